@@ -1,0 +1,7 @@
+"""Limits on input. Each lies above real use, and is checked before any tokenising."""
+
+MAX_CANDIDATES = 1_000
+MAX_TEXT_CHARACTERS = 1_000_000
+MAX_QUERY_CHARACTERS = 4_000_000
+# The fit solves a system of candidates by candidates, which takes 0.8 GB at this size.
+MAX_CALIBRATION_CANDIDATES = 10_000

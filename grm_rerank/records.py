@@ -1,0 +1,258 @@
+"""The values that go in and come out. Building one validates it, so the code behind them trusts them."""
+
+from collections.abc import Mapping, Sequence, Set
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    StrictInt,
+    StrictStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from grm_rerank.errors import InputError
+from grm_rerank.limits import MAX_CANDIDATES, MAX_QUERY_CHARACTERS, MAX_TEXT_CHARACTERS
+
+Kind: TypeAlias = Literal["options", "samples", "single"]
+Message: TypeAlias = Mapping[str, Any]
+Question: TypeAlias = str | Sequence[Message]
+Context: TypeAlias = str | Sequence[str] | None
+
+
+def _checked_text(text: str) -> str:
+    if len(text) > MAX_TEXT_CHARACTERS:
+        raise ValueError(f"has {len(text):,} characters; the limit is {MAX_TEXT_CHARACTERS:,}")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise ValueError(f"has half an emoji (a lone surrogate) at character {error.start}") from None
+    return text
+
+
+Text = Annotated[StrictStr, AfterValidator(_checked_text)]
+
+
+def describe(error: ValidationError) -> str:
+    """The most specific of pydantic's complaints, on one line and without the input."""
+    problem = max(error.errors(), key=lambda problem: (problem["type"] == "value_error", len(problem["loc"])))
+    # Pydantic adds the name of a union's branch, such as "list[str]", to the place.
+    place = [str(part) for part in problem["loc"] if "[" not in str(part) and part not in ("str", "int")]
+    message = problem["msg"].removeprefix("Value error, ")
+    return f"{'.'.join(place)}: {message}" if place else message
+
+
+class Record(BaseModel):
+    """A frozen model that reports bad values as `InputError`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    if not TYPE_CHECKING:  # Type checkers keep the signature that they derive from the fields.
+
+        def __init__(self, /, **fields: Any) -> None:
+            try:
+                super().__init__(**fields)
+            except ValidationError as error:
+                raise InputError(describe(error)) from None
+
+
+class Sample(Record):
+    """One generated answer. One whose `finish_reason` is "length" wins only if all were cut off."""
+
+    text: Text
+    finish_reason: str | None = None
+
+    def __init__(self, text: str, finish_reason: str | None = None) -> None:
+        super().__init__(**{"text": text, "finish_reason": finish_reason})
+
+    @property
+    def cut_off(self) -> bool:
+        return self.finish_reason == "length"
+
+
+Candidates: TypeAlias = Sequence[str | Sample] | Mapping[str, str | Sample]
+
+
+def message_text(message: Message) -> str:
+    """The text of a chat message, whose content is a string, a list of parts or absent."""
+    content = message.get("content") or ""
+    if isinstance(content, list) and all(isinstance(part, Mapping) for part in content):
+        content = "\n".join(str(part.get("text", "")) for part in content if part.get("type") == "text")
+    if not isinstance(content, str):
+        raise InputError("a message's content must be a string or a list of parts")
+    return content
+
+
+class Prompt(Record):
+    """A question and its context, before there are candidates."""
+
+    question: Text | list[dict[str, Any]]
+    context: Text | list[Text] | None = None
+
+    @model_validator(mode="after")
+    def _has_a_question(self) -> Self:
+        for number, message in enumerate(self.messages):
+            if not isinstance(message.get("role"), str):
+                raise ValueError(f"message {number} has no role")
+            try:
+                _checked_text(f"{message_text(message)}{message['role']}")
+            except ValueError as error:
+                raise ValueError(f"message {number}: {error}") from None
+        if self.last_user_turn is None:
+            raise ValueError("the messages hold no user message to read as the question")
+        if not self.question_text.strip():
+            raise ValueError("the question is blank")
+        if self.size > MAX_QUERY_CHARACTERS:
+            raise ValueError(f"the texts have {self.size:,} characters; the limit is {MAX_QUERY_CHARACTERS:,}")
+        return self
+
+    @property
+    def messages(self) -> list[dict[str, Any]]:
+        if isinstance(self.question, str):
+            return [{"role": "user", "content": self.question}]
+        return self.question
+
+    @property
+    def last_user_turn(self) -> int | None:
+        turns = [turn for turn, message in enumerate(self.messages) if message["role"] == "user"]
+        return max(turns, default=None)
+
+    @property
+    def question_text(self) -> str:
+        return message_text(self.messages[self.last_user_turn or 0])
+
+    @property
+    def passages(self) -> list[str]:
+        passages = [self.context] if isinstance(self.context, str) else self.context or []
+        return [passage for passage in passages if passage.strip()]
+
+    @property
+    def size(self) -> int:
+        """The characters in all its texts."""
+        return sum(map(len, [*map(message_text, self.messages), *self.passages]))
+
+
+def _checked_list(candidates: Any) -> Any:
+    if isinstance(candidates, str | bytes):
+        raise ValueError("got one string, not a list of candidates")
+    if isinstance(candidates, Set):
+        raise ValueError("a set has no order; pass a list")
+    if hasattr(candidates, "__len__") and len(candidates) > MAX_CANDIDATES:
+        raise ValueError(f"there are {len(candidates):,}; the limit is {MAX_CANDIDATES:,}")
+    return candidates
+
+
+class Query(Prompt):
+    """A question with candidates to pick among. `id` comes back in the `Pick`."""
+
+    candidates: list[Text | Sample] | dict[Text, Text | Sample]
+    id: Text | StrictInt | None = None
+
+    @field_validator("candidates", mode="before")
+    @classmethod
+    def _is_a_list(cls, candidates: Any) -> Any:
+        # A one-shot iterator would be spent by the first branch of the union that tried it.
+        return _checked_list(list(candidates) if hasattr(candidates, "__next__") else candidates)
+
+    @field_validator("candidates")
+    @classmethod
+    def _is_not_empty(cls, candidates: Any) -> Any:
+        if not candidates:
+            raise ValueError("there are no candidates")
+        return candidates
+
+    @property
+    def labels(self) -> list[str] | None:
+        return list(self.candidates) if isinstance(self.candidates, dict) else None
+
+    @property
+    def samples(self) -> list[Sample]:
+        given = self.candidates.values() if isinstance(self.candidates, dict) else self.candidates
+        return [Sample(candidate) if isinstance(candidate, str) else candidate for candidate in given]
+
+    @property
+    def size(self) -> int:
+        return super().size + sum(len(sample.text) for sample in self.samples)
+
+
+class Example(Record):
+    """A labelled question.
+
+    It has `candidates` and the indices of the `correct` ones, which may be none, or else only gold `answers`,
+    to be sampled and labelled. `cut_off` lists the candidates that a length limit ended. Examples of one
+    `group` stay on one side of every split.
+    """
+
+    question: Text
+    candidates: list[Text] = Field(default_factory=list)
+    correct: list[int] = Field(default_factory=list)
+    context: Text | list[Text] | None = None
+    answers: list[Text] | None = None
+    cut_off: list[int] = Field(default_factory=list)
+    group: Text | StrictInt | None = None
+    id: Text | StrictInt | None = None
+
+    _is_a_list = field_validator("candidates", mode="before")(_checked_list)
+
+    @field_validator("correct", "cut_off", mode="before")
+    @classmethod
+    def _holds_indices(cls, indices: Any) -> Any:
+        if isinstance(indices, list | tuple) and any(isinstance(index, bool) for index in indices):
+            raise ValueError("must list the candidates' indices, not true or false for each")
+        return indices
+
+    @model_validator(mode="after")
+    def _is_labelled(self) -> Self:
+        if not self.question.strip():
+            raise ValueError("the question is blank")
+        if not self.candidates and self.answers is None:
+            raise ValueError("an example needs candidates, or gold answers to sample against")
+        if self.candidates and "correct" not in self.model_fields_set:
+            raise ValueError("the candidates need `correct`, the indices of the right ones ([] if none is)")
+        for index in (*self.correct, *self.cut_off):
+            if not 0 <= index < len(self.candidates):
+                raise ValueError(f"index {index} is not among the {len(self.candidates)} candidates (from 0)")
+        return self
+
+    def query(self) -> Query:
+        """The same question without its labels."""
+        samples: list[str | Sample] = [
+            Sample(text, "length") if index in self.cut_off else text
+            for index, text in enumerate(self.candidates)
+        ]
+        return Query(question=self.question, candidates=samples, context=self.context, id=self.id)
+
+
+class RankedAnswer(Record):
+    """One distinct answer. `indices` are the candidates that gave it, and `votes` counts them."""
+
+    text: str
+    index: int
+    indices: list[int]
+    votes: int
+    score: float
+    probability: float
+
+
+class Pick(Record):
+    """The outcome of one question. It is false when the reranker abstained."""
+
+    answer: str | None
+    index: int | None
+    label: str | None
+    abstained: bool
+    reason: Literal["low_confidence", "no_candidate"] | None
+    confidence: float
+    threshold: float | None
+    certified: bool
+    calibrated: bool
+    truncated: bool
+    id: str | int | None
+    ranking: list[RankedAnswer]
+
+    def __bool__(self) -> bool:
+        return not self.abstained

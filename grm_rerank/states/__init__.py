@@ -1,0 +1,1 @@
+"""Text -> hidden states: the prompt, the prefix tree and the model."""

@@ -1,0 +1,109 @@
+"""Run a model's own `forward` and take states out of it, without touching the model.
+
+A hand-written layer loop would miss what some architectures do between layers, and hooks would stay in the
+caller's model. So each pass runs on a shallow copy, which shares every weight and owns its taps.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from grm_rerank.errors import ModelError
+
+
+class _DeepEnough(Exception):  # noqa: N818
+    """Ends a pass at the deepest layer read, so that no later layer, norm or head runs."""
+
+
+class _Stand(nn.Module):
+    """Stands in for a module: it has the module's attributes, and calls `run` in its place."""
+
+    def __init__(self, module: nn.Module, run: Callable[..., Any]) -> None:
+        super().__init__()
+        vars(self).update(_module=module, forward=run)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self)["_module"], name)
+
+
+def _with_replaced(module: nn.Module, replacements: Mapping[str, nn.Module]) -> nn.Module:
+    """A shallow copy of `module`, with other modules at these dotted paths."""
+    copy = object.__new__(type(module))
+    vars(copy).update(vars(module), _modules=dict(module._modules), _buffers=dict(module._buffers))
+    vars(copy).pop("forward", None)  # accelerate binds one to the original
+    for path, replacement in replacements.items():
+        name, _, rest = path.partition(".")
+        child = copy.get_submodule(name)
+        copy._modules[name] = _with_replaced(child, {rest: replacement}) if rest else replacement
+    return copy
+
+
+def find_layers(model: nn.Module, count: int) -> str:
+    """The path of the decoder's layers. A vision tower may have as many, but it is smaller."""
+    sizes = {
+        path: sum(parameter.numel() for parameter in module.parameters())
+        for path, module in model.named_modules()
+        if isinstance(module, nn.ModuleList) and len(module) == count
+    }
+    if not sizes:
+        raise ModelError(f"found no list of {count} decoder layers in {type(model).__name__}")
+    return max(sizes, key=sizes.__getitem__)
+
+
+class TappedModel:
+    """`depth` is the whole model's, though only the first `loaded` layers may be there."""
+
+    def __init__(self, model: Any, *, depth: int, loaded: int) -> None:
+        self._model = model
+        self._depth = depth
+        self._decoder_path, _, self._layers_name = find_layers(model, loaded).rpartition(".")
+        head = model.get_output_embeddings()
+        self._head_path = next((path for path, module in model.named_modules() if module is head), None)
+        self.loaded = loaded
+
+    @property
+    def has_head(self) -> bool:
+        return self._head_path is not None
+
+    def run(
+        self, inputs: Mapping[str, Tensor], layers: Sequence[int], read: Tensor, predicting: Tensor
+    ) -> tuple[list[Tensor], Tensor | None]:
+        """Each layer's states at the places `read`, and the logits at the places `predicting`, if any."""
+        states: dict[int, Tensor] = {}
+
+        def tapped(layer: int, module: nn.Module, *args: Any, **kwargs: Any) -> Any:
+            output = module(*args, **kwargs)
+            hidden = output if isinstance(output, Tensor) else output[0]
+            states[layer] = hidden.flatten(0, 1)[read.to(hidden.device)].to(read.device)
+            if layer == max(layers) and not len(predicting):
+                raise _DeepEnough
+            return output
+
+        original = self._model.get_submodule(self._decoder_path)
+        parts = {}
+        for layer in set(layers) - {self._depth}:
+            path = f"{self._layers_name}.{layer - 1}"
+            module = original.get_submodule(path)
+            parts[path] = _Stand(module, partial(tapped, layer, module))
+        if hasattr(original, "rotary_emb"):  # LongRoPE rewrites its buffers to suit each input.
+            parts["rotary_emb"] = _with_replaced(original.rotary_emb, {})
+        decoder = _with_replaced(original, parts)
+        if self._depth in layers:  # The last entry of `hidden_states` comes after the final norm.
+            decoder = _Stand(decoder, partial(tapped, self._depth, decoder))
+
+        parts = {self._decoder_path: decoder}
+        if self._head_path:
+            head = self._model.get_submodule(self._head_path)
+            parts[self._head_path] = _Stand(
+                head, lambda hidden: head(hidden.flatten(0, 1)[predicting.to(hidden.device)][None])
+            )
+        model = _with_replaced(self._model, parts) if self._decoder_path else decoder
+
+        logits = None
+        with suppress(_DeepEnough), torch.inference_mode():
+            logits = model(**inputs, use_cache=False, output_hidden_states=False).logits[0]
+        return [states[layer] for layer in layers], logits
