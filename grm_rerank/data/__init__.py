@@ -1,0 +1,10 @@
+"""Files, and rows in memory, as examples and queries.
+
+`sources` turns each format into rows, `columns` finds our fields among a row's names, and `examples` and
+`queries` build the records.
+"""
+
+from grm_rerank.data.examples import load_examples
+from grm_rerank.data.queries import QueryRow, load_queries, scan_queries
+
+__all__ = ["QueryRow", "load_examples", "load_queries", "scan_queries"]

@@ -1,0 +1,231 @@
+"""Labelled rows, in each of their shapes, as examples."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from grm_rerank.data.answer_keys import POSITIONS, AnswerKey, Reading, is_position, possible_readings, settle
+from grm_rerank.data.columns import Columns, plain_name
+from grm_rerank.data.fields import Fields, checked_rows
+from grm_rerank.data.options import Options, lists_options, read_options
+from grm_rerank.data.rows import Place, column_option, quoted
+from grm_rerank.data.sources import Source, source_name
+from grm_rerank.data.values import as_list, as_mark, as_text, is_tick, unpacked
+from grm_rerank.errors import InputError
+from grm_rerank.records import Example
+
+_KEY_FIELDS = ("correct", "answer", "answer_letter", "answer_text", "marks")
+
+
+@dataclass(slots=True)
+class _Draft:
+    """An example's fields. A `key` or a `mark` can be read only beside the other rows'."""
+
+    place: Place
+    values: dict[str, Any]
+    key: AnswerKey | None = None
+    mark: str | None = None
+
+
+def load_examples(
+    source: Source,
+    *,
+    columns: Mapping[str, str] | None = None,
+    index_base: int | None = None,
+    sheet: str | None = None,
+) -> list[Example]:
+    """Read labelled questions, in order, from a file or from rows in memory.
+
+    `columns` maps our field names to the source's, as in `{"question": "Frage"}`. `index_base` says whether
+    answers given as positions count from 0 or from 1, and `sheet` names one of a workbook's sheets. Each is
+    needed only where the source leaves it open, and the `InputError` then says so.
+    """
+    if index_base not in (None, 0, 1):
+        raise InputError(f"index_base= / --index-base must be 0 or 1, not {quoted(index_base)}")
+    names = Columns(columns)
+    drafts = []
+    for row in checked_rows(source, names, sheet):
+        with row.place.blamed():
+            drafts.append(_draft(Fields(row, names), index_base))
+    if not drafts:
+        raise InputError(f"{source_name(source)}: there are no examples")
+    _refuse_letters_as_gold(drafts)
+    reading = settle([draft.key for draft in drafts if draft.key])
+    examples = []
+    for draft in _gathered(drafts):
+        if draft.key:
+            draft.values["correct"] = draft.key.readings[reading]
+        with draft.place.blamed():
+            examples.append(Example(**draft.values))
+    return examples
+
+
+def _draft(fields: Fields, index_base: int | None) -> _Draft:
+    values = {"question": as_text(fields.question), "context": fields.context}
+    values |= {"group": fields.identifier("group"), "id": fields.identifier("id")}
+    draft = _Draft(fields.place, values)
+    options = read_options(fields)
+    has_mark = "correct" in fields and fields["correct"] != []
+    if options.texts:
+        _label_options(draft, fields, options, index_base)
+    elif lists_options(fields) and fields["answers"] is None:
+        raise InputError("there are no candidates")
+    elif "wrong_answers" in fields or "wrong_answer" in fields:
+        right, wrong = _right_answers(fields), _wrong_answers(fields)
+        values |= {"candidates": right + wrong, "correct": list(range(len(right)))}
+    elif "candidate" in fields or ("answer" in fields and has_mark):
+        if not has_mark:
+            raise fields.missing("right/wrong mark", "correct")
+        values["candidates"] = [as_text(fields["candidate" if "candidate" in fields else "answer"])]
+        draft.mark = as_text(fields["correct"]).strip().casefold()
+    elif has_mark and fields["correct"] is not None:
+        raise fields.missing("candidates", "candidates")
+    else:
+        values["answers"] = _gold_answers(fields)
+    return draft
+
+
+def _label_options(draft: _Draft, fields: Fields, options: Options, index_base: int | None) -> None:
+    cut_off = [index for index, reason in options.finish_reasons.items() if reason == "length"]
+    draft.values |= {"candidates": options.texts, "cut_off": cut_off}
+    if fields["answers"] is not None:
+        draft.values["answers"] = _gold_answers(fields)
+    if options.marks is not None:
+        draft.values["correct"] = options.marked_right(options.marks)
+        return
+    field = _key_field(fields)
+    value, column = fields[field], fields.name(field)
+    listed = unpacked(value) if field == "correct" else None
+    if field == "marks" or (listed and isinstance(listed, list) and isinstance(listed[0], bool)):
+        draft.values["correct"] = options.marked_right(as_list(value))
+    elif isinstance(listed, list) and all(map(is_position, listed)) and _is_ours(fields):
+        if len(set(map(as_text, listed))) < len(listed):
+            hint = column_option("marks", column)
+            raise InputError(f"{quoted(listed)} repeats an index; if it marks each candidate, pass {hint}")
+        reading = POSITIONS[index_base or 0]
+        draft.values["correct"] = possible_readings(listed, options, [reading])[reading]
+    else:
+        readings = possible_readings(value, options, _allowed_readings(field, value, index_base))
+        draft.key = AnswerKey(fields.place, column, value, readings)
+
+
+def _is_ours(fields: Fields) -> bool:
+    """Whether `correct` is the field of our own format, whose lists count from 0."""
+    return "correct" in fields.layout.chosen or plain_name(fields.name("correct")) == "correct"
+
+
+def _key_field(fields: Fields) -> str:
+    """The field that says which options are right."""
+    chosen = [field for field in _KEY_FIELDS if field in fields.layout.chosen]
+    filled = [field for field in chosen or _KEY_FIELDS if fields[field] is not None]
+    if not filled:
+        blank = next((field for field in chosen or _KEY_FIELDS if field in fields), "answer")
+        raise fields.missing("answer", blank)
+    if filled[:2] == ["correct", "answer"] and not isinstance(unpacked(fields["correct"]), list):
+        raise InputError(
+            f"both {quoted(fields.name('correct'))} and {quoted(fields.name('answer'))} could name the right "
+            f"option; choose with {column_option('answer')}"
+        )
+    return filled[0]
+
+
+def _allowed_readings(field: str, value: Any, index_base: int | None) -> list[Reading]:
+    if field in ("answer_letter", "answer_text"):
+        return [Reading.LABEL if field == "answer_letter" else Reading.TEXT]
+    if index_base is not None and all(map(is_position, as_list(as_text_or_list(value)))):
+        return [POSITIONS[index_base]]
+    return list(Reading)
+
+
+def as_text_or_list(value: Any) -> Any:
+    return value.replace(",", ";") if isinstance(value, str) and not value.startswith("[") else value
+
+
+def _answers_in(value: Any) -> list[str]:
+    """The texts of a list, or of the forms in which SQuAD and TriviaQA nest them."""
+    if isinstance(value, Mapping) and value.keys() & {"text", "value", "aliases"}:
+        parts = [value.get(part) for part in ("text", "value", "aliases")]
+        return [text for part in parts for text in _answers_in(part)]
+    if isinstance(value, list) or hasattr(value, "tolist"):
+        items = as_list(value)
+        return [
+            text
+            for item in items
+            for text in (_answers_in(item) if isinstance(item, Mapping) else [as_text(item)])
+        ]
+    return [] if value is None else [as_text(value)]
+
+
+def _one_or_more(fields: Fields, field: str) -> list[str]:
+    """A field with a plural name may divide its text into several answers."""
+    value = fields[field]
+    if field.endswith("s") or (isinstance(value, str) and value.startswith(('["', "['"))):
+        value = unpacked(value)
+    return _answers_in(as_list(value) if field.endswith("s") and isinstance(value, str) else value)
+
+
+def _preferred(fields: Fields, *names: str) -> list[str]:
+    """The answers in the field that the user chose, or else in the first that is filled."""
+    present = [name for name in names if name in fields.layout.chosen] or [n for n in names if n in fields]
+    for name in present:
+        if answers := _one_or_more(fields, name):
+            return answers
+    raise fields.missing("answer", (present or names)[0])
+
+
+def _right_answers(fields: Fields) -> list[str]:
+    return _preferred(fields, "answer", "answers")
+
+
+def _wrong_answers(fields: Fields) -> list[str]:
+    return _preferred(fields, "wrong_answers", "wrong_answer")
+
+
+def _gold_answers(fields: Fields) -> list[str]:
+    """An empty list, unlike a blank cell, means that the question has no answer."""
+    has_options = lists_options(fields) and fields["answers"] is not None
+    given = ["answers"] if has_options else ["answer", "answer_text", "answers"]
+    if all(fields[field] is None for field in given):
+        raise fields.missing("answer", next((field for field in given if field in fields), "answer"))
+    return list(dict.fromkeys(text for field in given for text in _one_or_more(fields, field)))
+
+
+def _refuse_letters_as_gold(drafts: list[_Draft]) -> None:
+    """Such a file has options, in columns that we did not recognise."""
+    letters = [[letter] for letter in "ABCDEabcde"]
+    if all("candidates" not in draft.values and draft.values["answers"] in letters for draft in drafts):
+        raise drafts[0].place.error(
+            f"every answer is a letter, but found no options; name their columns with {column_option('A')} "
+            f"and so on, or {column_option('candidates')}"
+        )
+
+
+def _gathered(drafts: list[_Draft]) -> list[_Draft]:
+    """Merge the rows that hold one candidate each into the first row of their question."""
+    singles = [draft for draft in drafts if draft.mark is not None]
+    words = {draft.mark for draft in singles}
+    only_ticks = len(words) == 2 and "" in words and any(is_tick(word or "") for word in words)
+    ids_name_questions = len({draft.values["id"] for draft in singles}) < len(singles)
+    firsts: dict[str, _Draft] = {}
+    gathered = []
+    for draft in drafts:
+        if draft.mark is None:
+            gathered.append(draft)
+            continue
+        values = draft.values
+        identity = [
+            values["question"],
+            values["context"],
+            values["group"],
+            ids_name_questions and values["id"],
+        ]
+        first = firsts.setdefault(repr(identity), draft)
+        if first is draft:
+            values["correct"] = []
+            gathered.append(draft)
+        else:
+            first.values["candidates"] += values["candidates"]
+        with draft.place.blamed():
+            if bool(draft.mark) if only_ticks else as_mark(draft.mark):
+                first.values["correct"].append(len(first.values["candidates"]) - 1)
+    return gathered

@@ -1,0 +1,102 @@
+"""A row's values under our names, whatever the file calls them."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import chain, islice
+from typing import Any
+
+from grm_rerank.data.columns import Columns, Layout, plain_name
+from grm_rerank.data.rows import Row, Unreadable, column_option, quoted
+from grm_rerank.data.sources import Source, read_rows
+from grm_rerank.data.values import as_text, is_blank, plain, unpacked
+from grm_rerank.errors import InputError
+
+_ROWS_TO_FIND_A_COLUMN = 1_000
+_PROMPT = re.compile(r"Question:(.*)\nAnswer:\s*", re.DOTALL)
+
+
+class Fields:
+    """One row. Building it, and reading a field, can raise an `InputError` that does not yet name the row."""
+
+    def __init__(self, row: Row, columns: Columns) -> None:
+        if isinstance(row.cells, Unreadable):
+            raise InputError(row.cells.cause)
+        self.place = row.place
+        self.layout: Layout = columns.layout(tuple(row.cells))
+        self._cells = row.cells
+        self._values = {ours: row.cells[theirs] for ours, theirs in self.layout.fields.items()}
+        question, context = self._values.get("question"), self._values.get("context")
+        if isinstance(question, Mapping) and "stem" in question:  # ARC, as AI2 publishes it.
+            self._values["question"] = question["stem"]
+            self._values.setdefault("candidates", question.get("choices"))
+        elif "question" not in self and isinstance(context, str) and (prompt := _PROMPT.fullmatch(context)):
+            self._values.update(question=prompt[1].strip(), context=None)
+
+    def __contains__(self, field: str) -> bool:
+        return field in self._values
+
+    def __getitem__(self, field: str) -> Any:
+        """The field's value, or `None` if it is blank or the row has no such column."""
+        value = plain(self._values.get(field))
+        return None if is_blank(value) else value
+
+    def name(self, field: str) -> str:
+        """What the file calls this field."""
+        return str(self.layout.fields.get(field, field))
+
+    def missing(self, what: str, field: str) -> InputError:
+        if field in self:
+            return InputError(f"{quoted(self.name(field))} is blank")
+        return InputError(
+            f"found no {what} among {quoted(list(self._cells))}; name the column with {column_option(field)}"
+        )
+
+    @property
+    def question(self) -> Any:
+        """Text, or chat messages."""
+        question = self["question"]
+        if question is None:
+            raise self.missing("question", "question")
+        return question if isinstance(question, list) else as_text(question)
+
+    @property
+    def context(self) -> str | list[str] | None:
+        context = self["context"]
+        if isinstance(context, str) and context.startswith(('["', "['", "[]")):
+            with suppress(InputError):  # A passage may just begin that way.
+                context = unpacked(context)
+        if isinstance(context, list):
+            return [as_text(passage) for passage in context]
+        return None if context is None else as_text(context)
+
+    @property
+    def option_columns(self) -> dict[str, str]:
+        return {label: as_text(self._cells[name]) for label, name in self.layout.options.items()}
+
+    def identifier(self, field: str) -> str | int | None:
+        value = self[field]
+        if isinstance(value, float) and value.is_integer():  # pandas, when a column of integers has a gap.
+            return int(value)
+        return value if value is None or type(value) is int else as_text(value)
+
+
+def checked_rows(source: Source, columns: Columns, sheet: str | None) -> Iterator[Row]:
+    """The source's rows, once the first of them have shown every column that the user named."""
+    rows = read_rows(source, columns, sheet)
+    unseen = dict(columns.chosen)
+    head, names = [], {}
+    for row in islice(rows, _ROWS_TO_FIND_A_COLUMN if unseen else 0):
+        head.append(row)
+        if isinstance(row.cells, Mapping):
+            names |= {plain_name(name): name for name in row.cells}
+            unseen = {ours: theirs for ours, theirs in unseen.items() if plain_name(theirs) not in names}
+        if not unseen:
+            break
+    if unseen and names:
+        ours, theirs = unseen.popitem()
+        raise InputError(
+            f"{head[0].place.source}: {column_option(ours, str(theirs))} names no column; "
+            f"there are {quoted(list(names.values()))}"
+        )
+    yield from chain(head, rows)

@@ -1,0 +1,99 @@
+"""JSON Lines and JSON."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from grm_rerank.data.columns import Columns
+from grm_rerank.data.rows import Place, Row, Unreadable, quoted
+from grm_rerank.data.text_files import MAX_LINE_CHARACTERS, open_text, read_lines
+from grm_rerank.errors import InputError, first_line
+
+MAX_JSON_BYTES = 100_000_000
+
+
+def read_json_lines(path: Path) -> Iterator[Row]:
+    for number, line in enumerate(read_lines(path), 1):
+        # Files joined with `cat` keep their byte-order marks.
+        if line := line.removeprefix("\ufeff").strip():
+            yield Row.of(Place(str(path), number), _parsed(line))
+
+
+def read_json(path: Path, columns: Columns) -> Iterator[Row]:
+    if _holds_lines(path):
+        yield from read_json_lines(path)
+        return
+    if path.stat().st_size > MAX_JSON_BYTES:
+        raise InputError(f"{path}: JSON is read whole, up to {MAX_JSON_BYTES // 10**6} MB; use JSON Lines")
+    with open_text(path) as file:
+        document = _parsed(file.read())
+    if isinstance(document, Unreadable):
+        raise InputError(f"{path}: {document.cause}")
+    for number, value in enumerate(_rows_in(document, path, columns), 1):
+        yield Row.of(Place(str(path), number), value)
+
+
+def _holds_lines(path: Path) -> bool:
+    """Hugging Face's `to_json` writes JSON Lines, under any name."""
+    with open_text(path) as file:
+        first = file.readline(MAX_LINE_CHARACTERS)
+        return (
+            first.startswith("{")
+            and file.read(100).lstrip().startswith("{")
+            and isinstance(_parsed(first), dict)
+        )
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(mapping := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {quoted(key)} is repeated")
+    return mapping
+
+
+# Decimals stay text, so that the option 1.50 keeps its zero.
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_float=str)
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        line = f"line {error.lineno}, " if "\n" in text else ""
+        return Unreadable(f"not valid JSON: {error.msg.removesuffix(' at')} at {line}column {error.colno}")
+    except RecursionError:
+        return Unreadable("the JSON is nested too deeply")
+    except ValueError as error:
+        return Unreadable(first_line(error))
+
+
+def _rows_in(document: Any, path: Path, columns: Columns) -> list[Any]:
+    if isinstance(document, list):
+        return document
+    if not isinstance(document, dict) or "question" in columns.recognised(document):
+        return [document]
+    lists = {key: value for key, value in document.items() if _is_rows(value)}
+    if len(lists) > 1:
+        raise InputError(
+            f"{path}: has several lists of rows, {quoted(list(lists))}; load one and pass its rows"
+        )
+    rows: list[Any] = next(iter(lists.values()), [document])
+    if "paragraphs" not in rows[0]:
+        return rows
+    try:
+        return [
+            {"context": paragraph["context"], "group": article.get("title", number), **question}
+            for number, article in enumerate(rows)
+            for paragraph in article["paragraphs"]
+            for question in paragraph["qas"]
+        ]
+    except (KeyError, TypeError, AttributeError):
+        raise InputError(
+            f"{path}: in SQuAD's form, every paragraph needs a context and a list, qas"
+        ) from None
+
+
+def _is_rows(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)

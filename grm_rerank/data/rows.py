@@ -1,0 +1,62 @@
+"""A row as its file has it, and errors that say where it is."""
+
+import reprlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from grm_rerank.errors import InputError
+
+_brief = reprlib.Repr()
+_brief.maxstring, _brief.maxlist, _brief.maxlevel = 60, 12, 2
+
+
+def quoted(value: object) -> str:
+    """A user's value, short and on one line."""
+    return " ".join(_brief.repr(value).splitlines())
+
+
+def column_option(ours: str, theirs: str = "NAME") -> str:
+    """How to name a column, in Python and on the command line."""
+    return f"columns={{{ours!r}: {theirs!r}}} / --column {ours}={' '.join(theirs.split())}"
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where a row is. `line` differs from `row` in a CSV file once a cell has spanned lines."""
+
+    source: str
+    row: int
+    line: int | None = None
+
+    def error(self, cause: object) -> InputError:
+        line = "" if self.line in (None, self.row) else f" (line {self.line})"
+        return InputError(f"{self.source}, row {self.row}{line}: {cause}")
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Put this place in front of any `InputError`."""
+        try:
+            yield
+        except InputError as error:
+            raise self.error(error) from None
+
+
+@dataclass(frozen=True, slots=True)
+class Unreadable:
+    """Stands for a row or a cell that could not be read. It becomes an error only if it is needed."""
+
+    cause: str
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    place: Place
+    cells: Mapping[Any, Any] | Unreadable
+
+    @classmethod
+    def of(cls, place: Place, value: object) -> "Row":
+        if isinstance(value, Mapping | Unreadable):
+            return cls(place, value)
+        return cls(place, Unreadable(f"expected named fields, such as question, but got {quoted(value)}"))

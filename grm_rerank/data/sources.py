@@ -1,0 +1,97 @@
+"""Each kind of source as a stream of rows."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from grm_rerank.data.columns import Columns, refuse_repeats
+from grm_rerank.data.delimited import read_delimited
+from grm_rerank.data.json_files import read_json, read_json_lines
+from grm_rerank.data.rows import Place, Row
+from grm_rerank.errors import InputError, first_line
+from grm_rerank.records import Record
+
+Source: TypeAlias = str | PathLike[str] | Iterable[Any]
+
+
+def source_name(source: Source) -> str:
+    return str(Path(source)) if isinstance(source, str | PathLike) else "the rows given"
+
+
+def read_rows(source: Source, columns: Columns, sheet: str | None) -> Iterator[Row]:
+    name = source_name(source)
+    if sheet is not None and not name.lower().endswith((".xlsx", ".xlsm")):
+        raise InputError(f"{name}: sheet= / --sheet applies only to Excel workbooks")
+    if not isinstance(source, str | PathLike):
+        yield from _read_memory(source)
+        return
+    try:
+        yield from _read_file(Path(source).expanduser(), columns, sheet)
+    except OSError as error:
+        raise InputError(f"{name}: cannot be read: {error.strerror or first_line(error)}") from None
+
+
+def _read_file(path: Path, columns: Columns, sheet: str | None) -> Iterator[Row]:
+    path.stat()  # A missing file should say so, whatever its name.
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder; name one file in it")
+    match path.suffix.lower():
+        case ".jsonl" | ".ndjson":
+            return read_json_lines(path)
+        case ".json":
+            return read_json(path, columns)
+        case ".csv" | ".tsv" | ".txt":
+            return read_delimited(path, columns)
+        case ".parquet":
+            return _read_parquet(path)
+        case ".xlsx" | ".xlsm":
+            from grm_rerank.data.excel import read_excel
+
+            return read_excel(path, columns, sheet)
+    raise InputError(f"{path}: unknown format; save it as .jsonl, .json, .csv, .tsv, .parquet or .xlsx")
+
+
+def _read_parquet(path: Path) -> Iterator[Row]:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        # Without both of these settings, memory grows with the file.
+        with pyarrow.parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 16) as file:
+            _refuse_repeats(file.schema_arrow.names, str(path))
+            batches = file.iter_batches(batch_size=256, use_threads=False)
+            for number, cells in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
+                yield Row(Place(str(path), number), cells)
+    except (pyarrow.ArrowException, UnicodeDecodeError) as error:
+        raise InputError(f"{path}: is not a readable Parquet file: {first_line(error)}") from None
+
+
+def _read_memory(rows: Any) -> Iterator[Row]:
+    name = source_name(rows)
+    if isinstance(rows, Mapping | Record | bytes) or not isinstance(rows, Iterable) or hasattr(rows, "read"):
+        raise InputError(
+            f"expected a path or a list of rows (of a data set, one split), not a {type(rows).__name__}"
+        )
+    if hasattr(rows, "itertuples"):
+        rows = _frame_rows(rows, name)
+    for number, row in enumerate(rows, 1):
+        yield Row.of(Place(name, number), row.model_dump() if isinstance(row, Record) else row)
+
+
+def _frame_rows(frame: Any, name: str) -> Iterator[dict[Any, Any]]:
+    if any(frame.index.names) and not set(frame.index.names) & set(frame.columns):
+        frame = frame.reset_index()  # A named index is a column, such as the ids.
+    names = list(frame.columns)
+    _refuse_repeats(names, name)
+    filled = frame.astype(object).where(frame.notna(), None)
+    for values in filled.itertuples(index=False, name=None):
+        if any(value is not None for value in values):
+            yield dict(zip(names, values, strict=True))
+
+
+def _refuse_repeats(names: list[Any], source: str) -> None:
+    try:
+        refuse_repeats(names)
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
