@@ -14,6 +14,7 @@ from grm_rerank.data.options import Options
 from grm_rerank.data.rows import Place, column_option, quoted
 from grm_rerank.data.values import as_text, unpacked
 from grm_rerank.errors import InputError
+from grm_rerank.limits import MAX_CANDIDATES
 
 _POSITION = re.compile(r"(\d{1,9})(?:\.0+)?")
 _LABEL = re.compile(r"(?:(?:option|choice)\s*)?\(?(\w+?)(?:[.):]|\.0+)?", re.IGNORECASE)
@@ -21,7 +22,7 @@ _LEADING_LETTER = re.compile(r"^\(?[A-Z][.):]\s+")
 
 
 class Reading(Enum):
-    LABEL = "a letter or label"
+    LABEL = "a label"
     TEXT = "an option's text"
     FROM_0 = "counted from 0"
     FROM_1 = "counted from 1"
@@ -40,17 +41,29 @@ class AnswerKey:
     readings: dict[Reading, list[int]]
 
 
-def possible_readings(value: Any, options: Options, allowed: Sequence[Reading]) -> dict[Reading, list[int]]:
+def allowed_readings(field: str, value: Any, index_base: int | None) -> list[Reading]:
+    """The readings that the user's options leave open."""
+    if field in ("answer_letter", "answer_text"):
+        return [Reading.LABEL if field == "answer_letter" else Reading.TEXT]
+    if index_base is not None and all(map(is_position, _parts(value))):
+        return [POSITIONS[index_base]]
+    return list(Reading)
+
+
+def possible_readings(
+    value: Any, column: str, options: Options, allowed: Sequence[Reading]
+) -> dict[Reading, list[int]]:
     """Every allowed way to read an answer, which may name several options, as in "A, C"."""
-    readings = {} if isinstance(value, list) else _readings([as_text(value)], options, allowed)
-    if not readings:
-        parts = unpacked(value)
-        parts = parts if isinstance(parts, list) else re.split(r"[,;|]", as_text(value))
-        readings = _readings([as_text(part) for part in parts], options, allowed)
-    if not readings:
-        how = f"read as {allowed[0].value}" if len(allowed) == 1 else "by letter, position or text"
-        raise InputError(f"the answer {quoted(value)} names none of the {len(options.texts)} options ({how})")
-    return readings
+    if not isinstance(value, list) and (readings := _readings([as_text(value)], options, allowed)):
+        return readings
+    parts = _parts(value)
+    if len(set(parts)) < len(parts) and all(map(is_position, parts)):
+        hint = column_option("marks", column)
+        raise InputError(f"{quoted(value)} repeats a position; if it marks each candidate, pass {hint}")
+    if readings := _readings(parts, options, allowed):
+        return readings
+    how = allowed[0].value if len(allowed) == 1 else "by letter, position or text"
+    raise InputError(f"the answer {quoted(value)} names none of the {len(options.texts)} options ({how})")
 
 
 def is_position(value: Any) -> bool:
@@ -76,6 +89,14 @@ def settle(keys: Sequence[AnswerKey]) -> Reading:
                 + ", or ".join(_option_for(reading, key.column) for reading in fitting)
             )
     return fitting[0]
+
+
+def _parts(value: Any) -> list[str]:
+    listed = unpacked(value)
+    parts = listed if isinstance(listed, list) else re.split(r"[,;|]", as_text(value))
+    if len(parts) > MAX_CANDIDATES:
+        raise InputError(f"the answer names {len(parts):,} options; the limit is {MAX_CANDIDATES:,}")
+    return [as_text(part).strip() for part in parts]
 
 
 def _readings(parts: list[str], options: Options, allowed: Sequence[Reading]) -> dict[Reading, list[int]]:

@@ -8,6 +8,7 @@ _LITERAL = r'"[^"]*"|\\.|[_*].|\[\$[^\]]*\]|\[(?:Red|Black|Blue|Green)\]|[$€£
 _NUMBER = re.compile(rf"((?:{_LITERAL})*)(#,##|#*)(0+)(?:\.(0+)(#*))?((?:{_LITERAL})*)")
 _DATE_PART = re.compile(r"y+|m+|d+|.", re.IGNORECASE)
 _MONTHS = "January February March April May June July August September October November December"
+_ENGLISH = "[$-409]"
 _LOCAL_DATE = "mm-dd-yy"  # openpyxl's name for the built-in format that follows the reader's region.
 
 
@@ -63,5 +64,5 @@ def _date(value: date, number_format: str) -> str | None:
     }
     parts |= {"m": f"{value.month}", "mm": f"{value.month:02}", "mmm": month[:3], "mmmm": month}
     parts |= {mark: mark for mark in " ,./-"} | {"\\": ""}
-    tokens = _DATE_PART.findall(number_format.lower().removesuffix(";@"))
+    tokens = _DATE_PART.findall(number_format.lower().removeprefix(_ENGLISH).removesuffix(";@"))
     return "".join(parts[token] for token in tokens) if parts.keys() >= set(tokens) else None

@@ -30,6 +30,7 @@ USUAL_NAMES = {
     "id": "id question_id qid ind",
 }
 _OPTION = re.compile(r"(?:option|choice|answer|candidate|ending|sample|response)([a-z]|\d{1,3})|([a-z])")
+_WRONG_ANSWER = re.compile(r"(?:distractor|(?:wrong|incorrect)(?:answer)?)\d+")
 _NUMBERS = [str(number) for number in range(1_000)]
 
 
@@ -40,10 +41,11 @@ def plain_name(name: object) -> str:
 
 @dataclass(frozen=True)
 class Layout:
-    """The file's name for each of our fields, and for each option that has a column of its own."""
+    """The file's name for each of our fields, and for each option or wrong answer that has its own column."""
 
     fields: dict[str, Any]
     options: dict[str, Any]
+    wrong_answers: list[Any]
     chosen: frozenset[str]  # The fields that the user named.
 
 
@@ -89,7 +91,10 @@ class Columns:
             options = {}
         if lettered or ("candidate" in self.chosen and "candidates" not in self.chosen):
             fields.pop("candidates", None)
-        return Layout(fields, options, frozenset(self.chosen))
+        if "answer" in unclaimed and "answer" not in self.chosen:
+            fields.setdefault("candidate", unclaimed["answer"])  # It stands beside a `correct_answer`.
+        wrong_answers = [name for plain, name in unclaimed.items() if _WRONG_ANSWER.fullmatch(plain)]
+        return Layout(fields, options, wrong_answers, frozenset(self.chosen))
 
 
 def refuse_repeats(names: Iterable[object]) -> None:

@@ -34,7 +34,7 @@ def _fit(path: Path, separator: str, columns: Columns) -> tuple[int, int]:
 
 
 def _tsv_is_quoted(path: Path) -> bool:
-    """Spreadsheets quote cells in TSV. Most other programs do not, and there a cell may begin with a quote."""
+    """Spreadsheets quote cells in TSV. Most other programs do not, and a cell may begin with a quote."""
     try:
         cells = (str(cell) for _, line in _lines(path, "\t", quotes=True) for cell in line)
         return not any("\n" in cell and "\t" in cell for cell in cells)  # Such a cell has swallowed a row.

@@ -4,13 +4,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from grm_rerank.data.answer_keys import POSITIONS, AnswerKey, Reading, is_position, possible_readings, settle
+from grm_rerank.data.answer_keys import (
+    POSITIONS,
+    AnswerKey,
+    allowed_readings,
+    is_position,
+    possible_readings,
+    settle,
+)
+from grm_rerank.data.answers import gold_answers, listed_answers, lists_wrong_answers, right_and_wrong
 from grm_rerank.data.columns import Columns, plain_name
-from grm_rerank.data.fields import Fields, checked_rows
+from grm_rerank.data.fields import Fields
 from grm_rerank.data.options import Options, lists_options, read_options
 from grm_rerank.data.rows import Place, column_option, quoted
-from grm_rerank.data.sources import Source, source_name
-from grm_rerank.data.values import as_list, as_mark, as_text, is_tick, unpacked
+from grm_rerank.data.sources import Source, read_rows, source_name
+from grm_rerank.data.values import as_list, as_mark, as_text, is_tick, unpacked, wording
 from grm_rerank.errors import InputError
 from grm_rerank.records import Example
 
@@ -44,7 +52,7 @@ def load_examples(
         raise InputError(f"index_base= / --index-base must be 0 or 1, not {quoted(index_base)}")
     names = Columns(columns)
     drafts = []
-    for row in checked_rows(source, names, sheet):
+    for row in read_rows(source, names, sheet):
         with row.place.blamed():
             drafts.append(_draft(Fields(row, names), index_base))
     if not drafts:
@@ -61,18 +69,20 @@ def load_examples(
 
 
 def _draft(fields: Fields, index_base: int | None) -> _Draft:
-    values = {"question": as_text(fields.question), "context": fields.context}
+    values: dict[str, Any] = {"question": as_text(fields.question), "context": fields.context}
     values |= {"group": fields.identifier("group"), "id": fields.identifier("id")}
     draft = _Draft(fields.place, values)
     options = read_options(fields)
-    has_mark = "correct" in fields and fields["correct"] != []
+    has_mark = "correct" in fields and fields["correct"] not in ([], "[]")
     if options.texts:
         _label_options(draft, fields, options, index_base)
     elif lists_options(fields) and fields["answers"] is None:
         raise InputError("there are no candidates")
-    elif "wrong_answers" in fields or "wrong_answer" in fields:
-        right, wrong = _right_answers(fields), _wrong_answers(fields)
+    elif lists_wrong_answers(fields):
+        right, wrong = right_and_wrong(fields)
         values |= {"candidates": right + wrong, "correct": list(range(len(right)))}
+    elif "answers" in fields.layout.chosen:
+        values["answers"] = gold_answers(fields)
     elif "candidate" in fields or ("answer" in fields and has_mark):
         if not has_mark:
             raise fields.missing("right/wrong mark", "correct")
@@ -81,7 +91,7 @@ def _draft(fields: Fields, index_base: int | None) -> _Draft:
     elif has_mark and fields["correct"] is not None:
         raise fields.missing("candidates", "candidates")
     else:
-        values["answers"] = _gold_answers(fields)
+        values["answers"] = gold_answers(fields)
     return draft
 
 
@@ -89,23 +99,20 @@ def _label_options(draft: _Draft, fields: Fields, options: Options, index_base: 
     cut_off = [index for index, reason in options.finish_reasons.items() if reason == "length"]
     draft.values |= {"candidates": options.texts, "cut_off": cut_off}
     if fields["answers"] is not None:
-        draft.values["answers"] = _gold_answers(fields)
-    if options.marks is not None:
+        draft.values["answers"] = listed_answers(fields, "answers")
+    if options.marks is not None and not fields.layout.chosen.intersection(_KEY_FIELDS):
         draft.values["correct"] = options.marked_right(options.marks)
         return
     field = _key_field(fields)
     value, column = fields[field], fields.name(field)
     listed = unpacked(value) if field == "correct" else None
-    if field == "marks" or (listed and isinstance(listed, list) and isinstance(listed[0], bool)):
+    if field == "marks" or (isinstance(listed, list) and any(isinstance(item, bool) for item in listed)):
         draft.values["correct"] = options.marked_right(as_list(value))
     elif isinstance(listed, list) and all(map(is_position, listed)) and _is_ours(fields):
-        if len(set(map(as_text, listed))) < len(listed):
-            hint = column_option("marks", column)
-            raise InputError(f"{quoted(listed)} repeats an index; if it marks each candidate, pass {hint}")
         reading = POSITIONS[index_base or 0]
-        draft.values["correct"] = possible_readings(listed, options, [reading])[reading]
+        draft.values["correct"] = possible_readings(listed, column, options, [reading])[reading]
     else:
-        readings = possible_readings(value, options, _allowed_readings(field, value, index_base))
+        readings = possible_readings(value, column, options, allowed_readings(field, value, index_base))
         draft.key = AnswerKey(fields.place, column, value, readings)
 
 
@@ -116,78 +123,16 @@ def _is_ours(fields: Fields) -> bool:
 
 def _key_field(fields: Fields) -> str:
     """The field that says which options are right."""
-    chosen = [field for field in _KEY_FIELDS if field in fields.layout.chosen]
-    filled = [field for field in chosen or _KEY_FIELDS if fields[field] is not None]
+    names = fields.preferring_chosen(*_KEY_FIELDS)
+    filled = [name for name in names if fields[name] is not None]
     if not filled:
-        blank = next((field for field in chosen or _KEY_FIELDS if field in fields), "answer")
-        raise fields.missing("answer", blank)
+        raise fields.missing("answer", "answer", *names)
     if filled[:2] == ["correct", "answer"] and not isinstance(unpacked(fields["correct"]), list):
         raise InputError(
             f"both {quoted(fields.name('correct'))} and {quoted(fields.name('answer'))} could name the right "
             f"option; choose with {column_option('answer')}"
         )
     return filled[0]
-
-
-def _allowed_readings(field: str, value: Any, index_base: int | None) -> list[Reading]:
-    if field in ("answer_letter", "answer_text"):
-        return [Reading.LABEL if field == "answer_letter" else Reading.TEXT]
-    if index_base is not None and all(map(is_position, as_list(as_text_or_list(value)))):
-        return [POSITIONS[index_base]]
-    return list(Reading)
-
-
-def as_text_or_list(value: Any) -> Any:
-    return value.replace(",", ";") if isinstance(value, str) and not value.startswith("[") else value
-
-
-def _answers_in(value: Any) -> list[str]:
-    """The texts of a list, or of the forms in which SQuAD and TriviaQA nest them."""
-    if isinstance(value, Mapping) and value.keys() & {"text", "value", "aliases"}:
-        parts = [value.get(part) for part in ("text", "value", "aliases")]
-        return [text for part in parts for text in _answers_in(part)]
-    if isinstance(value, list) or hasattr(value, "tolist"):
-        items = as_list(value)
-        return [
-            text
-            for item in items
-            for text in (_answers_in(item) if isinstance(item, Mapping) else [as_text(item)])
-        ]
-    return [] if value is None else [as_text(value)]
-
-
-def _one_or_more(fields: Fields, field: str) -> list[str]:
-    """A field with a plural name may divide its text into several answers."""
-    value = fields[field]
-    if field.endswith("s") or (isinstance(value, str) and value.startswith(('["', "['"))):
-        value = unpacked(value)
-    return _answers_in(as_list(value) if field.endswith("s") and isinstance(value, str) else value)
-
-
-def _preferred(fields: Fields, *names: str) -> list[str]:
-    """The answers in the field that the user chose, or else in the first that is filled."""
-    present = [name for name in names if name in fields.layout.chosen] or [n for n in names if n in fields]
-    for name in present:
-        if answers := _one_or_more(fields, name):
-            return answers
-    raise fields.missing("answer", (present or names)[0])
-
-
-def _right_answers(fields: Fields) -> list[str]:
-    return _preferred(fields, "answer", "answers")
-
-
-def _wrong_answers(fields: Fields) -> list[str]:
-    return _preferred(fields, "wrong_answers", "wrong_answer")
-
-
-def _gold_answers(fields: Fields) -> list[str]:
-    """An empty list, unlike a blank cell, means that the question has no answer."""
-    has_options = lists_options(fields) and fields["answers"] is not None
-    given = ["answers"] if has_options else ["answer", "answer_text", "answers"]
-    if all(fields[field] is None for field in given):
-        raise fields.missing("answer", next((field for field in given if field in fields), "answer"))
-    return list(dict.fromkeys(text for field in given for text in _one_or_more(fields, field)))
 
 
 def _refuse_letters_as_gold(drafts: list[_Draft]) -> None:
@@ -205,21 +150,19 @@ def _gathered(drafts: list[_Draft]) -> list[_Draft]:
     singles = [draft for draft in drafts if draft.mark is not None]
     words = {draft.mark for draft in singles}
     only_ticks = len(words) == 2 and "" in words and any(is_tick(word or "") for word in words)
-    ids_name_questions = len({draft.values["id"] for draft in singles}) < len(singles)
-    firsts: dict[str, _Draft] = {}
+    # Ids that never repeat number the rows. Others keep apart questions that are worded alike.
+    ids = {draft.values["id"] for draft in singles}
+    ids_name_questions = None not in ids and len(ids) < len(singles)
+    firsts: dict[tuple[Any, ...], _Draft] = {}
     gathered = []
     for draft in drafts:
         if draft.mark is None:
             gathered.append(draft)
             continue
         values = draft.values
-        identity = [
-            values["question"],
-            values["context"],
-            values["group"],
-            ids_name_questions and values["id"],
-        ]
-        first = firsts.setdefault(repr(identity), draft)
+        question_id = values["id"] if ids_name_questions else None
+        identity = (wording(values["question"]), wording(values["context"]), values["group"], question_id)
+        first = firsts.setdefault(identity, draft)
         if first is draft:
             values["correct"] = []
             gathered.append(draft)

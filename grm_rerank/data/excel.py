@@ -88,7 +88,7 @@ def _cell(saved: Any, written: Any) -> str | Unreadable:
         return Unreadable(f"cell {saved.coordinate} shows the error {saved.value}")
     if (text := shown(saved.value, saved.number_format)) is None:
         return Unreadable(
-            f"cell {saved.coordinate} has the format {quoted(saved.number_format)}, and we cannot tell what it "
-            "shows; enter it as text, or save the sheet as CSV"
+            f"cell {saved.coordinate} has the format {quoted(saved.number_format)}, and we cannot tell "
+            "what it shows; enter it as text, or save the sheet as CSV"
         )
     return text.strip()

@@ -1,18 +1,15 @@
 """A row's values under our names, whatever the file calls them."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from itertools import chain, islice
 from typing import Any
 
-from grm_rerank.data.columns import Columns, Layout, plain_name
+from grm_rerank.data.columns import Columns, Layout
 from grm_rerank.data.rows import Row, Unreadable, column_option, quoted
-from grm_rerank.data.sources import Source, read_rows
 from grm_rerank.data.values import as_text, is_blank, plain, unpacked
 from grm_rerank.errors import InputError
 
-_ROWS_TO_FIND_A_COLUMN = 1_000
 _PROMPT = re.compile(r"Question:(.*)\nAnswer:\s*", re.DOTALL)
 
 
@@ -26,6 +23,8 @@ class Fields:
         self.layout: Layout = columns.layout(tuple(row.cells))
         self._cells = row.cells
         self._values = {ours: row.cells[theirs] for ours, theirs in self.layout.fields.items()}
+        if self.layout.wrong_answers:
+            self._values.setdefault("wrong_answers", [row.cells[name] for name in self.layout.wrong_answers])
         question, context = self._values.get("question"), self._values.get("context")
         if isinstance(question, Mapping) and "stem" in question:  # ARC, as AI2 publishes it.
             self._values["question"] = question["stem"]
@@ -45,9 +44,13 @@ class Fields:
         """What the file calls this field."""
         return str(self.layout.fields.get(field, field))
 
-    def missing(self, what: str, field: str) -> InputError:
-        if field in self:
-            return InputError(f"{quoted(self.name(field))} is blank")
+    def preferring_chosen(self, *fields: str) -> list[str]:
+        """Those of these rival fields that the user named, or else all of them."""
+        return [field for field in fields if field in self.layout.chosen] or list(fields)
+
+    def missing(self, what: str, field: str, *rivals: str) -> InputError:
+        for present in filter(self.__contains__, (field, *rivals)):
+            return InputError(f"{quoted(self.name(present))} is blank")
         return InputError(
             f"found no {what} among {quoted(list(self._cells))}; name the column with {column_option(field)}"
         )
@@ -79,24 +82,3 @@ class Fields:
         if isinstance(value, float) and value.is_integer():  # pandas, when a column of integers has a gap.
             return int(value)
         return value if value is None or type(value) is int else as_text(value)
-
-
-def checked_rows(source: Source, columns: Columns, sheet: str | None) -> Iterator[Row]:
-    """The source's rows, once the first of them have shown every column that the user named."""
-    rows = read_rows(source, columns, sheet)
-    unseen = dict(columns.chosen)
-    head, names = [], {}
-    for row in islice(rows, _ROWS_TO_FIND_A_COLUMN if unseen else 0):
-        head.append(row)
-        if isinstance(row.cells, Mapping):
-            names |= {plain_name(name): name for name in row.cells}
-            unseen = {ours: theirs for ours, theirs in unseen.items() if plain_name(theirs) not in names}
-        if not unseen:
-            break
-    if unseen and names:
-        ours, theirs = unseen.popitem()
-        raise InputError(
-            f"{head[0].place.source}: {column_option(ours, str(theirs))} names no column; "
-            f"there are {quoted(list(names.values()))}"
-        )
-    yield from chain(head, rows)

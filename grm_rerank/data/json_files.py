@@ -14,7 +14,7 @@ from grm_rerank.errors import InputError, first_line
 MAX_JSON_BYTES = 100_000_000
 
 
-def read_json_lines(path: Path) -> Iterator[Row]:
+def _read_lines(path: Path) -> Iterator[Row]:
     for number, line in enumerate(read_lines(path), 1):
         # Files joined with `cat` keep their byte-order marks.
         if line := line.removeprefix("\ufeff").strip():
@@ -23,7 +23,7 @@ def read_json_lines(path: Path) -> Iterator[Row]:
 
 def read_json(path: Path, columns: Columns) -> Iterator[Row]:
     if _holds_lines(path):
-        yield from read_json_lines(path)
+        yield from _read_lines(path)
         return
     if path.stat().st_size > MAX_JSON_BYTES:
         raise InputError(f"{path}: JSON is read whole, up to {MAX_JSON_BYTES // 10**6} MB; use JSON Lines")
@@ -36,14 +36,13 @@ def read_json(path: Path, columns: Columns) -> Iterator[Row]:
 
 
 def _holds_lines(path: Path) -> bool:
-    """Hugging Face's `to_json` writes JSON Lines, under any name."""
+    """Go by the content where it is plain: Hugging Face's `to_json` writes JSON Lines under any name."""
     with open_text(path) as file:
-        first = file.readline(MAX_LINE_CHARACTERS)
-        return (
-            first.startswith("{")
-            and file.read(100).lstrip().startswith("{")
-            and isinstance(_parsed(first), dict)
-        )
+        first = file.readline(MAX_LINE_CHARACTERS).strip()
+        following = file.read(100).strip()
+    if path.suffix.lower() != ".json":
+        return first != "[" and not (first.startswith("[{") and not following)
+    return first.startswith("{") and following.startswith("{") and isinstance(_parsed(first), dict)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

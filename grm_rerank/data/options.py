@@ -51,7 +51,7 @@ def read_options(fields: Fields) -> Options:
                 f"{quoted(name)} holds {quoted(value)}, not a list; write a JSON list or divide it with |, "
                 f"or for one candidate a row pass {column_option('candidate', name)}"
             )
-    for index in map(as_text, as_list(fields["cut_off"])):
+    for index in sorted(set(map(as_text, as_list(fields["cut_off"])))):
         if index not in map(str, range(len(options.texts))):
             raise InputError(f"cut_off: {quoted(index)} is not the index of a candidate (from 0)")
         options.finish_reasons[int(index)] = "length"

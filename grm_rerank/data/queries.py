@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from grm_rerank.data.answers import lists_wrong_answers
 from grm_rerank.data.columns import Columns
-from grm_rerank.data.fields import Fields, checked_rows
+from grm_rerank.data.fields import Fields
 from grm_rerank.data.options import lists_options, read_options
 from grm_rerank.data.rows import Place, Row
-from grm_rerank.data.sources import Source
-from grm_rerank.data.values import as_text
+from grm_rerank.data.sources import Source, read_rows
+from grm_rerank.data.values import as_text, wording
 from grm_rerank.errors import InputError
 from grm_rerank.limits import MAX_CANDIDATES
 from grm_rerank.records import Query, Sample
@@ -43,7 +44,7 @@ def scan_queries(
     """Like `load_queries`, but a bad row yields its error. A fault of the whole file still raises."""
     names = Columns(columns)
     gathering: _Draft | None = None
-    for row in checked_rows(source, names, sheet):
+    for row in read_rows(source, names, sheet):
         draft = _Draft.of(row, names)
         if gathering and gathering.absorb(draft):
             continue
@@ -76,40 +77,40 @@ class _Draft:
             draft.is_single = not lists_options(fields)
             draft.candidates = [_lone_candidate(fields)] if draft.is_single else _candidates(fields)
         except InputError as error:
-            draft.error = error
+            draft.error = row.place.error(error)
         return draft
+
+    @property
+    def wording(self) -> list[str]:
+        return [wording(text) for text in self.prompt.values()]
 
     def absorb(self, following: "_Draft") -> bool:
         """Take over the next row's candidate, if it belongs to the same question."""
         same_id = following.id == self.id
-        if not following.is_single or following.prompt != self.prompt:
+        if not following.is_single or following.wording != self.wording:
             return False
         if self.id_names_question and not same_id:
             return False
         self.id_names_question = same_id
-        if not self.error and following.error:
-            self.error, self.place = following.error, self.place
-        elif not self.error:
+        self.error = self.error or following.error
+        if not self.error:
             self.candidates += following.candidates
             if len(self.candidates) > MAX_CANDIDATES:
-                self.error = InputError(f"the question has over {MAX_CANDIDATES:,} rows of candidates")
+                self.error = self.place.error(f"the question has over {MAX_CANDIDATES:,} rows of candidates")
         return True
 
     def finished(self) -> QueryRow:
         try:
-            with self.place.blamed():
-                if self.error:
-                    raise self.error
-                query = Query(**self.prompt, candidates=self.candidates, id=self.id)
+            query = self.error or Query(**self.prompt, candidates=self.candidates, id=self.id)
         except InputError as error:
-            return QueryRow(self.place.row, self.id, error)
+            query = self.place.error(error)
         return QueryRow(self.place.row, self.id, query)
 
 
 def _lone_candidate(fields: Fields) -> str:
     if "candidate" in fields:
         return as_text(fields["candidate"])
-    if "answer" not in fields or "wrong_answer" in fields or "wrong_answers" in fields:
+    if "answer" not in fields or lists_wrong_answers(fields) or isinstance(fields["answer"], list):
         raise fields.missing("candidates", "candidates")
     return as_text(fields["answer"])
 

@@ -1,18 +1,21 @@
 """Each kind of source as a stream of rows."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from grm_rerank.data.columns import Columns, refuse_repeats
+from grm_rerank.data.columns import Columns, plain_name, refuse_repeats
 from grm_rerank.data.delimited import read_delimited
-from grm_rerank.data.json_files import read_json, read_json_lines
-from grm_rerank.data.rows import Place, Row
+from grm_rerank.data.json_files import read_json
+from grm_rerank.data.rows import Place, Row, column_option, quoted
 from grm_rerank.errors import InputError, first_line
 from grm_rerank.records import Record
 
 Source: TypeAlias = str | PathLike[str] | Iterable[Any]
+
+_ROWS_TO_FIND_A_COLUMN = 1_000
 
 
 def source_name(source: Source) -> str:
@@ -20,6 +23,26 @@ def source_name(source: Source) -> str:
 
 
 def read_rows(source: Source, columns: Columns, sheet: str | None) -> Iterator[Row]:
+    """The source's rows, once the first of them have shown every column that the user named."""
+    rows = _read(source, columns, sheet)
+    unseen = dict(columns.chosen)
+    head: list[Row] = []
+    names: dict[str, Any] = {}
+    while unseen and len(head) < _ROWS_TO_FIND_A_COLUMN and (row := next(rows, None)):
+        head.append(row)
+        if isinstance(row.cells, Mapping):
+            names |= {plain_name(name): name for name in row.cells}
+            unseen = {ours: theirs for ours, theirs in unseen.items() if plain_name(theirs) not in names}
+    if unseen and names:
+        ours, theirs = unseen.popitem()
+        raise InputError(
+            f"{source_name(source)}: {column_option(ours, str(theirs))} names no column; "
+            f"there are {quoted(list(names.values()))}"
+        )
+    return chain(head, rows)
+
+
+def _read(source: Source, columns: Columns, sheet: str | None) -> Iterator[Row]:
     name = source_name(source)
     if sheet is not None and not name.lower().endswith((".xlsx", ".xlsm")):
         raise InputError(f"{name}: sheet= / --sheet applies only to Excel workbooks")
@@ -37,9 +60,7 @@ def _read_file(path: Path, columns: Columns, sheet: str | None) -> Iterator[Row]
     if path.is_dir():
         raise InputError(f"{path}: is a folder; name one file in it")
     match path.suffix.lower():
-        case ".jsonl" | ".ndjson":
-            return read_json_lines(path)
-        case ".json":
+        case ".jsonl" | ".ndjson" | ".json":
             return read_json(path, columns)
         case ".csv" | ".tsv" | ".txt":
             return read_delimited(path, columns)
@@ -62,7 +83,8 @@ def _read_parquet(path: Path) -> Iterator[Row]:
             _refuse_repeats(file.schema_arrow.names, str(path))
             batches = file.iter_batches(batch_size=256, use_threads=False)
             for number, cells in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
-                yield Row(Place(str(path), number), cells)
+                if any(value is not None for value in cells.values()):
+                    yield Row(Place(str(path), number), cells)
     except (pyarrow.ArrowException, UnicodeDecodeError) as error:
         raise InputError(f"{path}: is not a readable Parquet file: {first_line(error)}") from None
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import TypeAlias
 
-from grm_rerank.data.columns import Columns, refuse_repeats
+from grm_rerank.data.columns import Columns
 from grm_rerank.data.rows import Place, Row, Unreadable, column_option, quoted
+from grm_rerank.data.values import as_text
 
 logger = logging.getLogger(__name__)
 
@@ -19,19 +20,18 @@ _MMLU_HEADER = ["question", "A", "B", "C", "D", "answer"]
 
 def find_header(head: Sequence[Line], columns: Columns) -> tuple[Cells, int] | None:
     """The column names, and how many of these lines come before the data."""
-    found = [columns.recognised(cells) for _, cells in head]
-    # A title may be the one word "Question", so a line with more of our names goes first.
-    for fewest_names, fewest_cells in ((2, 2), (1, 2)):
-        for count, ((_, cells), names) in enumerate(zip(head, found, strict=True), 1):
-            if (
-                names & {"question", "context"}
-                and len(names) >= fewest_names
-                and _filled(cells) >= fewest_cells
-            ):
-                return cells, count
-        if head and not columns.chosen and _is_mmlu(head):
-            return _MMLU_HEADER, 0
-    return None
+    if not head:
+        return None
+    for position, (_, cells) in enumerate(head):
+        names = columns.recognised(cells)
+        if names & {"question", "context"} and len(names) > 1:
+            return cells, position + 1
+        if not columns.chosen and _is_mmlu(head[position:]):
+            return _MMLU_HEADER, position
+    # One known name is weak evidence: it may be a title, or a cell of the data.
+    position = max(range(len(head)), key=lambda position: _filled(head[position][1]))
+    cells = head[position][1]
+    return (cells, position + 1) if "question" in columns.recognised(cells) and _filled(cells) > 1 else None
 
 
 def named_rows(lines: Iterator[Line], columns: Columns) -> Iterator[Row]:
@@ -47,11 +47,12 @@ def named_rows(lines: Iterator[Line], columns: Columns) -> Iterator[Row]:
             f"add a header, or name the column with {column_option('question')}"
         )
     header, start = found
-    if start:
-        with head[start - 1][0].blamed():
-            refuse_repeats(header)
-    for place, _ in head[: max(start - 1, 0)]:
-        logger.info("%s: row %d is above the header, and is read as a title", place.source, place.row)
+    for place, cells in head[:start]:
+        if cells is header:
+            with place.blamed():
+                columns.layout(tuple(map(as_text, header)))  # A fault here is the file's, not each row's.
+        else:
+            logger.info("%s: row %d is above the header, and is read as a title", place.source, place.row)
     for place, cells in chain(head[start:], lines):
         if cells == header:
             logger.info("%s: row %d repeats the header", place.source, place.row)
@@ -63,8 +64,8 @@ def _named(cells: Cells, header: Cells) -> dict[str | Unreadable, str | Unreadab
     width = max(position for position, name in enumerate(header, 1) if name)
     if len(cells) > len(header) or any(cells[width:]):
         return Unreadable(
-            f"has {len(cells)} cells, but the header names {width}; name the other column or, in a text file, "
-            "put quotes round a cell that holds the separator"
+            f"has {len(cells)} cells, but the header names {width}; name the other column, "
+            "or put quotes round a cell that holds the separator"
         )
     return {name: cells[index] if index < len(cells) else "" for index, name in enumerate(header) if name}
 
@@ -73,7 +74,8 @@ def _filled(cells: Cells) -> int:
     return sum(map(bool, cells))
 
 
-def _is_mmlu(head: Sequence[Line]) -> bool:
-    """MMLU has no header. Most rows must fit, so that one bad row is still reported as such."""
-    fits = [len(cells) >= 6 and cells[5] in tuple("ABCD") and not any(cells[6:]) for _, cells in head]
-    return fits[0] and 2 * sum(fits) > len(fits)
+def _is_mmlu(lines: Sequence[Line]) -> bool:
+    """MMLU has no header. Only most rows must fit, so that a bad one is still reported as such."""
+    fits = [len(cells) >= 6 and cells[5] in tuple("ABCD") and not any(cells[6:]) for _, cells in lines]
+    # A line about as wide as the data is not a title, and must not be skipped as one.
+    return _filled(lines[0][1]) > 2 and 2 * sum(fits) > len(fits)
