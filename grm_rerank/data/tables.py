@@ -22,12 +22,14 @@ def find_header(head: Sequence[Line], columns: Columns) -> tuple[Cells, int] | N
     """The column names, and how many of these lines come before the data."""
     if not head:
         return None
+    # A line about as wide as the data is no title, and must not be skipped as one.
+    first_wide = next((position for position, (_, cells) in enumerate(head) if _filled(cells) > 2), None)
     for position, (_, cells) in enumerate(head):
         names = columns.recognised(cells)
         if names & {"question", "context"} and len(names) > 1:
             return cells, position + 1
-        if not columns.chosen and _is_mmlu(head[position:]):
-            return _MMLU_HEADER, position
+        if position == first_wide and not columns.chosen and _is_mmlu(head[position:]):
+            return _MMLU_HEADER + [""] * (len(cells) - len(_MMLU_HEADER)), position
     # One known name is weak evidence: it may be a title, or a cell of the data.
     position = max(range(len(head)), key=lambda position: _filled(head[position][1]))
     cells = head[position][1]
@@ -75,7 +77,6 @@ def _filled(cells: Cells) -> int:
 
 
 def _is_mmlu(lines: Sequence[Line]) -> bool:
-    """MMLU has no header. Only most rows must fit, so that a bad one is still reported as such."""
+    """MMLU has no header. The first row and most others must fit, so that a bad one is reported as such."""
     fits = [len(cells) >= 6 and cells[5] in tuple("ABCD") and not any(cells[6:]) for _, cells in lines]
-    # A line about as wide as the data is not a title, and must not be skipped as one.
-    return _filled(lines[0][1]) > 2 and 2 * sum(fits) > len(fits)
+    return fits[0] and 2 * sum(fits) > len(fits)

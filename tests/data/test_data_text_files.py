@@ -51,9 +51,9 @@ def test_a_table_as_people_save_it(load, text):
     assert load("quiz.CSV", text) == EXAMPLES
 
 
-@pytest.mark.parametrize("title", ["", "Biology\n", "Exported,today\n"])
-def test_mmlu_has_no_header(load, title):
-    first, second = load("mmlu.csv", f'{title}"Read this.\nWhy?",a,b,c,d,C\nQuestion,w,x,y,z,A\n')
+@pytest.mark.parametrize(("title", "end"), [("", "\n"), ("Biology\n", "\n"), ("Exported,today\n", ",\n")])
+def test_mmlu_has_no_header(load, title, end):
+    first, second = load("mmlu.csv", f'{title}"Read this.\nWhy?",a,b,c,d,C{end}Question,w,x,y,z,A{end}')
     assert first == Example(question="Read this.\nWhy?", candidates=list("abcd"), correct=[2])
     assert (second.question, second.correct) == ("Question", [0])
 
@@ -69,8 +69,9 @@ def test_mmlu_has_no_header(load, title):
         ("question,answer,notes\nWho, me?,Yes,\n", "row 2: has 4 cells"),
         (TABLE + '"Two\nlines?",a,b,A\n\nWhy?,a,b,E\n', r"row 6 \(line 7\): the answer 'E' names none"),
         (TABLE + "Total,2\n", "row 4: 'answer' is blank"),
-        ("Sky?,Red,Blue,Pink,Grey,E\n" + "Sun?,Hot,Cold,Wet,Dry,A\n" * 2, "row 1: the answer 'E' names none"),
+        ("Sky?,Red,Blue,Pink,Grey,E\n" + "Sun?,Hot,Cold,Wet,Dry,A\n" * 2, "row 1: found no header"),
         ("Sky?,Blue\nQ,A letter\n", "row 1: found no header"),
+        ("Frage,A,B,C,D,Antwort\n" + "Sun?,Hot,Cold,Wet,Dry,A\n" * 2, "row 1: found no header"),
         ("Frage;Antwort\nWas?;Das\n", "row 1: .*'Frage', 'Antwort'.*--column question=NAME"),
     ],
 )
