@@ -1,7 +1,8 @@
 """The values that go in and come out. Building one validates it, so the code behind them trusts them."""
 
 from collections.abc import Mapping, Sequence, Set
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
+from numbers import Real
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import (
     AfterValidator,
@@ -37,12 +38,22 @@ def _checked_text(text: str) -> str:
 Text = Annotated[StrictStr, AfterValidator(_checked_text)]
 
 
-def describe(error: ValidationError) -> str:
+def checked_threshold(threshold: Any) -> float | None:
+    if threshold is None:
+        return None
+    if isinstance(threshold, bool) or not isinstance(threshold, Real) or not 0 <= float(threshold) <= 1:
+        raise InputError(f"threshold must be a number from 0 to 1, not {threshold!r:.40}")
+    return float(threshold)
+
+
+def describe(problems: Sequence[Mapping[str, Any]]) -> str:
     """The most specific of pydantic's complaints, on one line and without the input."""
-    problem = max(error.errors(), key=lambda problem: (problem["type"] == "value_error", len(problem["loc"])))
+    problem = max(problems, key=lambda problem: (problem["type"] == "value_error", len(problem["loc"])))
     # Pydantic adds the name of a union's branch, such as "list[str]", to the place.
-    place = [str(part) for part in problem["loc"] if "[" not in str(part) and part not in ("str", "int")]
-    message = problem["msg"].removeprefix("Value error, ")
+    place = [
+        str(part) for part in problem["loc"] if "[" not in str(part) and part not in ("str", "int", "body")
+    ]
+    message: str = problem["msg"].removeprefix("Value error, ")
     return f"{'.'.join(place)}: {message}" if place else message
 
 
@@ -51,13 +62,11 @@ class Record(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    if not TYPE_CHECKING:  # Type checkers keep the signature that they derive from the fields.
-
-        def __init__(self, /, **fields: Any) -> None:
-            try:
-                super().__init__(**fields)
-            except ValidationError as error:
-                raise InputError(describe(error)) from None
+    def __init__(self, /, **fields: Any) -> None:
+        try:
+            super().__init__(**fields)
+        except ValidationError as error:
+            raise InputError(describe(error.errors())) from None
 
 
 class Sample(Record):
@@ -107,7 +116,9 @@ class Prompt(Record):
         if not self.question_text.strip():
             raise ValueError("the question is blank")
         if self.size > MAX_QUERY_CHARACTERS:
-            raise ValueError(f"the texts have {self.size:,} characters; the limit is {MAX_QUERY_CHARACTERS:,}")
+            raise ValueError(
+                f"the texts have {self.size:,} characters; the limit is {MAX_QUERY_CHARACTERS:,}"
+            )
         return self
 
     @property

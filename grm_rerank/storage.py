@@ -2,6 +2,7 @@
 
 import os
 import uuid
+from importlib.resources import files
 from pathlib import Path
 
 from platformdirs import user_cache_path
@@ -9,6 +10,15 @@ from platformdirs import user_cache_path
 
 def cache_folder() -> Path:
     return Path(os.environ.get("GRM_RERANK_CACHE") or user_cache_path("grm-rerank"))
+
+
+def shipped_folder() -> Path:
+    return Path(str(files("grm_rerank.directions")))
+
+
+def shipped_paths() -> list[Path]:
+    """The shipped directions, each at <model>/<task>.safetensors."""
+    return sorted(shipped_folder().glob("*/*.safetensors"))
 
 
 def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 Method: TypeAlias = Literal["whitened", "paper"]
-Readout: TypeAlias = Literal["last", "mean", "newline"]
-Signal: TypeAlias = Literal["votes", "logprob", "lettered"]
+Readout: TypeAlias = Literal["last", "mean", "newline", "prompt", "question_last", "question_mean"]
+Signal: TypeAlias = Literal["votes", "overlap", "logprob", "lettered"]
 
 TEMPLATE = "Question: {question}\nAnswer: {candidate}"
 CONTEXT_TEMPLATE = "Context: {context}\n"

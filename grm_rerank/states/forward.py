@@ -55,7 +55,9 @@ def _longest_exact_tree(config: Any) -> float:
 def _rope_switch(config: Any) -> float:
     """The length past which LongRoPE changes its frequencies, for every text in the pass."""
     rope = getattr(config, "rope_parameters", None) or {}
-    return float(rope["original_max_position_embeddings"]) if rope.get("rope_type") == "longrope" else math.inf
+    return (
+        float(rope["original_max_position_embeddings"]) if rope.get("rope_type") == "longrope" else math.inf
+    )
 
 
 class Runner:
@@ -70,7 +72,7 @@ class Runner:
         self.longest_tree = _longest_exact_tree(self._config)
 
     def load(self, layers: Sequence[int], *, head: bool) -> TappedModel:
-        needed = self._config.num_hidden_layers if head else max(layers)
+        needed = self._source.depth if head else max(layers)
         with self._lock:
             if self._model is None or self._model.loaded < needed or (head and not self._model.has_head):
                 self._model = None  # Frees the shallower model first.

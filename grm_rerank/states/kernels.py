@@ -1,7 +1,15 @@
 """Faster linear layers for a CPU. Every PyTorch operator that is not public is used here and nowhere else."""
 
+import math
+from functools import cache
+
 import torch
+from scipy.linalg import hadamard
 from torch import Tensor, nn
+
+_ROTATED_TOGETHER = 64
+# Without VNNI, the kernel adds two products in 16 bits, and would saturate on activations of more than 7.
+_ACTIVATION_ZERO = 64
 
 
 def cpu_has_bfloat16() -> bool:
@@ -10,8 +18,19 @@ def cpu_has_bfloat16() -> bool:
     return any(getattr(torch.cpu, probe, bool)() for probe in probes)
 
 
+def _has(namespace: object, *operators: str) -> bool:
+    on_x86 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith(
+        "AVX"
+    )
+    return on_x86 and all(hasattr(namespace, operator) for operator in operators)
+
+
 class PackedLinear(nn.Module):
-    """A linear layer whose weights are laid out for oneDNN once, and not on every call."""
+    """A float32 linear layer whose weights are laid out for oneDNN once, and not on every call."""
+
+    @staticmethod
+    def is_available() -> bool:
+        return _has(torch.ops.mkldnn, "_reorder_linear_weight", "_linear_pointwise")
 
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
@@ -23,18 +42,52 @@ class PackedLinear(nn.Module):
         return outputs
 
 
-def can_pack() -> bool:
-    operators = ("_reorder_linear_weight", "_linear_pointwise")
-    return (
-        torch.backends.mkldnn.is_available()
-        and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-        and all(hasattr(torch.ops.mkldnn, operator) for operator in operators)
-    )
+@cache
+def _rotation(size: int) -> Tensor:
+    return torch.from_numpy(hadamard(size) / math.sqrt(size)).float()
 
 
-def pack(layers: nn.Module) -> None:
+def _rotated(rows: Tensor) -> Tensor:
+    """Spread each outlier over its neighbouring channels. Rotating both factors leaves their product as it was."""
+    size = math.gcd(rows.shape[-1], _ROTATED_TOGETHER)
+    return (rows.reshape(-1, size) @ _rotation(size)).view(rows.shape)
+
+
+def _peaks(rows: Tensor) -> Tensor:
+    return torch.maximum(rows.amax(-1, keepdim=True), -rows.amin(-1, keepdim=True)).clamp_(min=1e-12)
+
+
+class Int8Linear(nn.Module):
+    """A linear layer in integers. Each token has its own scale, so its neighbours cannot change its result."""
+
+    @staticmethod
+    def is_available() -> bool:
+        return _has(torch.ops.onednn, "qlinear_prepack", "qlinear_pointwise")
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        weight = _rotated(linear.weight.detach())
+        scales = _peaks(weight) / 127
+        packed = torch.ops.onednn.qlinear_prepack(weight.div_(scales).round_().to(torch.int8), None)
+        self._weight = (packed, scales.flatten(), torch.zeros(len(scales), dtype=torch.long))
+        self.bias = linear.bias
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        rotated = _rotated(inputs)
+        scales = _peaks(rotated) / (_ACTIVATION_ZERO - 1)
+        integers = rotated.div_(scales).add_(_ACTIVATION_ZERO + 0.5).to(torch.uint8)
+        outputs: Tensor = torch.ops.onednn.qlinear_pointwise(
+            integers, 1.0, _ACTIVATION_ZERO, *self._weight, None, 1.0, 0, torch.float32, "none", [], ""
+        ).mul_(scales)
+        return outputs if self.bias is None else outputs.add_(self.bias)
+
+
+def speed_up(layers: nn.Module, *, int8: bool) -> None:
     """Replace the linear layers in place, one by one, so that the weights are never held twice."""
+    kernel = Int8Linear if int8 else PackedLinear
+    if not kernel.is_available():
+        return
     for path in [path for path, module in layers.named_modules() if type(module) is nn.Linear]:
         linear = layers.get_submodule(path)
         assert isinstance(linear, nn.Linear)
-        layers.set_submodule(path, PackedLinear(linear))
+        layers.set_submodule(path, kernel(linear))

@@ -22,11 +22,19 @@ class Encoded:
     tokens: tuple[int, ...]  # the whole text, then a newline
     question: Span
     answer: Span
+    continuation: Span  # the answer and the space before it, which before a digit may be a token by itself
     truncated: bool
 
     def span(self, readout: Readout) -> Span:
         end = self.answer.stop
-        return {"last": Span(end - 1, end), "mean": self.answer, "newline": Span(end, end + 1)}[readout]
+        return {
+            "last": Span(end - 1, end),
+            "mean": self.answer,
+            "newline": Span(end, end + 1),
+            "prompt": Span(self.continuation.start - 1, self.continuation.start),  # the bare question
+            "question_last": Span(self.question.stop - 1, self.question.stop),
+            "question_mean": self.question,
+        }[readout]
 
 
 def lettered(question: str, options: Sequence[str]) -> tuple[str, list[str]]:
@@ -94,9 +102,11 @@ class Encoder:
             return Span(min(bisect_left(ends, start + 1), len(ends) - 1), bisect_left(ends, stop) + 1)
 
         question_start = len(opening) + TEMPLATE.index("{question}")
+        answer_start = len(text) - len(answer)
         return Encoded(
             tokens=(*encoding.ids[: len(ends)], self._newline),
             question=span(question_start, question_start + len(question)),
-            answer=Span(span(len(text) - len(answer), len(text)).start, len(ends)),
+            answer=Span(span(answer_start, len(text)).start, len(ends)),
+            continuation=Span(span(answer_start - 1, len(text)).start, len(ends)),
             truncated=truncated,
         )

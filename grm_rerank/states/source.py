@@ -13,12 +13,13 @@ from typing import Any, TypeAlias
 import torch
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import LocalEntryNotFoundError
+from huggingface_hub.utils.tqdm import tqdm
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging as transformers_logging
 
 from grm_rerank.errors import GrmError, InputError, ModelError, first_line
 from grm_rerank.states import kernels
-from grm_rerank.states.hardware import Device, Dtype, choose_device, choose_dtype, dtype_name
+from grm_rerank.states.hardware import Device, Dtype, choose_device, choose_number_type, dtype_name
 from grm_rerank.states.taps import TappedModel, find_layers
 
 logger = logging.getLogger(__name__)
@@ -27,6 +28,13 @@ Model: TypeAlias = str | os.PathLike[str] | torch.nn.Module
 
 _WEIGHTS = "model*.safetensors*"
 _TOKENIZER_FILES = ["tokenizer*", "*_tokens*.json", "vocab.*", "merges.txt", "chat_template.*"]
+
+
+class _PassingBar(tqdm):  # type: ignore[misc]
+    """The hub's bar, on a terminal only and gone afterwards: it draws one even with nothing to download."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs | {"disable": None, "leave": False})
 
 
 @contextmanager
@@ -52,7 +60,8 @@ def _folder(name: str, revision: str | None, patterns: list[str]) -> Path:
     if Path(name).expanduser().is_dir():
         return Path(name).expanduser()
     try:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=[*patterns, "*config.json"]))
+        files = [*patterns, "config.json", "generation_config.json"]
+        return Path(snapshot_download(name, revision=revision, allow_patterns=files, tqdm_class=_PassingBar))
     except LocalEntryNotFoundError as error:
         raise ModelError(
             f"'{name}' is not a folder or a downloaded model, and the Hugging Face hub did not give it: "
@@ -81,13 +90,15 @@ class ModelFiles:
     def __init__(self, name: str, revision: str | None, device: Device, dtype: Dtype) -> None:
         self.name = name
         self.device = choose_device(device)
-        self.dtype = choose_dtype(dtype, self.device)
-        self.number_type = dtype_name(self.dtype)
+        self.number_type = choose_number_type(dtype, self.device)
+        # With int8, all but the linear layers' products stays in float32.
+        self.dtype: torch.dtype = getattr(torch, self.number_type.replace("int8", "float32"))
         self._folder = _folder(name, revision, [_WEIGHTS, *_TOKENIZER_FILES])
         self.revision = self._folder.name if self._folder.parent.name == "snapshots" else None
         self.tokenizer_home = str(self._folder)
         with _loading(f"'{name}'"):
             self.config: Any = AutoConfig.from_pretrained(self._folder)
+            self.depth: int = self.config.get_text_config().num_hidden_layers
 
     @cached_property
     def digest(self) -> str:
@@ -101,16 +112,16 @@ class ModelFiles:
         """Nobody else holds the model, so nothing can have changed it."""
 
     def tapped(self, layers: int, *, head: bool) -> TappedModel:
-        model = self.load(layers, head=head)
-        tapped = TappedModel(model, depth=self.config.get_text_config().num_hidden_layers, loaded=layers)
-        if self.device.type == "cpu" and self.dtype == torch.float32 and kernels.can_pack():
-            kernels.pack(model.get_submodule(find_layers(model, layers)))
+        model = self._load(layers, head=head)
+        tapped = TappedModel(model, depth=self.depth, loaded=layers)
+        if self.device.type == "cpu" and self.dtype == torch.float32:
+            kernels.speed_up(model.get_submodule(find_layers(model, layers)), int8=self.number_type == "int8")
         return tapped
 
-    def load(self, layers: int | None = None, *, head: bool = True) -> Any:
+    def _load(self, layers: int, *, head: bool) -> Any:
         config = copy.deepcopy(self.config)
         text = config.get_text_config()
-        if layers is not None and layers < text.num_hidden_layers:
+        if layers < self.depth:
             if "layer_types" in vars(text) and text.layer_types:
                 text.layer_types = text.layer_types[:layers]
             text.num_hidden_layers = layers
@@ -136,6 +147,7 @@ class CallersModel:
     def __init__(self, model: Any, revision: str | None, device: Device, dtype: Dtype) -> None:
         self._model = model
         self.config: Any = model.config
+        self.depth: int = model.config.get_text_config().num_hidden_layers
         self.name: str = model.config.name_or_path or type(model).__name__
         self.tokenizer_home: str = model.config.name_or_path
         self.revision = revision or getattr(model.config, "_commit_hash", None)
@@ -143,7 +155,9 @@ class CallersModel:
         self.dtype: torch.dtype = model.dtype
         self.number_type = dtype_name(self.dtype)
         if dtype != "auto" and dtype_name(dtype) != self.number_type:
-            raise InputError(f"dtype={dtype_name(dtype)} conflicts with the loaded model's {self.number_type}")
+            raise InputError(
+                f"dtype={dtype_name(dtype)} conflicts with the loaded model's {self.number_type}"
+            )
         if device != "auto" and choose_device(device) != self.device:
             raise InputError(f"device={device} conflicts with the loaded model, which is on {self.device}")
         self.check()
@@ -162,14 +176,10 @@ class CallersModel:
             raise InputError("the model is in training mode, where it drops out at random; call model.eval()")
 
     def tapped(self, layers: int, *, head: bool) -> TappedModel:
-        depth = self.config.get_text_config().num_hidden_layers
-        tapped = TappedModel(self._model, depth=depth, loaded=depth)
+        tapped = TappedModel(self._model, depth=self.depth, loaded=self.depth)
         if head and not tapped.has_head:
             raise InputError("log-probabilities need the LM head; load the model with AutoModelForCausalLM")
         return tapped
-
-    def load(self) -> Any:
-        return self._model
 
 
 Source: TypeAlias = ModelFiles | CallersModel

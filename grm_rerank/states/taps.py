@@ -58,7 +58,7 @@ class TappedModel:
     """`depth` is the whole model's, though only the first `loaded` layers may be there."""
 
     def __init__(self, model: Any, *, depth: int, loaded: int) -> None:
-        self._model = model
+        self.module = model
         self._depth = depth
         self._decoder_path, _, self._layers_name = find_layers(model, loaded).rpartition(".")
         head = model.get_output_embeddings()
@@ -83,7 +83,7 @@ class TappedModel:
                 raise _DeepEnough
             return output
 
-        original = self._model.get_submodule(self._decoder_path)
+        original = self.module.get_submodule(self._decoder_path)
         parts = {}
         for layer in set(layers) - {self._depth}:
             path = f"{self._layers_name}.{layer - 1}"
@@ -97,11 +97,11 @@ class TappedModel:
 
         parts = {self._decoder_path: decoder}
         if self._head_path:
-            head = self._model.get_submodule(self._head_path)
+            head = self.module.get_submodule(self._head_path)
             parts[self._head_path] = _Stand(
                 head, lambda hidden: head(hidden.flatten(0, 1)[predicting.to(hidden.device)][None])
             )
-        model = _with_replaced(self._model, parts) if self._decoder_path else decoder
+        model = _with_replaced(self.module, parts) if self._decoder_path else decoder
 
         logits = None
         with suppress(_DeepEnough), torch.inference_mode():

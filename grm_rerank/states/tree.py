@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
-from os.path import commonprefix
+from itertools import pairwise, takewhile
+from operator import eq
 from typing import TypeAlias
 
 import numpy as np
@@ -25,7 +25,12 @@ class Layout:
 
 def _shared(texts: Sequence[Tokens]) -> list[int]:
     """How many tokens each text shares with the one before."""
-    return [0, *(len(commonprefix(pair)) for pair in pairwise(texts))]
+    return [0, *(sum(takewhile(bool, map(eq, before, text))) for before, text in pairwise(texts))]
+
+
+def tree_size(texts: Sequence[Tokens]) -> int:
+    """The nodes in the tree of these sorted texts."""
+    return sum(map(len, texts)) - sum(_shared(texts))
 
 
 def tree_rows(texts: Sequence[Tokens], budget: int) -> Iterator[slice]:

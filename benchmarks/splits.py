@@ -1,0 +1,59 @@
+"""The public data that the shipped directions and the benchmarks use, and how it is split.
+
+docs/contributing.md lists the files that the data folder must hold.
+"""
+
+import argparse
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from grm_rerank import Example, load_examples
+
+MODELS = {size: f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B")}
+
+
+class Splits:
+    def __init__(self, folder: str) -> None:
+        self._folder = Path(folder)
+
+    def read(self, name: str) -> list[Example]:
+        return load_examples(self._folder / name)
+
+    def arc(self, split: str) -> list[Example]:
+        """The first 300 of Train, all of Dev, or the first 400 of Test."""
+        return self.read(f"arc_challenge/ARC-Challenge-{split}.jsonl")[: 400 if split == "Test" else 300]
+
+    def mmlu(self, subject: str) -> list[Example]:
+        return self.read(f"mmlu/test/high_school_{subject}_test.csv")
+
+    def squad(self, split: str) -> list[Example]:
+        return self.read(f"squad_v2/answers_smollm2_1.7b_{split}.jsonl")
+
+    def trivia(self) -> list[Example]:
+        return self.read("triviaqa/samples_smollm2_1.7b.jsonl")
+
+    @cached_property
+    def truthful(self) -> tuple[list[Example], list[Example]]:
+        """200 questions to calibrate on and 300 others to test on. The file is sorted by topic, so it is shuffled."""
+        examples = self.read("truthfulqa/mc_task_817.json")
+        shuffled = [examples[index] for index in np.random.default_rng(0).permutation(len(examples))]
+        return shuffled[:200], shuffled[200:500]
+
+
+def parser(description: str, model: str = MODELS["1.7B"]) -> argparse.ArgumentParser:
+    arguments = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawTextHelpFormatter
+    )
+    arguments.add_argument("data", type=Splits, help="the folder of public data")
+    arguments.add_argument("--model", default=model)
+    arguments.add_argument("--device", default="auto")
+    arguments.add_argument("--dtype", default="auto")
+    return arguments
+
+
+def print_table(columns: list[str], rows: list[list[str]]) -> None:
+    for row in [columns, ["---"] * len(columns), *rows]:
+        print(f"| {' | '.join(row)} |", flush=True)
+    print()

@@ -1,0 +1,3 @@
+from grm_rerank.cli import main
+
+main()

@@ -1,0 +1,86 @@
+"""`calibrate`: check the arguments, sample what needs sampling, and find the direction."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from grm_rerank.calibration.finding import Progress, find_direction, no_progress
+from grm_rerank.calibration.labelled import as_examples
+from grm_rerank.calibration.sampling import Judge, sample_examples
+from grm_rerank.calibration.settings import Settings
+from grm_rerank.errors import InputError
+from grm_rerank.generators.base import Generator, check_count
+from grm_rerank.generators.embedded import embedded_generator
+from grm_rerank.limits import MAX_CALIBRATION_CANDIDATES
+from grm_rerank.records import Example, Kind
+from grm_rerank.scoring.direction import Direction
+from grm_rerank.scoring.keys import Key, key_function
+from grm_rerank.scoring.recipe import Method, Signal
+from grm_rerank.states.hardware import Device, Dtype
+from grm_rerank.states.reader import Reader
+from grm_rerank.states.source import Model
+
+
+def calibrate(
+    model: Model,
+    examples: Iterable[Example],
+    *,
+    method: Method = "whitened",
+    layers: Sequence[int] | None = None,
+    kind: Kind | None = None,
+    signals: Sequence[Signal] | Literal["auto"] = "auto",
+    max_error: float | None = None,
+    generator: Generator | None = None,
+    n: int = 8,
+    key: Key = None,
+    judge: Judge | None = None,
+    samples: str | os.PathLike[str] | None = None,
+    seed: int = 0,
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+    revision: str | None = None,
+    tokenizer: Any = None,
+    description: str | None = None,
+    progress: Progress = no_progress,
+) -> Direction:
+    """Find the direction of right answers in `model`'s states, from about 50 labelled examples or more.
+
+    Examples with only gold answers get `n` samples from `generator` (by default `model` itself), labelled by
+    `judge(question, candidate, answers)` or by matching, and saved in the file `samples` as they arrive.
+    With `max_error`, the direction has a threshold at which, with 95% confidence, at most that share of the
+    answered questions is wrong; if the examples cannot show one, `CertificationError` is raised.
+    `progress(stage, done, total)` is called as the work goes on.
+    """
+    settings = Settings(
+        method=method,
+        layers=layers,
+        kind=kind,
+        signals=None if signals == "auto" else [signals] if isinstance(signals, str) else signals,
+        max_error=max_error,
+        seed=seed,
+        description=description,
+    )
+    check_count(n)
+    key_function(key, "samples")
+    examples = as_examples(examples)
+    if (count := sum(len(example.candidates) or n for example in examples)) > MAX_CALIBRATION_CANDIDATES:
+        raise InputError(
+            f"the examples have {count:,} candidates, and the limit is {MAX_CALIBRATION_CANDIDATES:,}; "
+            "a few hundred questions are enough"
+        )
+    reader = Reader(model, device=device, dtype=dtype, revision=revision, tokenizer=tokenizer)
+
+    if unsampled := [example for example in examples if not example.candidates]:
+        settings = settings.model_copy(update={"kind": kind or ("samples" if n > 1 else "single")})
+        settings.recipe(settings.kind or "samples", reader.depth)  # Fails now, and not after the sampling.
+        examples = [example for example in examples if example.candidates] + sample_examples(
+            unsampled,
+            embedded_generator(reader, seed=seed) if generator is None else generator,
+            n=n,
+            key=key,
+            judge=judge,
+            path=None if samples is None else Path(samples),
+            progress=lambda done: progress("sampling", done, len(unsampled)),
+        )
+    return find_direction(reader, examples, settings, key=key, progress=progress)

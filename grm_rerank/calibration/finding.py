@@ -1,0 +1,154 @@
+"""From labelled examples to a direction: read the states, fit, and certify."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from grm_rerank.calibration.certify import Outcomes, best_error, certify, groups_needed
+from grm_rerank.calibration.fit import Fit, check_contrast, fit, picks
+from grm_rerank.calibration.labelled import (
+    Labelled,
+    groups_of,
+    halves,
+    infer_kind,
+    label,
+    mostly_have_context,
+)
+from grm_rerank.calibration.settings import Settings
+from grm_rerank.calibration.vector import ridge_for
+from grm_rerank.errors import CertificationError, InputError
+from grm_rerank.records import Example, Kind
+from grm_rerank.scoring.direction import Direction, HeldOut, question_hash
+from grm_rerank.scoring.keys import Key, key_name
+from grm_rerank.scoring.metrics import auroc
+from grm_rerank.scoring.recipe import Reading, Recipe
+from grm_rerank.states.reader import Reader
+
+logger = logging.getLogger(__name__)
+
+Progress: TypeAlias = Callable[[str, int, int], None]
+
+
+def no_progress(stage: str, done: int, total: int) -> None:
+    """The library draws no bars of its own."""
+
+
+def find_direction(
+    reader: Reader,
+    examples: Sequence[Example],
+    settings: Settings,
+    *,
+    key: Key = None,
+    progress: Progress = no_progress,
+) -> Direction:
+    kind = settings.kind or infer_kind(examples)
+    recipe = settings.recipe(kind, reader.depth, grounded=mostly_have_context(examples))
+    if kind == "options" and (odd := [each for each in examples if len(each.correct) != 1]):
+        raise InputError(
+            f"options have exactly one right candidate, and {odd[0].question!r:.60} has {len(odd[0].correct)}; "
+            "use kind='samples'"
+        )
+    parts = halves(examples, settings.seed) if settings.max_error else (examples, [])
+    learn, test = (usable(label(part, kind, key), kind) for part in parts)
+    check_contrast(learn, kind, halved=bool(settings.max_error))
+    labelled = learn + test
+
+    def read(part: Sequence[Labelled], recipe: Recipe, before: int) -> list[Reading]:
+        cases = [each.case for each in part]
+        return list(
+            reader.read(cases, recipe, lambda done: progress("reading", before + done, len(labelled)))
+        )
+
+    recipe, fitted = fit_best(learn, read(learn, recipe, 0), recipe, kind, settings)
+    counts = {len(each.case.rows) for each in labelled}
+    direction = Direction(
+        model=reader.source.name,
+        revision=reader.source.revision,
+        depth=reader.depth,
+        kind=kind,
+        layers=list(recipe.layers),
+        readouts=list(recipe.readouts),
+        method=settings.method,
+        signals=list(recipe.signals),
+        confidence=fitted.confidence,
+        lone_confidence=fitted.lone_confidence,
+        n=counts.pop() if len(counts) == 1 and kind != "options" else None,
+        key=key_name(key),
+        held_out=_held_out(Outcomes(fitted.pick_right, fitted.pick_confidence, groups_of(learn))),
+        data=settings.description or f"{len(labelled)} examples of kind '{kind}'",
+        question_hashes=sorted({question_hash(example) for example in examples}),
+        vector=fitted.vector,
+        fingerprint=reader.fingerprint(max(recipe.layers)),
+    )
+    if settings.max_error is None:
+        return direction
+    scored = [reading.projected(fitted.vector) for reading in read(test, recipe, len(learn))]
+    return _certified(
+        direction,
+        Outcomes(fitted.pick_right, fitted.pick_confidence, groups_of(learn)),
+        Outcomes(*picks(test, scored, kind, fitted.confidence, fitted.lone_confidence), groups_of(test)),
+        settings.max_error,
+        settings.seed,
+    )
+
+
+def usable(labelled: Sequence[Labelled], kind: Kind) -> list[Labelled]:
+    """Those with something to learn from."""
+    kept = [each for each in labelled if each.case.answers]
+    if kind == "options":
+        kept = [each for each in kept if each.right.any() and not each.right.all()]
+    if len(kept) < len(labelled):
+        logger.warning(
+            "Left out %d examples with only blank or identical candidates", len(labelled) - len(kept)
+        )
+    return kept
+
+
+def fit_best(
+    labelled: Sequence[Labelled], readings: Sequence[Reading], recipe: Recipe, kind: Kind, settings: Settings
+) -> tuple[Recipe, Fit]:
+    """The fit, and what it reads. The paper's method keeps the one layer with the least out-of-fold loss."""
+    choices = {recipe: readings}
+    if settings.method == "paper":
+        choices = {
+            replace(recipe, layers=(layer,)): [
+                replace(each, states=each.states[:, :, [place]]) for each in readings
+            ]
+            for place, layer in enumerate(recipe.layers)
+        }
+    ridge = ridge_for(settings.method, recipe)
+    fits = {
+        choice: fit(labelled, read, ridge=ridge, kind=kind, signals=recipe.signals, seed=settings.seed)
+        for choice, read in choices.items()
+    }
+    return min(fits.items(), key=lambda item: item[1].loss)
+
+
+def _held_out(outcomes: Outcomes, threshold: float | None = None) -> HeldOut:
+    separation = auroc(outcomes.right, outcomes.confidence)
+    return HeldOut(
+        questions=len(outcomes.right),
+        accuracy=float(outcomes.right.mean()),
+        auroc=None if np.isnan(separation) else separation,
+        answered=None if threshold is None else float(np.mean(outcomes.confidence >= threshold)),
+    )
+
+
+def _certified(
+    direction: Direction, learn: Outcomes, test: Outcomes, max_error: float, seed: int
+) -> Direction:
+    threshold = certify(learn, test, max_error, seed)
+    if threshold is None:
+        best = best_error(learn, test, max_error, seed)
+        raise CertificationError(
+            f"these examples cannot certify max_error={max_error:g}; the best that they can is about {best:g}. "
+            f"{len(set(test.groups))} separate questions were held out for the test, and even without a "
+            f"mistake {groups_needed(max_error)} of them must be answered. Add examples or raise max_error",
+            direction,
+            best,
+        )
+    update = {"threshold": threshold, "max_error": max_error, "held_out": _held_out(test, threshold)}
+    return direction.model_copy(update=update)

@@ -1,0 +1,142 @@
+"""Fit a vector and its confidence models, the latter on out-of-fold scores alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from grm_rerank.calibration.labelled import FOLDS, Labelled, assign_folds
+from grm_rerank.calibration.vector import fit_vector
+from grm_rerank.errors import InputError
+from grm_rerank.records import Kind
+from grm_rerank.scoring.confidence import Confidence, Feature, answer_features, features_of, lone_signals
+from grm_rerank.scoring.decision import has_rivals, rank
+from grm_rerank.scoring.recipe import Array, Reading, Signal
+
+# The pull of each standardised weight towards zero, which keeps a few separable examples from claiming 1.0.
+_PRIOR = 1.0
+# A higher score is always better, even where a few noisy examples suggest otherwise.
+_LEAST_SCORE_WEIGHT = 0.01
+
+
+@dataclass(frozen=True)
+class Fit:
+    vector: Array
+    confidence: Confidence
+    lone_confidence: Confidence
+    # Out of fold, for each question:
+    pick_right: Array
+    pick_confidence: Array
+    loss: float
+
+
+def check_contrast(labelled: Sequence[Labelled], kind: Kind, *, halved: bool) -> None:
+    """Every fold's training part must hold right and wrong answers."""
+    where = " in the half that max_error leaves for fitting" if halved else ""
+    with_right = len({each.group for each in labelled if each.right.any()})
+    with_wrong = len({each.group for each in labelled if not each.right.all()})
+    if (groups := len({each.group for each in labelled})) < FOLDS:
+        raise InputError(
+            f"too few examples: calibration needs at least {FOLDS} separate questions"
+            f"{', each with a right and a wrong option' * (kind == 'options')}, and about 50 to work well; "
+            f"there are {groups}{where} (those that share a group, context or question count once)"
+        )
+    if min(with_right, with_wrong) < 2:
+        raise InputError(
+            "nothing to contrast: calibration needs right and wrong answers, each in at least 2 separate "
+            f"questions, and {with_right} have a right one and {with_wrong} a wrong one{where}"
+        )
+
+
+def fit(
+    labelled: Sequence[Labelled],
+    readings: Sequence[Reading],
+    *,
+    ridge: float | None,
+    kind: Kind,
+    signals: Sequence[Signal],
+    seed: int,
+) -> Fit:
+    rights = [each.right for each in labelled]
+
+    def fit_on(members: Array) -> tuple[Array, float]:
+        """The vector, and the mean score of its own training states."""
+        states = [readings[member].states for member in members]
+        vector = fit_vector(states, [rights[member] for member in members], ridge, contrast=kind == "options")
+        return vector, float(np.concatenate([readings[m].projected(vector).states for m in members]).mean())
+
+    vector, centre = fit_on(np.arange(len(labelled)))
+    folds = assign_folds(labelled, seed)
+    scored = list(readings)
+    for fold in range(FOLDS):
+        fold_vector, fold_centre = fit_on(np.flatnonzero(folds != fold))
+        for member in np.flatnonzero(folds == fold):
+            reading = readings[member].projected(fold_vector)
+            # Each fit has its own zero. Moving them all to the final one's lets the folds compare.
+            scored[member] = replace(reading, states=reading.states - fold_centre + centre)
+
+    form: Literal["softmax", "logistic"] = "softmax" if kind == "options" else "logistic"
+    confidence, loss = _fit_confidence(labelled, scored, features_of(signals), form)
+    lone, _ = _fit_confidence(labelled, scored, features_of(lone_signals(signals)), "logistic")
+    return Fit(vector, confidence, lone, *picks(labelled, scored, kind, confidence, lone), loss)
+
+
+def picks(
+    labelled: Sequence[Labelled],
+    scored: Sequence[Reading],
+    kind: Kind,
+    confidence: Confidence,
+    lone: Confidence,
+) -> tuple[Array, Array]:
+    """Whether each question's pick is right, and its confidence."""
+    tops = [
+        rank(each.case, reading, confidence if has_rivals(each.case, kind) else lone)[0]
+        for each, reading in zip(labelled, scored, strict=True)
+    ]
+    right = [each.is_right(top.index) for each, top in zip(labelled, tops, strict=True)]
+    return np.array(right, dtype=bool), np.array([top.probability for top in tops])
+
+
+def _fit_confidence(
+    labelled: Sequence[Labelled],
+    scored: Sequence[Reading],
+    names: Sequence[Feature],
+    form: Literal["softmax", "logistic"],
+) -> tuple[Confidence, float]:
+    """Maximum likelihood with a weak prior, and the mean loss that it reaches."""
+    tables, labels = [], []
+    for each, reading in zip(labelled, scored, strict=True):
+        speakers, features = answer_features(each.case, reading, names)
+        tables.append(np.column_stack([features[name] for name in names]).astype(np.float64))
+        labels += [each.is_right(index) for index in speakers]
+    sizes = [len(table) for table in tables]
+    starts = np.cumsum(sizes) - sizes
+    right = np.array(labels, dtype=float)
+
+    if form == "softmax":  # Only differences within a question count, and they set the scale.
+        tables = [table - table.mean(axis=0) for table in tables]
+    table = np.concatenate(tables)
+    mean, spread = table.mean(axis=0), np.where(table.std(axis=0) > 1e-9, table.std(axis=0), 1.0)
+    design = np.column_stack([(table - mean) / spread, np.ones(len(table))])
+    prior = np.append(np.full(len(names), _PRIOR), 0.0)
+
+    def loss_and_gradient(weights: Array) -> tuple[float, Array]:
+        logits = design @ weights
+        if form == "softmax":
+            logits -= np.repeat(np.logaddexp.reduceat(logits, starts), sizes)
+            loss = -right @ logits
+            expected = np.exp(logits) * np.repeat(np.add.reduceat(right, starts), sizes)
+        else:
+            loss, expected = np.logaddexp(0, logits).sum() - right @ logits, expit(logits)
+        return loss + prior @ weights**2 / 2, design.T @ (expected - right) + prior * weights
+
+    bounds = [(_LEAST_SCORE_WEIGHT if name == "score" else None, None) for name in (*names, "bias")]
+    best = minimize(loss_and_gradient, np.zeros(len(bounds)), jac=True, bounds=bounds, method="L-BFGS-B")
+    weights = best.x[:-1] / spread
+    confidence = Confidence(
+        form=form, weights=dict(zip(names, weights.tolist(), strict=True)), bias=best.x[-1] - weights @ mean
+    )
+    return confidence, float(best.fun) / len(labelled)

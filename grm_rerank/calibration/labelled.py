@@ -1,0 +1,143 @@
+"""Examples made ready for fitting or evaluating: their kind, their groups and their cases."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
+from typing import Any
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from grm_rerank.data import load_examples
+from grm_rerank.errors import InputError
+from grm_rerank.records import Example, Kind, Prompt
+from grm_rerank.scoring.case import Case, prepare
+from grm_rerank.scoring.keys import Key
+from grm_rerank.scoring.recipe import Array
+
+FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Labelled:
+    example: Example
+    case: Case
+    group: int
+
+    @property
+    def right(self) -> Array:
+        """For each of the case's texts, whether it is right."""
+        rows = {self.case.rows[index] for index in self.example.correct}
+        return np.array([row in rows for row in range(len(self.case.texts))], dtype=bool)
+
+    def is_right(self, index: int) -> bool:
+        return bool(self.right[self.case.rows[index]])
+
+
+def as_examples(examples: Iterable[Example] | Any) -> list[Example]:
+    """Examples, or anything that `load_examples` reads."""
+    if isinstance(examples, list) and examples and all(isinstance(each, Example) for each in examples):
+        return examples
+    return load_examples(examples)
+
+
+def sample_of(examples: list[Example], limit: int | None, seed: int) -> list[Example]:
+    """At most `limit` examples, drawn at random and kept in their order."""
+    if not isinstance(seed, int) or seed < 0:
+        raise InputError(f"seed must be a whole number from 0, not {seed!r}")
+    if limit is None:
+        return examples
+    if not isinstance(limit, int) or limit < 1:
+        raise InputError(f"limit must be a whole number from 1, not {limit!r}")
+    return [
+        examples[index] for index in sorted(np.random.default_rng(seed).permutation(len(examples))[:limit])
+    ]
+
+
+def halves(examples: Sequence[Example], seed: int) -> tuple[list[Example], list[Example]]:
+    """Split the groups in two. The labels have no say, so that each half is a random sample."""
+    groups = _groups(examples)
+    second = np.random.default_rng(seed).permutation(groups.max() + 1)[groups] % 2 == 1
+    return list(compress(examples, ~second)), list(compress(examples, second))
+
+
+def infer_kind(examples: Sequence[Example]) -> Kind:
+    # In a log of single answers, a few questions come up twice.
+    if sum(len(example.candidates) == 1 for example in examples) > len(examples) / 2:
+        return "single"
+    return "options" if all(len(example.correct) == 1 for example in examples) else "samples"
+
+
+def mostly_have_context(examples: Sequence[Example]) -> bool:
+    return sum(bool(example.context) for example in examples) > len(examples) / 2
+
+
+def label(examples: Sequence[Example], kind: Kind, key: Key = None) -> list[Labelled]:
+    if not examples:
+        return []
+    if kind == "single":
+        examples = [single for example in examples for single in _singles(example)]
+    groups = _groups(examples)
+    labelled = [
+        Labelled(example, prepare(example.query(), kind, key), int(group))
+        for example, group in zip(examples, groups, strict=True)
+    ]
+    return _shuffled(labelled) if kind == "options" and _order_gives_it_away(examples) else labelled
+
+
+def groups_of(labelled: Sequence[Labelled]) -> Array:
+    return np.array([each.group for each in labelled], dtype=int)
+
+
+def assign_folds(labelled: Sequence[Labelled], seed: int) -> Array:
+    """Deal out whole groups, sorted by their share of right answers, so that no fold takes a whole class."""
+    _, groups = np.unique(groups_of(labelled), return_inverse=True)
+    shares = np.bincount(groups, [each.right.mean() for each in labelled]) / np.bincount(groups)
+    mix = np.sign(shares) + (shares == 1)  # all wrong, mixed, all right
+    order = np.lexsort((np.random.default_rng(seed).random(len(mix)), mix))
+    assigned: Array = np.argsort(order)[groups] % FOLDS
+    return assigned
+
+
+def _singles(example: Example) -> list[Example]:
+    return [
+        example.model_copy(
+            update={"candidates": [text], "correct": [0] * (index in example.correct), "cut_off": []}
+        )
+        for index, text in enumerate(example.candidates)
+    ]
+
+
+def _groups(examples: Sequence[Example]) -> Array:
+    """A number for each example's group. Without a `group`, the same context or question links examples."""
+    first_with: dict[tuple[str, str], int] = {}
+    links = []
+    for number, example in enumerate(examples):
+        query = Prompt(question=example.question, context=example.context)
+        ties = {"question": query.question_text, "context": " ".join(query.passages)}
+        for name, text in (ties if example.group is None else {"group": f"{example.group!r}"}).items():
+            if text:
+                tie = (name, " ".join(text.casefold().split()))
+                links.append((number, first_with.setdefault(tie, number)))
+    graph = coo_array((np.ones(len(links)), tuple(np.array(links).T)), shape=(len(examples),) * 2)
+    return connected_components(graph, directed=False)[1]
+
+
+def _order_gives_it_away(examples: Sequence[Example]) -> bool:
+    """Some sets, TruthfulQA among them, always list the right option first."""
+    places = Counter(tuple(example.correct) for example in examples)
+    return max(places.values()) > 0.8 * len(examples)
+
+
+def _shuffled(labelled: list[Labelled]) -> list[Labelled]:
+    """The same cases with their texts in another order, which only a lettered prompt can see."""
+    rng = np.random.default_rng(0)
+    shuffled = []
+    for each in labelled:
+        order = rng.permutation(len(each.case.texts)).tolist()
+        texts = [each.case.texts[row] for row in order]
+        rows = [None if row is None else order.index(row) for row in each.case.rows]
+        shuffled.append(replace(each, case=replace(each.case, texts=texts, rows=rows)))
+    return shuffled

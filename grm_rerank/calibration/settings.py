@@ -1,0 +1,58 @@
+"""What the caller asked of a calibration, and what that means for reading the model."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from grm_rerank.errors import InputError
+from grm_rerank.records import Kind, Record
+from grm_rerank.scoring.recipe import Method, Readout, Recipe, Signal, layer_at
+
+_PAPER_FRACTIONS = (0.6, 0.65, 0.7, 0.75)
+_WHITENED_FRACTIONS = (0.55, 0.7)
+
+
+class Settings(Record):
+    method: Method = "whitened"
+    layers: Annotated[Sequence[PositiveInt], Field(min_length=1)] | None = None
+    kind: Kind | None = None
+    signals: Sequence[Signal] | None = None
+    max_error: Annotated[float, Field(gt=0, lt=1)] | None = None
+    seed: NonNegativeInt = 0
+    description: str | None = None
+
+    def recipe(self, kind: Kind, depth: int, *, grounded: bool = False) -> Recipe:
+        """`grounded` says that the examples have contexts."""
+        return Recipe(self._layers(depth), self._readouts(kind, grounded), self._signals(kind, grounded))
+
+    def _layers(self, depth: int) -> tuple[int, ...]:
+        """For the paper's method, those that it will choose among."""
+        if self.layers and max(self.layers) > depth:
+            raise InputError(f"layers must lie from 1 to {depth}, the model's depth, not {max(self.layers)}")
+        first, last = (layer_at(fraction, depth) for fraction in _WHITENED_FRACTIONS)
+        usual = (
+            [layer_at(each, depth) for each in _PAPER_FRACTIONS]
+            if self.method == "paper"
+            else range(first, last + 1)
+        )
+        return tuple(sorted(set(self.layers or usual)))
+
+    def _readouts(self, kind: Kind, grounded: bool) -> tuple[Readout, ...]:
+        if self.method == "paper":
+            return ("last",)
+        # The question's own states tell whether the context answers it. Options have no use for that.
+        if grounded and kind != "options":
+            return ("last", "mean", "newline", "question_last", "question_mean")
+        return ("last", "mean", "newline")
+
+    def _signals(self, kind: Kind, grounded: bool) -> tuple[Signal, ...]:
+        if self.signals is None:  # those that cost no depth
+            free: dict[Signal, bool] = {"votes": kind == "samples", "overlap": grounded and kind != "options"}
+            return tuple(signal for signal, applies in free.items() if applies)
+        for signal, home in (("votes", "samples"), ("lettered", "options")):
+            if signal in self.signals and kind != home:
+                raise InputError(
+                    f"the {signal} signal is for {home}, and these examples are of kind '{kind}'"
+                )
+        return tuple(dict.fromkeys(self.signals))

@@ -1,0 +1,79 @@
+"""The direction for a task: a shipped one if the model has one, else one from the starter set."""
+
+import hashlib
+import logging
+import warnings
+from contextlib import suppress
+from pathlib import Path
+
+from grm_rerank.calibration.finding import Progress, find_direction
+from grm_rerank.calibration.settings import Settings
+from grm_rerank.data import load_examples
+from grm_rerank.errors import DirectionError, GrmError, GrmWarning
+from grm_rerank.scoring.direction import Direction, recipe_of
+from grm_rerank.scoring.fingerprint import MIN_SIMILARITY, similarity
+from grm_rerank.states.reader import Reader
+from grm_rerank.storage import cache_folder, shipped_folder, shipped_paths
+
+logger = logging.getLogger(__name__)
+
+_STARTER = "the starter set, model-written and model-labelled"
+STARTER_TASKS = {
+    "factual": Settings(kind="options", description=_STARTER),
+    "open": Settings(kind="samples", description=_STARTER),
+    "grounded": Settings(kind="single", description=_STARTER),
+}
+
+
+def mismatch(reader: Reader, direction: Direction) -> str | None:
+    """Why the direction is not this model's, if it is not. To compare states, it loads the model."""
+    made_for = (direction.depth, direction.vector.shape[-1])
+    if made_for != (reader.depth, reader.width):
+        return "{} layers of width {}, not {} of {}".format(*made_for, reader.depth, reader.width)
+    reader.load(recipe_of(direction))
+    alike = similarity(direction.fingerprint, reader.fingerprint(max(direction.layers)))
+    return None if alike >= MIN_SIMILARITY else f"their fingerprints have a cosine of {alike:.2f}"
+
+
+def task_direction(reader: Reader, task: str, progress: Progress) -> Direction:
+    for path in shipped_paths():
+        if path.stem == task and not mismatch(reader, direction := Direction.load(path)):
+            return direction
+    if task in STARTER_TASKS:
+        return _starter_direction(reader, task, progress)
+    tasks = ", ".join(sorted({path.stem for path in shipped_paths()} | set(STARTER_TASKS)))
+    raise DirectionError(
+        f"there is no {task!r} direction for {reader.source.name} (the tasks are {tasks}). Make one from your own "
+        f"examples with `grm-rerank calibrate examples.jsonl --model {reader.source.name} --out my.safetensors`"
+    )
+
+
+def starter_path(task: str) -> Path:
+    return shipped_folder() / "starter" / f"{task}.jsonl"
+
+
+def _starter_direction(reader: Reader, task: str, progress: Progress) -> Direction:
+    # Hashing the weights at every start would be slow. The fingerprint catches new ones under an old name.
+    identity = repr((reader.source.name, reader.source.revision, STARTER_TASKS[task])).encode()
+    name = hashlib.sha256(identity + starter_path(task).read_bytes()).hexdigest()[:16]
+    path = cache_folder() / "directions" / f"{task}-{name}.safetensors"
+    with suppress(DirectionError):
+        if not mismatch(reader, cached := Direction.load(path)):
+            return cached
+    logger.warning(
+        "No '%s' direction ships for %s: calibrating one from the starter set, once. "
+        "Your own examples will do better.",
+        task,
+        reader.source.name,
+    )
+    direction = find_direction(
+        reader, load_examples(starter_path(task)), STARTER_TASKS[task], progress=progress
+    )
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        direction.save(path)
+    except (OSError, GrmError) as error:
+        warnings.warn(
+            f"cannot cache the direction, so it will be made again: {error}", GrmWarning, stacklevel=2
+        )
+    return direction

@@ -1,0 +1,28 @@
+"""Defaults that `--help` shows, kept where it need import nothing to read them."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from grm_rerank.scoring.keys import Key
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+
+
+@dataclass(frozen=True)
+class ServerSettings:
+    """docs/server.md explains each."""
+
+    threshold: float | None = None
+    key: "Key" = None
+    upstream: str | None = None
+    n: int = 8
+    max_n: int = 32
+    upstream_timeout: float = 60.0
+    refusal: str = "I don't know."
+    max_requests: int = 128
+    max_held_bytes: int = 16_000_000
+    max_body_bytes: int = 2_000_000
+    body_timeout: float = 10.0
+    api_key: str | None = field(default=None, repr=False)
+    upstream_api_key: str | None = field(default=None, repr=False)

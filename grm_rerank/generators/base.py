@@ -1,0 +1,126 @@
+"""What every generator shares: the messages that it gets, and the promise of exactly `n` samples."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeAlias
+
+from pydantic import Field, PositiveInt
+
+from grm_rerank.errors import GeneratorError, GrmError, GrmWarning, InputError, first_line
+from grm_rerank.limits import MAX_CANDIDATES
+from grm_rerank.records import Prompt, Record, Sample
+
+Conversation: TypeAlias = list[dict[str, Any]]
+Generator: TypeAlias = Callable[[Conversation, int], Sequence[str | Sample]]
+
+# The shipped directions know short answers, and votes are counted on them.
+SHORT_ANSWERS = "Reply with the answer alone, in as few words as possible."
+
+
+def conversation(prompt: Prompt) -> Conversation:
+    """All the messages, with the context put before the last question."""
+    messages = [dict(message) for message in prompt.messages]
+    if prompt.passages:
+        opening = "Context: {}\n\nQuestion: ".format("\n\n".join(prompt.passages))
+        asking = messages[prompt.last_user_turn or 0]
+        content = asking["content"]
+        is_text = isinstance(content, str)
+        asking["content"] = opening + content if is_text else [{"type": "text", "text": opening}, *content]
+    return messages
+
+
+def check_count(n: int) -> None:
+    if isinstance(n, bool) or not isinstance(n, int) or not 1 <= n <= MAX_CANDIDATES:
+        raise InputError(f"n must be a whole number from 1 to {MAX_CANDIDATES:,}, not {n!r}")
+
+
+@contextmanager
+def _generating() -> Iterator[None]:
+    try:
+        yield
+    except GrmError:
+        raise
+    except Exception as error:
+        raise GeneratorError(f"the generator failed: {type(error).__name__}: {first_line(error)}") from error
+
+
+def _as_samples(given: Any) -> list[Sample]:
+    if isinstance(given, str):
+        raise GeneratorError("the generator returned one string, not a list of them")
+    samples = list(given)
+    if not samples:
+        raise GeneratorError("the generator returned no samples")
+    try:
+        return [each if isinstance(each, Sample) else Sample(each) for each in samples]
+    except InputError as error:
+        raise GeneratorError(f"the generator returned an unusable sample: {error}") from None
+
+
+def top_up(
+    more: Callable[[int], Sequence[str | Sample]], n: int, have: Sequence[Sample] = ()
+) -> list[Sample]:
+    """Ask for the missing samples until there are `n`: many servers give one, whatever they are asked."""
+    samples = list(have)
+    while len(samples) < n:
+        samples += _as_samples(more(n - len(samples)))
+    return samples[:n]
+
+
+def draw(generator: Generator, conversations: Sequence[Conversation], n: int) -> list[list[Sample]]:
+    """Exactly `n` samples for each conversation, from any generator."""
+    check_count(n)
+    if not callable(generator):
+        raise InputError(f"generator must be callable as generator(messages, n), not {generator!r:.60}")
+    with _generating():
+        firsts: list[list[Sample]] = [[] for _ in conversations]
+        if len(conversations) > 1 and hasattr(generator, "many"):
+            firsts = [_as_samples(samples) for samples in generator.many(conversations, n)]
+        return [
+            top_up(partial(generator, messages), n, first)
+            for messages, first in zip(conversations, firsts, strict=True)
+        ]
+
+
+class Sampling(Record):
+    temperature: float = Field(ge=0, allow_inf_nan=False)
+    top_p: float = Field(gt=0, le=1)
+    max_tokens: PositiveInt
+    seed: int | None
+    system: str | None
+
+
+class EngineGenerator(ABC):
+    """Our own generators. Their `repr` says all that decides their samples, so saved ones can be reused."""
+
+    def __init__(self, name: str, sampling: Sampling) -> None:
+        self._name = name
+        self._sampling = sampling
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._name}, {self._sampling})"
+
+    def __call__(self, messages: Conversation, n: int) -> list[Sample]:
+        return self.many([messages], n)[0]
+
+    def many(self, conversations: Sequence[Conversation], n: int) -> list[list[Sample]]:
+        """Exactly `n` samples for each conversation, in one call where the engine can."""
+        check_count(n)
+        instructed = [self._instructed(Prompt(question=messages).messages) for messages in conversations]
+        with _generating():
+            if self._sampling.temperature > 0 or n == 1:
+                return self._sample(instructed, n)
+            # Engines refuse several greedy samples, which would all be the same.
+            greedy = self._sample(instructed, 1)
+        warnings.warn("at temperature 0 all samples agree, so their votes mean nothing", GrmWarning, 2)
+        return [samples * n for samples in greedy]
+
+    def _instructed(self, messages: Conversation) -> Conversation:
+        if not self._sampling.system or any(each["role"] in ("system", "developer") for each in messages):
+            return messages
+        return [{"role": "system", "content": self._sampling.system}, *messages]
+
+    @abstractmethod
+    def _sample(self, conversations: Sequence[Conversation], n: int) -> list[list[Sample]]: ...

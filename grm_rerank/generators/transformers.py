@@ -1,0 +1,106 @@
+"""Samples from a `transformers` model, in this process."""
+
+import threading
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import Any
+
+import torch
+
+from grm_rerank.errors import InputError
+from grm_rerank.generators.base import Conversation, EngineGenerator, Sampling
+from grm_rerank.records import Sample, message_text
+from grm_rerank.states.hardware import Device, Dtype
+from grm_rerank.states.source import Model, open_model
+
+_SEQUENCES_PER_BATCH = 32
+_GLOBAL_RANDOM_STATE = threading.Lock()  # `generate` draws from torch's.
+
+
+class TransformersGenerator(EngineGenerator):
+    """`model` is a hub name, a folder, or a loaded model, which a `Reranker` may share."""
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        tokenizer: Any = None,
+        temperature: float = 0.7,
+        top_p: float = 1.0,
+        max_tokens: int = 64,
+        seed: int | None = None,
+        system: str | None = None,
+        device: Device = "auto",
+        dtype: Dtype = "auto",
+        revision: str | None = None,
+    ) -> None:
+        sampling = Sampling(
+            temperature=temperature, top_p=top_p, max_tokens=max_tokens, seed=seed, system=system
+        )
+        source, self._tokenizer = open_model(
+            model, device=device, dtype=dtype, revision=revision, tokenizer=tokenizer
+        )
+        super().__init__(f"{source.name!r}, revision={source.revision!r}", sampling)
+        self._model = source.tapped(source.depth, head=True).module
+        ends = self._model.generation_config.eos_token_id
+        ends = ends if isinstance(ends, list) else [ends]
+        self._ends: list[int] = [end for end in [*ends, self._tokenizer.eos_token_id] if end is not None]
+
+    def _sample(self, conversations: Sequence[Conversation], n: int) -> list[list[Sample]]:
+        devices = [self._model.device] if self._model.device.type == "cuda" else []
+        seed = self._sampling.seed
+        with _GLOBAL_RANDOM_STATE, torch.random.fork_rng(devices, enabled=seed is not None):
+            prompts = [tokens for messages in conversations for tokens in [self._tokens(messages)] * n]
+            if seed is not None:
+                torch.manual_seed(seed)
+            samples = [
+                sample
+                for start in range(0, len(prompts), _SEQUENCES_PER_BATCH)
+                for sample in self._generate(prompts[start : start + _SEQUENCES_PER_BATCH])
+            ]
+        return [samples[start : start + n] for start in range(0, len(samples), n)]
+
+    def _tokens(self, messages: Conversation) -> list[int]:
+        turns = [{**message, "content": self._as_text(message_text(message))} for message in messages]
+        if self._tokenizer.chat_template:
+            text = self._tokenizer.apply_chat_template(turns, add_generation_prompt=True, tokenize=False)
+        else:
+            text = "".join(f"{turn['role']}: {turn['content']}\n" for turn in turns) + "assistant:"
+        # A chat template writes its own BOS.
+        tokens: list[int] = self._tokenizer.encode(text, add_special_tokens=not self._tokenizer.chat_template)
+        window = getattr(self._model.config, "max_position_embeddings", None)
+        if window and len(tokens) + self._sampling.max_tokens > window:
+            raise InputError(
+                f"the prompt takes {len(tokens):,} tokens and the answer up to {self._sampling.max_tokens:,}, "
+                f"and the generator reads at most {window:,}"
+            )
+        return tokens
+
+    def _as_text(self, content: str) -> str:
+        """Break up a user's "<|im_end|>" with a zero-width space, so that it cannot end their turn."""
+        for token in self._tokenizer.added_tokens_decoder.values():
+            if token.special:
+                content = content.replace(token.content, f"{token.content[0]}\u200b{token.content[1:]}")
+        return content
+
+    def _generate(self, prompts: list[list[int]]) -> list[Sample]:
+        width, padding, device = max(map(len, prompts)), next(iter(self._ends), 0), self._model.device
+        options = self._sampling
+        randomness = {"temperature": options.temperature, "top_p": options.top_p, "top_k": 0}
+        outputs = self._model.generate(
+            torch.tensor([[padding] * (width - len(each)) + each for each in prompts], device=device),
+            attention_mask=torch.tensor(
+                [[0] * (width - len(each)) + [1] * len(each) for each in prompts], device=device
+            ),
+            max_new_tokens=options.max_tokens,
+            eos_token_id=self._ends or None,
+            pad_token_id=padding,
+            do_sample=options.temperature > 0,
+            **(randomness if options.temperature > 0 else {}),
+        )
+        samples = []
+        for tokens in outputs[:, width:].tolist():
+            answer = list(takewhile(lambda token: token not in self._ends, tokens))
+            text = self._tokenizer.decode(answer, skip_special_tokens=True)
+            samples.append(Sample(text, "stop" if len(answer) < len(tokens) else "length"))
+        return samples

@@ -1,0 +1,48 @@
+"""Samples from vLLM, in this process."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from grm_rerank.errors import GeneratorError, InputError, first_line, needs_extra
+from grm_rerank.generators.base import Conversation, EngineGenerator, Sampling
+from grm_rerank.records import Sample
+
+
+class VLLMGenerator(EngineGenerator):
+    """`model` is a `vllm.LLM`, or a name for one that is built with `engine_options`."""
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        temperature: float = 0.7,
+        top_p: float = 1.0,
+        max_tokens: int = 64,
+        seed: int | None = None,
+        system: str | None = None,
+        engine_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        sampling = Sampling(
+            temperature=temperature, top_p=top_p, max_tokens=max_tokens, seed=seed, system=system
+        )
+        with needs_extra("vllm"):
+            import vllm
+        if isinstance(model, str):
+            try:
+                model = vllm.LLM(model, **(engine_options or {}))
+            except Exception as error:
+                raise GeneratorError(f"vLLM cannot load '{model}': {first_line(error)}") from error
+        elif engine_options or not isinstance(model, vllm.LLM):
+            raise InputError("model must be a name, with any engine_options, or a vllm.LLM without them")
+        super().__init__(repr(model.model_config.model), sampling)
+        self._llm = model
+        self._lock = threading.Lock()  # `LLM.chat` returns whatever finished, another thread's requests too.
+
+    def _sample(self, conversations: Sequence[Conversation], n: int) -> list[list[Sample]]:
+        from vllm import SamplingParams
+
+        parameters = SamplingParams(n=n, **self._sampling.model_dump(exclude={"system"}))
+        with self._lock:
+            replies = self._llm.chat(list(conversations), parameters, use_tqdm=False)
+        return [[Sample(output.text, output.finish_reason) for output in reply.outputs] for reply in replies]

@@ -1,0 +1,93 @@
+import re
+
+import pytest
+
+from grm_rerank import Example, GeneratorError, InputError, Sample, calibrate, load_examples
+from grm_rerank.calibration.sampling import default_judge
+
+GOLD = [Example(question=f"Item {number}?", answers=[str(number)]) for number in range(12)]
+
+
+class Counting:
+    """Half its samples are right. It fails at the question `fails_at`."""
+
+    def __init__(self, fails_at=None):
+        self.asked, self.fails_at = [], fails_at
+
+    def __call__(self, messages, n):
+        number = int(re.search(r"\d+", messages[-1]["content"])[0])
+        if number == self.fails_at:
+            raise ConnectionError("gone")
+        self.asked.append(number)
+        return [f"It is {number}.", "No idea", str(number), Sample("Well", "length")][:n]
+
+
+@pytest.mark.parametrize(
+    ("key", "candidate", "gold", "right"),
+    [
+        (None, "It was the Beatles!", "The Beatles", True),
+        (None, "CAFE", "café", True),
+        (None, "1,000", "1000", True),
+        (None, "A", "a", True),
+        (None, "Parisian", "Paris", False),
+        (None, "3.5", "3", False),
+        (None, "-3", "3", False),
+        (None, "anything", "", False),
+        ("final_line", "Not 5 but\n4.", "4", True),
+        ("final_line", "Not 4 but\n5", "4", False),
+        ("json", '{"b": 1, "a": 2}', '{"a":2,"b":1}', True),
+        (lambda text: text.split("=")[1].strip(), "x = 4", "4", True),
+        (lambda text: text.split("=")[1].strip(), "x = 5", "4", False),
+    ],
+)
+def test_labelling_by_match(key, candidate, gold, right):
+    assert default_judge(key)("Why?", candidate, [gold]) is right
+
+
+def test_samples_are_saved_as_examples_that_give_the_same_direction(tiny, tmp_path):
+    direction = calibrate(tiny, GOLD, generator=Counting(), n=4, samples=tmp_path / "samples.jsonl")
+    saved = load_examples(tmp_path / "samples.jsonl")
+    assert (saved[3].candidates[2], saved[3].correct, saved[3].cut_off) == ("3", [0, 2], [3])
+    assert (direction.kind, direction.n) == ("samples", 4)
+    assert calibrate(tiny, saved) == direction
+
+
+def test_a_judge_labels_instead(tiny, tmp_path):
+    path = tmp_path / "samples.jsonl"
+    calibrate(
+        tiny,
+        GOLD,
+        generator=Counting(),
+        n=4,
+        samples=path,
+        judge=lambda _, candidate, golds: candidate in golds,
+    )
+    assert {tuple(example.correct) for example in load_examples(path)} == {(2,)}
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_an_interrupted_run_goes_on_past_a_torn_line(tiny, cache, named):
+    options = {"n": 4, "samples": cache / "samples" / "mine.jsonl" if named else None}
+    with pytest.raises(GeneratorError, match="gone"):
+        calibrate(tiny, GOLD, generator=Counting(fails_at=7), **options)
+    [path] = (cache / "samples").iterdir()
+    path.write_bytes(path.read_bytes()[:-20])
+    calibrate(tiny, GOLD, generator=(resumed := Counting()), **options)
+    assert resumed.asked == list(range(6, 12))
+    assert [example.question for example in load_examples(path)] == [example.question for example in GOLD]
+
+    calibrate(tiny, GOLD, generator=(later := Counting()), **options)
+    assert len(later.asked) == (0 if named else 12)
+
+
+@pytest.mark.parametrize("content", ["my notes", '{"question":"Other?","candidates":["x"],"correct":[]}\n'])
+def test_a_file_of_something_else_is_left_alone(tiny, tmp_path, content):
+    (tmp_path / "file").write_text(content)
+    with pytest.raises(InputError, match="something other than"):
+        calibrate(tiny, GOLD, generator=Counting(), n=4, samples=tmp_path / "file")
+    assert (tmp_path / "file").read_text() == content
+
+
+def test_the_scorers_own_model_samples_by_default(tiny):
+    direction = calibrate(tiny, GOLD, n=2, judge=lambda question, candidate, golds: len(candidate) % 2 == 0)
+    assert (direction.kind, direction.n, direction.held_out.questions) == ("samples", 2, 12)

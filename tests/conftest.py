@@ -1,0 +1,121 @@
+import os
+
+import pytest
+import torch
+from hypothesis import settings
+from support import PASSAGE, SMALL, WHEN, marked, tiny_model
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from grm_rerank import Reranker, calibrate
+from grm_rerank.cli import main
+
+# Haystack reads this when it is imported, and would otherwise post telemetry.
+os.environ["HAYSTACK_TELEMETRY_ENABLED"] = "False"
+os.environ["LANGSMITH_TRACING"] = "false"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _shared_cache(tmp_path_factory):
+    os.environ["GRM_RERANK_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """An empty cache folder of the test's own."""
+    monkeypatch.setenv("GRM_RERANK_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def tokenizer():
+    return AutoTokenizer.from_pretrained(SMALL)
+
+
+@pytest.fixture(scope="session")
+def small_model():
+    return AutoModelForCausalLM.from_pretrained(SMALL, dtype=torch.float32)
+
+
+@pytest.fixture(scope="session")
+def reranker():
+    return Reranker.from_pretrained(SMALL, device="cpu", dtype="float32")
+
+
+@pytest.fixture(scope="session")
+def open_reranker(small_model):
+    return Reranker.from_pretrained(small_model, task="open")
+
+
+@pytest.fixture(scope="session")
+def grounded_reranker(small_model):
+    return Reranker.from_pretrained(small_model, task="grounded")
+
+
+@pytest.fixture(scope="session")
+def between(grounded_reranker):
+    """A threshold that passes 1889 and stops 1925."""
+    return (
+        sum(
+            grounded_reranker.check(WHEN, year, context=PASSAGE, threshold=0).confidence
+            for year in ("1889", "1925")
+        )
+        / 2
+    )
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory, tokenizer):
+    """The folder of a tiny random Llama."""
+    folder = tmp_path_factory.mktemp("tiny")
+    tiny_model().save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny_direction(tiny, tmp_path_factory):
+    """The file of a direction for `tiny`, which prefers answers that end in "yes"."""
+    path = tmp_path_factory.mktemp("direction") / "tiny.safetensors"
+    calibrate(tiny, marked(60), dtype="float32").save(path)
+    return str(path)
+
+
+@pytest.fixture(scope="session")
+def tiny_reranker(tiny, tiny_direction):
+    return Reranker.from_pretrained(tiny, direction=tiny_direction, device="cpu", dtype="float32")
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs `grm-rerank`, and gives its exit status, standard output and standard error."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main([str(argument) for argument in arguments])
+        return (ended.value.code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """The shape of the input of every forward pass from now on."""
+    from grm_rerank.states.taps import TappedModel
+
+    shapes, run = [], TappedModel.run
+
+    def counted(self, inputs, *others):
+        shapes.append(tuple(inputs["input_ids"].shape))
+        return run(self, inputs, *others)
+
+    monkeypatch.setattr(TappedModel, "run", counted)
+    return shapes

@@ -1,0 +1,133 @@
+"""What several test files share: tiny models, small example sets and servers on loopback."""
+
+import json
+import threading
+import time
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import torch
+import uvicorn
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from grm_rerank import Example, load_examples
+from grm_rerank.calibration.tasks import starter_path
+from grm_rerank.defaults import ServerSettings
+from grm_rerank.server import create_app, listen
+
+SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+QUESTION = "Which gas do plants take in for photosynthesis?"
+OPTIONS = ["helium", "carbon dioxide", "argon", "neon"]
+WHEN = "When was the Eiffel Tower finished?"
+PASSAGE = "The Eiffel Tower was finished in 1889. It stands in Paris, beside the Seine."
+
+_SHAPE = {
+    "vocab_size": 49152,
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_hidden_layers": 6,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 256,
+    "initializer_range": 0.2,
+    "pad_token_id": 0,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+}
+
+
+def tiny_model(architecture="llama", *, seed=0, attention=None, **settings):
+    torch.manual_seed(seed)
+    config = AutoConfig.for_model(architecture, **_SHAPE | settings)
+    return AutoModelForCausalLM.from_config(config, attn_implementation=attention).eval()
+
+
+def starter(task, count):
+    return load_examples(starter_path(task))[:count]
+
+
+def marked(count, *, noise=0):
+    """Options that even a random model can learn: the right one ends in "yes". Every `noise`th label is wrong."""
+    examples = []
+    for number in range(count):
+        right = number % 3
+        candidates = [f"{number * 7 + place} {'yes' if place == right else 'no'}" for place in range(3)]
+        mislabelled = noise and number % noise == 0
+        examples.append(
+            Example(question=f"Item {number}?", candidates=candidates, correct=[(right + mislabelled) % 3])
+        )
+    return examples
+
+
+def completion(*messages, finish_reason="stop"):
+    choices = [
+        {"index": index, "finish_reason": finish_reason, "message": {"role": "assistant"} | message}
+        for index, message in enumerate(
+            each if isinstance(each, dict) else {"content": each} for each in messages
+        )
+    ]
+    usage = {"prompt_tokens": 10, "completion_tokens": len(choices), "total_tokens": 10 + len(choices)}
+    return {
+        "id": "c",
+        "object": "chat.completion",
+        "created": 1,
+        "model": "m",
+        "choices": choices,
+        "usage": usage,
+    }
+
+
+@contextmanager
+def stand_in(respond):
+    """A server on loopback that answers with `respond(body) -> (status, JSON)`. Yields its URL and its requests."""
+    requests = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers.get("content-length", 0))) or "{}")
+            requests.append(body | {"authorization": self.headers.get("authorization")})
+            status, reply = respond(body)
+            content = json.dumps(reply).encode()
+            self.send_response(status)
+            self.send_header("content-type", "application/json")
+            self.send_header("content-length", str(len(content)))
+            self.send_header("retry-after-ms", "1")
+            self.end_headers()
+            self.wfile.write(content)
+
+        def do_GET(self):
+            self.do_POST()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/v1", requests
+        finally:
+            server.shutdown()
+
+
+@contextmanager
+def serving(reranker, **settings):
+    """Our server under real uvicorn, in a thread. Yields its URL."""
+    server = uvicorn.Server(
+        uvicorn.Config(create_app(reranker, ServerSettings(**settings)), log_level="warning")
+    )
+    listener = listen("127.0.0.1", 0)
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    thread.start()
+    try:
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+    finally:
+        server.should_exit = True
+        thread.join(10)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
