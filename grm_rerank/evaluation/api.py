@@ -1,0 +1,95 @@
+"""`evaluate`: choose the questions, and put each to the reranker and to the baselines."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from grm_rerank.calibration.finding import Progress, no_progress
+from grm_rerank.calibration.labelled import as_examples, infer_kind, label, sample_of
+from grm_rerank.calibration.sampling import Judge, sample_examples
+from grm_rerank.errors import InputError
+from grm_rerank.evaluation.baselines import BASELINES, CONTROL, choose
+from grm_rerank.evaluation.report import Report
+from grm_rerank.evaluation.summary import Trial, summarise
+from grm_rerank.generators.base import Generator
+from grm_rerank.generators.embedded import embedded_generator
+from grm_rerank.records import Example
+from grm_rerank.reranker import Reranker, engine_of
+from grm_rerank.scoring.case import Case
+from grm_rerank.scoring.decision import Terms, decide
+from grm_rerank.scoring.direction import question_hash, recipe_of
+from grm_rerank.scoring.keys import Key
+from grm_rerank.scoring.recipe import Reading, Recipe
+
+
+def evaluate(
+    reranker: Reranker,
+    examples: Iterable[Example],
+    *,
+    baselines: Iterable[str] | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    key: Key = None,
+    generator: Generator | None = None,
+    n: int = 8,
+    judge: Judge | None = None,
+    samples: str | os.PathLike[str] | None = None,
+    progress: Progress = no_progress,
+) -> Report:
+    """Measure `reranker` on labelled examples, beside `baselines` (by default, all that apply).
+
+    Questions that the direction was calibrated on are left out, and `limit` draws that many of the rest.
+    Examples with only gold answers are sampled and labelled as in `calibrate`.
+    """
+    reader, direction = engine_of(reranker).reader, reranker.direction
+    given = as_examples(examples)
+    seen = set(direction.question_hashes)
+    unseen = [example for example in given if question_hash(example) not in seen]
+    if not unseen:
+        raise InputError(f"the direction was calibrated on all {len(given)} questions; evaluate it on others")
+    chosen = sample_of(unseen, limit, seed)
+
+    kind = infer_kind(unseen)
+    if unsampled := [example for example in chosen if not example.candidates]:
+        kind = "samples" if n > 1 else "single"
+    # `pick` serves options with a direction of any kind; samples go to `answer`, and single answers to `check`.
+    terms = Terms.of(direction, None if kind == "options" else kind, None, key)
+    names = choose(baselines, kind, max(len(example.candidates) for example in chosen))
+    if unsampled:
+        chosen = [example for example in chosen if example.candidates] + sample_examples(
+            unsampled,
+            embedded_generator(reader, seed=seed) if generator is None else generator,
+            n=n,
+            key=terms.key,
+            judge=judge,
+            path=None if samples is None else Path(samples),
+            progress=lambda done: progress("sampling", done, len(unsampled)),
+        )
+    labelled = label(chosen, kind, terms.key)
+    cases = [each.case for each in labelled]
+
+    def read(stage: str, cases: Sequence[Case], recipe: Recipe) -> list[Reading]:
+        readings = reader.read(cases, recipe, lambda done: progress(stage, done, len(cases)))
+        return [
+            reading.projected(direction.vector) if len(reading.states) else reading for reading in readings
+        ]
+
+    recipe = recipe_of(direction)
+    signals = {signal for signal in recipe.signals if signal != "lettered" or kind == "options"}
+    signals |= {signal for name in names if name in BASELINES and (signal := BASELINES[name].signal)}
+    readings = read("reading", cases, replace(recipe, signals=tuple(signals)))
+    controls: Sequence[Reading | None] = [None] * len(cases)
+    if CONTROL in names:
+        blanked = [replace(case, question="", history="", passages="") for case in cases]
+        controls = read("reading without the questions", blanked, replace(recipe, signals=()))
+
+    trials = []
+    for each, reading, control in zip(labelled, readings, controls, strict=True):
+        values = {}
+        if each.case.texts:
+            values = {name: BASELINES[name].values(each.case, reading) for name in names if name in BASELINES}
+            values |= {CONTROL: control.states} if control else {}
+        trials.append(Trial(each, decide(each.case, reading, direction, terms), reading.states, values))
+    left_out = len(given) - len(unseen)
+    return summarise(trials, names, model=reader.source.name, kind=kind, left_out=left_out, seed=seed)

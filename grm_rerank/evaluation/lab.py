@@ -1,0 +1,136 @@
+"""What the paper's studies share: one reading of each question, and the draws of calibration questions."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from grm_rerank.calibration.finding import Progress, no_progress, usable
+from grm_rerank.calibration.labelled import Labelled, label
+from grm_rerank.calibration.settings import Settings
+from grm_rerank.calibration.vector import fit_vector, ridge_for
+from grm_rerank.errors import InputError
+from grm_rerank.evaluation.baselines import BASELINES, credit
+from grm_rerank.records import Example
+from grm_rerank.scoring.direction import question_hash
+from grm_rerank.scoring.recipe import Array, Method, Reading, Readout, Recipe, layer_at
+from grm_rerank.states.reader import Reader
+
+FRACTIONS = (0.5, 0.6, 0.65, 0.7, 0.75, 0.8, 0.9)
+PAPER_FRACTION = 0.7
+METHODS: tuple[Method, ...] = ("paper", "whitened")
+
+
+@dataclass(frozen=True)
+class Question:
+    labelled: Labelled
+    reading: Reading
+
+    @property
+    def right(self) -> Array:
+        return self.labelled.right
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    pool: list[Question]  # to draw calibration questions from
+    test: list[Question]
+
+
+class Lab:
+    """Every study reads with one recipe, so the first to see a question fills the cache for the rest."""
+
+    def __init__(
+        self,
+        reader: Reader,
+        *,
+        size: int = 50,
+        draws: int = 5,
+        seed: int = 0,
+        progress: Progress = no_progress,
+    ) -> None:
+        self.size, self._draws, self._seed = size, draws, seed
+        self._reader, self._progress = reader, progress
+        self._whitened = Settings().recipe("options", reader.depth)
+        layers = {*self._whitened.layers, *map(self.layer, FRACTIONS)}
+        self._recipe = Recipe(tuple(sorted(layers)), (*self._whitened.readouts, "prompt"), ("logprob",))
+
+    def layer(self, fraction: float) -> int:
+        return layer_at(fraction, self._reader.depth)
+
+    def task(self, name: str, pool: Sequence[Example], test: Sequence[Example] = ()) -> Task:
+        seen = set(map(question_hash, pool))
+        unseen = [example for example in test if question_hash(example) not in seen]
+        if test and not unseen:
+            raise InputError(f"{name}: every test question is also a calibration question")
+        return Task(name, self._read(name, pool), self._read(name, unseen))
+
+    def _read(self, name: str, examples: Sequence[Example]) -> list[Question]:
+        if any(len(example.correct) != 1 for example in examples):
+            raise InputError(f"{name}: the studies need options, of which exactly one is right")
+        labelled = usable(label(examples, "options"), "options")
+        cases = [each.case for each in labelled]
+        readings = self._reader.read(cases, self._recipe, lambda done: self._progress(name, done, len(cases)))
+        return list(map(Question, labelled, readings))
+
+    def draws(self, task: Task, size: int | None = None) -> Iterator[list[Question]]:
+        size = size or self.size
+        if len(task.pool) < size:
+            raise InputError(f"{task.name} has {len(task.pool)} calibration questions, and this needs {size}")
+        rng = np.random.default_rng(self._seed)
+        for _ in range(self._draws if size < len(task.pool) else 1):
+            yield [task.pool[index] for index in rng.permutation(len(task.pool))[:size]]
+
+    def states(
+        self, questions: Sequence[Question], readout: Readout = "last", fraction: float = PAPER_FRACTION
+    ) -> list[Array]:
+        """One readout of one layer, as the paper takes them."""
+        place = self._recipe.readouts.index(readout), self._recipe.layers.index(self.layer(fraction))
+        return [question.reading.states[:, *place] for question in questions]
+
+    def features(self, questions: Sequence[Question], method: Method) -> list[Array]:
+        if method == "paper":
+            return self.states(questions)
+        layers = [self._recipe.layers.index(layer) for layer in self._whitened.layers]
+        readouts = len(self._whitened.readouts)
+        return [each.reading.states[:, :readouts, layers].reshape(len(each.right), -1) for each in questions]
+
+    def vector(self, questions: Sequence[Question], method: Method) -> Array:
+        return fit_vector(
+            self.features(questions, method),
+            [each.right for each in questions],
+            ridge_for(method, self._whitened),
+            contrast=True,
+        )
+
+    def mean_accuracy(
+        self, source: Task, test: Sequence[Question], method: Method, size: int | None = None
+    ) -> float:
+        features = self.features(test, method)
+        vectors = [self.vector(drawn, method) for drawn in self.draws(source, size)]
+        return float(np.mean([accuracy(test, features, vector) for vector in vectors]))
+
+
+def accuracy(questions: Sequence[Question], states: Sequence[Array], vector: Array) -> float:
+    """In percent."""
+    return _percent_right(questions, [each @ vector for each in states])
+
+
+def logprobs(questions: Sequence[Question]) -> dict[str, list[Array]]:
+    """Each variant of the log-probability baseline."""
+    return {
+        baseline.title: [baseline.values(each.labelled.case, each.reading) for each in questions]
+        for baseline in BASELINES.values()
+        if baseline.signal == "logprob"
+    }
+
+
+def logprob_accuracy(questions: Sequence[Question]) -> float:
+    """That of the best variant, chosen on these very questions, which favours the baseline."""
+    return max(_percent_right(questions, values) for values in logprobs(questions).values())
+
+
+def _percent_right(questions: Sequence[Question], values: Sequence[Array]) -> float:
+    pairs = zip(questions, values, strict=True)
+    return 100 * float(np.mean([credit(each.labelled.case, own, each.right) for each, own in pairs]))

@@ -1,0 +1,69 @@
+"""What `evaluate` returns. Every `Estimate` is a float with a 95% interval, `low` to `high`."""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from grm_rerank.errors import GrmError
+from grm_rerank.records import Kind, Pick, Record
+from grm_rerank.scoring.estimate import Estimate
+from grm_rerank.storage import write_atomically
+
+
+class Comparison(Record):
+    """Our figure minus the best baseline's, question by question."""
+
+    measure: Literal["accuracy", "auroc"]
+    baseline: str
+    difference: Estimate
+    p_value: float
+
+
+class OperatingPoint(Record):
+    """What one threshold does to the picks. A share of none is None."""
+
+    threshold: float
+    answered: Estimate
+    error: Estimate | None  # among the answered
+    wrong_flagged: Estimate | None
+    right_flagged: Estimate | None
+
+
+class QuestionResult(Record):
+    question: str
+    candidates: list[str]
+    correct: list[int]
+    right: bool  # whether the top answer is, even if the pick abstains
+    pick: Pick
+    baselines: dict[str, float]  # 1 if right and 0 if wrong; between them for a tie
+
+
+class Report(Record):
+    model: str
+    kind: Kind
+    questions: int
+    left_out: int  # because the direction was calibrated on them
+    verdict: str
+    accuracy: Estimate
+    baselines: dict[str, Estimate]
+    question_removed: Estimate | None
+    comparison: Comparison | None
+    auroc: Estimate | None  # of "the pick is right"
+    auroc_baselines: dict[str, Estimate]
+    pair_auroc: Estimate | None  # of the score, over single (question, answer) pairs
+    pair_auroc_baselines: dict[str, Estimate]
+    calibration_error: Estimate | None
+    thresholds: list[OperatingPoint] = Field(repr=False)
+    risk_coverage: list[OperatingPoint] = Field(repr=False)
+    results: list[QuestionResult] = Field(repr=False)
+
+    def save_html(self, path: str | os.PathLike[str]) -> None:
+        """Write one self-contained page of tables, plots and mistakes. It needs the `plots` extra."""
+        from grm_rerank.evaluation.page import render
+
+        try:
+            write_atomically(Path(path), render(self).encode())
+        except OSError as error:
+            raise GrmError(f"cannot save the report to {path}: {error.strerror}") from error

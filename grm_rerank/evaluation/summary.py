@@ -1,0 +1,178 @@
+"""Each question's outcome -> the figures of a report, and a sentence on what they mean."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.stats import norm
+
+from grm_rerank.calibration.labelled import Labelled, groups_of
+from grm_rerank.evaluation.baselines import BASELINES, CEILING, CONTROL, TITLES, credit
+from grm_rerank.evaluation.report import Comparison, OperatingPoint, QuestionResult, Report
+from grm_rerank.records import Kind, Pick
+from grm_rerank.scoring.estimate import Estimate
+from grm_rerank.scoring.metrics import auroc, bootstrap, calibration_error, paired_p_value, share
+from grm_rerank.scoring.recipe import Array
+
+_CURVE_POINTS = 50
+
+
+@dataclass(frozen=True)
+class Trial:
+    labelled: Labelled
+    pick: Pick
+    scores: Array  # for each text
+    values: dict[str, Array]  # each baseline's, for each text; empty if every candidate was blank
+
+    @property
+    def right(self) -> bool:
+        """A tie with a wrong answer is wrong, since only the order would have settled it."""
+        ranking = self.pick.ranking
+        tied = [
+            each
+            for each in ranking
+            if (each.probability, each.score) == (self.pick.confidence, ranking[0].score)
+        ]
+        return bool(tied) and all(self.labelled.is_right(each.index) for each in tied)
+
+    def credit(self, name: str) -> float:
+        if name == CEILING or not self.values:
+            return float(self.labelled.right.any())
+        return credit(self.labelled.case, self.values[name], self.labelled.right)
+
+
+def summarise(
+    trials: Sequence[Trial], names: Sequence[str], *, model: str, kind: Kind, left_out: int, seed: int
+) -> Report:
+    groups = groups_of([trial.labelled for trial in trials])
+    right = np.array([trial.right for trial in trials])
+    confidence = np.array([trial.pick.confidence for trial in trials])
+    # With one answer to a question nobody has a choice, and only the AUROC tells methods apart.
+    credits = {name: np.array([trial.credit(name) for trial in trials]) for name in names if kind != "single"}
+    accuracies = {name: share(values, groups) for name, values in credits.items()}
+
+    confident = [
+        name for name in names if name == CONTROL or (name in BASELINES and BASELINES[name].is_confidence)
+    ]
+    tops = {name: _top_picks(trials, name) for name in confident}
+    pick_aurocs = {name: bootstrap(auroc, *tops[name], groups=groups, seed=seed) for name in confident}
+    pair_aurocs = {name: _pair_auroc(trials, name, seed) for name in [None, *confident]}
+
+    comparison = None
+    if rivals := {name: figure for name, figure in accuracies.items() if name in BASELINES}:
+        best = max(rivals, key=rivals.__getitem__)
+        comparison = _compare_accuracy(best, right - credits[best], groups, seed)
+    elif rivals := {
+        name: figure for name, figure in pick_aurocs.items() if figure is not None and name in BASELINES
+    }:
+        best = max(rivals, key=rivals.__getitem__)
+        comparison = _compare_auroc(best, right, confidence, tops[best][1], groups, seed)
+
+    own = {trial.pick.threshold for trial in trials if trial.pick.threshold is not None}
+    curve = np.quantile(confidence, np.linspace(0, 1, _CURVE_POINTS, endpoint=False), method="lower")
+    return Report(
+        model=model,
+        kind=kind,
+        questions=len(trials),
+        left_out=left_out,
+        verdict=_verdict(comparison, calibrated=np.mean([trial.pick.calibrated for trial in trials]) > 0.5),
+        accuracy=share(right, groups),
+        question_removed=accuracies.pop(CONTROL, None),
+        baselines=accuracies,
+        comparison=comparison,
+        auroc=bootstrap(auroc, right, confidence, groups=groups, seed=seed),
+        auroc_baselines={name: figure for name, figure in pick_aurocs.items() if figure is not None},
+        pair_auroc=pair_aurocs[None],
+        pair_auroc_baselines={
+            name: figure for name, figure in pair_aurocs.items() if name and figure is not None
+        },
+        calibration_error=bootstrap(calibration_error, right, confidence, groups=groups, seed=seed),
+        thresholds=[
+            _operating_point(threshold, right, confidence, groups)
+            for threshold in sorted(own | {tenth / 10 for tenth in range(1, 10)})
+        ],
+        risk_coverage=[_operating_point(each, right, confidence, groups) for each in np.unique(curve)[::-1]],
+        results=[
+            QuestionResult(
+                **trial.labelled.example.model_dump(include={"question", "candidates", "correct"}),
+                right=trial.right,
+                pick=trial.pick,
+                baselines={name: values[number] for name, values in credits.items()},
+            )
+            for number, trial in enumerate(trials)
+        ],
+    )
+
+
+def _top_picks(trials: Sequence[Trial], name: str) -> tuple[Array, Array]:
+    """Whether a baseline's own pick is right, and the number that it gave that pick."""
+    right = [bool(trial.values) and trial.labelled.right[trial.values[name].argmax()] for trial in trials]
+    return np.array(right), np.array(
+        [trial.values[name].max() if trial.values else -np.inf for trial in trials]
+    )
+
+
+def _pair_auroc(trials: Sequence[Trial], name: str | None, seed: int) -> Estimate | None:
+    pairs = [
+        (right, value, trial.labelled.group)
+        for trial in trials
+        if len(trial.scores)
+        for right, value in zip(
+            trial.labelled.right, trial.values[name] if name else trial.scores, strict=True
+        )
+    ]
+    right, values, groups = np.array(pairs, dtype=float).reshape(-1, 3).T
+    return bootstrap(auroc, right, values, groups=groups, seed=seed)
+
+
+def _compare_accuracy(baseline: str, differences: Array, groups: Array, seed: int) -> Comparison:
+    return Comparison(
+        measure="accuracy",
+        baseline=baseline,
+        difference=bootstrap(np.mean, differences, groups=groups, seed=seed),
+        p_value=paired_p_value(differences, groups, seed),
+    )
+
+
+def _compare_auroc(
+    baseline: str, right: Array, ours: Array, theirs: Array, groups: Array, seed: int
+) -> Comparison:
+    def lead(right: Array, ours: Array, theirs: Array) -> float:
+        return auroc(right, ours) - auroc(right, theirs)
+
+    difference = bootstrap(lead, right, ours, theirs, groups=groups, seed=seed)
+    assert difference is not None  # The baseline's AUROC exists, so there are right and wrong answers.
+    standard_error = (difference.high - difference.low) / (2 * norm.ppf(0.975))
+    p_value = 2 * norm.sf(abs(difference) / standard_error) if standard_error else 1.0
+    return Comparison(measure="auroc", baseline=baseline, difference=difference, p_value=p_value)
+
+
+def _operating_point(threshold: float, right: Array, confidence: Array, groups: Array) -> OperatingPoint:
+    def among(values: Array, members: Array) -> Estimate | None:
+        return share(values[members], groups[members]) if members.any() else None
+
+    answered = confidence >= threshold
+    return OperatingPoint(
+        threshold=threshold,
+        answered=share(answered, groups),
+        error=among(~right, answered),
+        wrong_flagged=among(~answered, ~right),
+        right_flagged=among(~answered, right),
+    )
+
+
+def _verdict(comparison: Comparison | None, *, calibrated: bool) -> str:
+    caveat = (
+        "" if calibrated else " The direction is for another kind of examples: confidence is only a guide."
+    )
+    if comparison is None:
+        return f"No baseline was compared.{caveat}"
+    outcome = "beats" if comparison.difference > 0 else "loses to"
+    if comparison.p_value >= 0.05:
+        outcome = "ties with"
+        caveat = f" These questions cannot tell the two apart.{caveat}"
+    measure, style = ("accuracy", "+.1%") if comparison.measure == "accuracy" else ("AUROC", "+.3f")
+    return (
+        f"grm-rerank {outcome} the best baseline ({TITLES[comparison.baseline]}): {measure} "
+        f"{comparison.difference.shown(style)}, paired p = {comparison.p_value:.2g}.{caveat}"
+    )

@@ -1,0 +1,118 @@
+import json
+import re
+from html.parser import HTMLParser
+
+import pytest
+from support import marked, starter
+
+from grm_rerank import Example, InputError, evaluate
+from grm_rerank.evaluation import Report
+
+UNSEEN = marked(100)[60:]
+
+
+@pytest.fixture(scope="module")
+def report(tiny_reranker):
+    return evaluate(tiny_reranker, marked(100))
+
+
+def test_it_leaves_out_calibration_questions_and_agrees_with_pick(tiny_reranker, report):
+    picks = list(tiny_reranker.pick_many(example.query() for example in UNSEEN))
+    assert (report.questions, report.left_out) == (40, 60)
+    assert [result.pick.confidence for result in report.results] == pytest.approx(
+        [pick.confidence for pick in picks], abs=1e-4
+    )
+    assert (
+        report.accuracy
+        == sum(pick.index in each.correct for pick, each in zip(picks, UNSEEN, strict=True)) / 40
+    )
+    assert report.accuracy.low < report.accuracy <= report.accuracy.high
+    with pytest.raises(InputError, match="calibrated on all 60"):
+        evaluate(tiny_reranker, marked(60))
+
+
+def test_the_baselines_for_options_and_the_control_that_exposes_style(report):
+    assert set(report.baselines) == {
+        "chance", "longest", "shortest", "logprob", "logprob_per_token", "logprob_per_character", "lettered",
+    }  # fmt: skip
+    assert report.baselines["chance"] == pytest.approx(1 / 3)
+    assert report.question_removed > 0.7  # "yes" is right whatever the question.
+    assert report.comparison.baseline == "longest"
+    assert report.comparison.difference == pytest.approx(report.accuracy - report.baselines["longest"])
+    assert "ties with the best baseline (longest answer)" in report.verdict
+
+
+def test_winning_and_losing_are_said_plainly(tiny_reranker):
+    assert "beats the best baseline (chance)" in evaluate(tiny_reranker, UNSEEN, baselines=["chance"]).verdict
+    contrary = [each.model_copy(update={"correct": [(each.correct[0] + 1) % 3]}) for each in UNSEEN]
+    assert "loses to" in evaluate(tiny_reranker, contrary, baselines=["chance"]).verdict
+
+
+def test_the_baselines_for_samples(tiny_reranker):
+    examples = [
+        Example(question="One?", candidates=["a", "B", "b.", "c"], correct=[1, 2]),
+        Example(question="Two?", candidates=["a", "a", "b", "b"], correct=[0, 1]),
+        Example(question="Three?", candidates=["a", "b", "b", "b"], correct=[]),
+        Example(question="Four?", candidates=["", " "], correct=[]),
+    ]
+    report = evaluate(tiny_reranker, examples)
+    expected = {"chance": 0.25, "first": 0.25, "majority": 0.375, "any_right": 0.5}
+    assert {name: report.baselines[name] for name in expected} == expected
+    assert report.comparison.baseline != "any_right"
+    assert "only a guide" in report.verdict
+
+
+def test_single_answers_are_compared_by_auroc(grounded_reranker):
+    report = evaluate(grounded_reranker, starter("grounded", 32), baselines=["longest", "logprob"])
+    assert (report.kind, report.baselines, report.comparison.measure) == ("single", {}, "auroc")
+    assert report.comparison.difference == pytest.approx(report.auroc - max(report.auroc_baselines.values()))
+    for point in report.thresholds:
+        wrong = [each.pick.confidence < point.threshold for each in report.results if not each.right]
+        assert point.wrong_flagged == pytest.approx(sum(wrong) / len(wrong))
+
+
+def test_gold_answers_are_sampled_first(tiny_reranker):
+    gold = [Example(question=f"Which {number}?", answers=["yes"]) for number in range(6)]
+    report = evaluate(
+        tiny_reranker, gold, generator=lambda messages, n: ["1 no", "2 yes"], n=2, baselines=["first"]
+    )
+    assert (report.kind, report.accuracy, report.baselines) == ("samples", 1, {"first": 0})
+
+
+def test_a_limit_draws_with_the_seed(tiny_reranker):
+    def drawn(seed):
+        return [
+            each.question
+            for each in evaluate(tiny_reranker, UNSEEN, baselines=[], limit=9, seed=seed).results
+        ]
+
+    assert drawn(1) == drawn(1) != drawn(2)
+    assert len(drawn(1)) == 9
+
+
+@pytest.mark.parametrize(
+    "arguments", [{"baselines": ["majority"]}, {"baselines": ["x"]}, {"limit": 0}, {"seed": -1}]
+)
+def test_bad_arguments(tiny_reranker, arguments):
+    with pytest.raises(InputError, match=next(iter(arguments))[:4]):
+        evaluate(tiny_reranker, UNSEEN, **arguments)
+
+
+def test_the_report_survives_json(report):
+    text = report.model_dump_json()
+    assert json.loads(text)["accuracy"].keys() == {"value", "low", "high"}
+    assert Report.model_validate_json(text) == report
+
+
+def test_the_page_is_self_contained_and_keeps_text_as_text(tiny_reranker, tmp_path):
+    hostile = "</td><script>alert(1)</script> {{ 7*7 }} $x^$ &amp;"
+    evaluate(tiny_reranker, [Example(question=hostile, candidates=[hostile], correct=[])]).save_html(
+        tmp_path / "page.html"
+    )
+    page, tags, texts = (tmp_path / "page.html").read_text(), [], []
+    parser = HTMLParser()
+    parser.handle_starttag, parser.handle_data = lambda tag, _: tags.append(tag), texts.append
+    parser.feed(page)
+    assert texts.count(hostile) == 2
+    assert "script" not in tags
+    assert re.findall(r'(?:src|href)="(\w+):', page) == ["data"]
