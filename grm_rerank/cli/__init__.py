@@ -1,0 +1,42 @@
+"""The `grm-rerank` command. Each subcommand imports the library only when it runs, so `--help` is quick."""
+
+import logging
+import sys
+import warnings
+from collections.abc import Sequence
+
+import typer
+
+from grm_rerank.cli import batch, calibrate, directions, evaluate, pick, serve
+from grm_rerank.cli.output import say
+from grm_rerank.errors import GrmError, InputError
+
+app = typer.Typer(
+    help="Pick the right answer among a language model's candidates, or abstain.",
+    epilog="Exit status: 0 done, 1 failed, 2 wrong usage or input, 3 abstained.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (pick.pick, pick.answer, batch.batch, calibrate.calibrate, evaluate.evaluate, serve.serve):
+    app.command()(command)
+app.add_typer(directions.app, name="directions")
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(self.format(record))
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    logger = logging.getLogger("grm_rerank")
+    logger.setLevel(logging.INFO)
+    logger.handlers = [_Notices()]
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+        try:
+            app(arguments, prog_name="grm-rerank")
+        except GrmError as error:
+            say(f"error: {error}")
+            sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,79 @@
+"""`calibrate`."""
+
+from pathlib import Path
+from typing import Annotated, Any, cast
+
+import typer
+
+from grm_rerank.cli import options
+from grm_rerank.cli.directions import show_direction
+from grm_rerank.cli.output import progress_bars, say
+from grm_rerank.defaults import DEFAULT_MODEL
+
+
+def calibrate(
+    file: Annotated[Path, typer.Argument(help="Labelled examples, or questions with gold answers.")],
+    out: Annotated[Path, typer.Option("--out", "-o", help="The direction file.")] = Path(
+        "direction.safetensors"
+    ),
+    model: options.Model = None,
+    method: Annotated[str, typer.Option(help="whitened or paper.")] = "whitened",
+    layer: Annotated[
+        list[int] | None, typer.Option(help="A hidden_states index. Repeat it for more.")
+    ] = None,
+    kind: Annotated[
+        str | None, typer.Option(help="options, samples or single.  [default: as they look]")
+    ] = None,
+    signal: Annotated[
+        list[str] | None,
+        typer.Option(help="votes, overlap, logprob or lettered. Repeat it.  [default: the free ones]"),
+    ] = None,
+    max_error: Annotated[
+        float | None,
+        typer.Option(help="Certify a threshold at which at most this share of answers is wrong."),
+    ] = None,
+    n: options.Count = 8,
+    generator: options.GeneratorName = None,
+    base_url: options.BaseUrl = None,
+    vllm: options.Vllm = False,
+    samples: options.SamplesFile = None,
+    key: options.KeyName = None,
+    limit: options.Limit = None,
+    seed: options.Seed = 0,
+    column: options.Columns = None,
+    index_base: options.IndexBase = None,
+    sheet: options.Sheet = None,
+    device: options.Device = "auto",
+    dtype: options.Dtype = "auto",
+    as_json: options.Json = False,
+) -> None:
+    """Find a direction from about 50 labelled questions, or more."""
+    options.check_output(out, file)
+    examples = options.read_examples(file, column, index_base, sheet)
+
+    from grm_rerank import calibration
+    from grm_rerank.calibration.labelled import sample_of
+
+    examples = sample_of(examples, limit, seed)
+    with progress_bars() as progress:
+        direction = calibration.calibrate(
+            model or DEFAULT_MODEL,
+            examples,
+            method=cast(Any, method),
+            layers=layer or None,
+            kind=cast(Any, kind),
+            signals=cast(Any, signal or "auto"),
+            max_error=max_error,
+            generator=options.open_generator(generator, base_url, vllm, seed=seed),
+            n=n,
+            key=options.named_key(key),
+            samples=samples,
+            seed=seed,
+            device=device,
+            dtype=dtype,
+            description=f"{len(examples)} examples from {file.name}",
+            progress=progress,
+        )
+    direction.save(out)
+    show_direction(direction, as_json)
+    say(f"Saved {out}")

@@ -1,0 +1,73 @@
+"""`directions`: the shipped ones, what a file holds, and the paper's studies."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from grm_rerank.cli import options, studies
+from grm_rerank.cli.output import show_rows
+
+if TYPE_CHECKING:
+    from grm_rerank.scoring.direction import Direction
+
+app = typer.Typer(help="List and inspect directions, and run the paper's studies.", rich_markup_mode=None)
+
+
+@app.callback(invoke_without_command=True)
+def _without_subcommand(context: typer.Context, as_json: options.Json = False) -> None:
+    if context.invoked_subcommand is None:
+        shipped(as_json)
+
+
+@app.command("list")
+def shipped(as_json: options.Json = False) -> None:
+    """List the shipped directions."""
+    from grm_rerank.scoring.direction import Direction
+    from grm_rerank.storage import shipped_paths
+
+    found = [(path, Direction.load(path)) for path in shipped_paths()]
+    if as_json:
+        fields = {"model", "kind", "signals", "held_out", "data"}
+        rows = [
+            {"task": path.stem, "path": str(path)} | each.model_dump(include=fields) for path, each in found
+        ]
+        typer.echo(json.dumps(rows))
+    else:
+        show_rows(
+            ["model", "task", "kind", "signals", "data"],
+            [[each.model, path.stem, each.kind, " ".join(each.signals), each.data] for path, each in found],
+        )
+
+
+@app.command()
+def show(
+    file: Annotated[Path, typer.Argument(help="A direction file.")], as_json: options.Json = False
+) -> None:
+    """Describe a direction file."""
+    from grm_rerank.scoring.direction import Direction
+
+    show_direction(Direction.load(file), as_json)
+
+
+def show_direction(direction: "Direction", as_json: bool) -> None:
+    if as_json:
+        typer.echo(direction.model_dump_json(exclude={"question_hashes"}))
+        return
+    held_out = direction.held_out
+    auroc = "" if held_out.auroc is None else f", AUROC of the confidence {held_out.auroc:.2f}"
+    rows = [
+        ["data", direction.data],
+        ["kind", direction.kind],
+        ["method", f"{direction.method}, layers {' '.join(map(str, direction.layers))} of {direction.depth}"],
+        ["signals", " ".join(direction.signals) or "none"],
+        ["held out", f"{held_out.accuracy:.1%} right of {held_out.questions}{auroc}"],
+    ]
+    if direction.threshold is not None:
+        promise = f"at most {direction.max_error:.1%} of answers are wrong, with 95% confidence"
+        rows.append(["threshold", f"{direction.threshold:.3f} answers {held_out.answered:.0%}; {promise}"])
+    show_rows(["model", direction.model], rows)
+
+
+studies.add_to(app)

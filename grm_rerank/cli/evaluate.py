@@ -1,0 +1,78 @@
+"""`evaluate`."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from grm_rerank.cli import options
+from grm_rerank.cli.output import one_line, progress_bars, say, show_table
+
+
+def evaluate(
+    file: Annotated[Path, typer.Argument(help="Labelled examples, or questions with gold answers.")],
+    model: options.Model = None,
+    task: options.Task = None,
+    direction: options.DirectionFile = None,
+    baselines: Annotated[
+        str | None,
+        typer.Option(
+            help="none, or a list such as chance,longest. The logprob ones and lettered need the whole model.  "
+            "[default: all that apply]"
+        ),
+    ] = None,
+    report: Annotated[Path | None, typer.Option(help="Also write a self-contained HTML page here.")] = None,
+    limit: options.Limit = None,
+    seed: options.Seed = 0,
+    n: options.Count = 8,
+    generator: options.GeneratorName = None,
+    base_url: options.BaseUrl = None,
+    vllm: options.Vllm = False,
+    samples: options.SamplesFile = None,
+    key: options.KeyName = None,
+    column: options.Columns = None,
+    index_base: options.IndexBase = None,
+    sheet: options.Sheet = None,
+    device: options.Device = "auto",
+    dtype: options.Dtype = "auto",
+    as_json: options.Json = False,
+) -> None:
+    """Measure it on your questions, beside what you could do without it."""
+    examples = options.read_examples(file, column, index_base, sheet)
+    if report:
+        options.check_output(report, file)
+        import_module("grm_rerank.evaluation.plots")  # A missing extra should not show only after the run.
+    names = (
+        None
+        if baselines is None
+        else [name for name in baselines.replace(",", " ").split() if name != "none"]
+    )
+
+    from grm_rerank import evaluation
+    from grm_rerank.evaluation.tables import heading, report_tables
+
+    reranker = options.open_reranker(model, task, direction, device, dtype)
+    with progress_bars() as progress:
+        found = evaluation.evaluate(
+            reranker,
+            examples,
+            baselines=names,
+            limit=limit,
+            seed=seed,
+            key=options.named_key(key),
+            generator=options.open_generator(generator, base_url, vllm, seed=seed),
+            n=n,
+            samples=samples,
+            progress=progress,
+        )
+    if as_json:
+        typer.echo(found.model_dump_json())
+    else:
+        typer.echo(one_line(heading(found)))
+        for table in report_tables(found):
+            show_table(table)
+        typer.secho(f"\n{found.verdict}", bold=True)
+    if report:
+        found.save_html(report)
+        say(f"Saved {report}")

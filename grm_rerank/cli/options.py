@@ -1,0 +1,109 @@
+"""Options that several commands take, and the objects that they stand for."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from grm_rerank.cli.output import progress_bars
+from grm_rerank.defaults import DEFAULT_MODEL
+from grm_rerank.errors import InputError
+
+if TYPE_CHECKING:
+    from grm_rerank.generators import Generator
+    from grm_rerank.records import Example
+    from grm_rerank.reranker import Reranker
+    from grm_rerank.scoring.keys import Key
+
+Model = Annotated[str | None, Option("--model", help=f"A hub name or a folder.  [default: {DEFAULT_MODEL}]")]
+Task = Annotated[
+    str | None, Option("--task", help="factual (the default), knowledge, truthful, open or grounded.")
+]
+DirectionFile = Annotated[
+    Path | None, Option("--direction", help="A file from `calibrate`, in place of a task.")
+]
+Device = Annotated[str, Option("--device", help="auto, cpu, cuda, cuda:1 or mps.")]
+Dtype = Annotated[str, Option("--dtype", help="auto, float32, bfloat16, float16 or int8.")]
+Context = Annotated[list[str] | None, Option("--context", help="A passage. Repeat it for more, best first.")]
+Threshold = Annotated[float | None, Option("--threshold", help="Abstain below this confidence, from 0 to 1.")]
+KeyName = Annotated[str | None, Option("--key", help="Count votes by each sample's final_line, or as json.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Seed = Annotated[int, Option("--seed", min=0, help="For every random choice.")]
+Limit = Annotated[int | None, Option("--limit", min=1, help="Use this many questions, drawn with the seed.")]
+
+Columns = Annotated[
+    list[str] | None, Option("--column", metavar="OURS=THEIRS", help="A column's name, as in question=Frage.")
+]
+IndexBase = Annotated[int | None, Option("--index-base", help="Whether numbered answers count from 0 or 1.")]
+Sheet = Annotated[str | None, Option("--sheet", help="The Excel sheet to read.")]
+
+Count = Annotated[int, Option("--n", "-n", min=1, help="Samples for each question.")]
+GeneratorName = Annotated[
+    str | None, Option("--generator", help="The model that samples.  [default: the scorer's own]")
+]
+BaseUrl = Annotated[
+    str | None, Option("--base-url", help="An OpenAI-compatible server for --generator, with OPENAI_API_KEY.")
+]
+Vllm = Annotated[bool, Option("--vllm", help="Run --generator with vLLM, not transformers.")]
+SamplesFile = Annotated[
+    Path | None, Option("--samples", help="Save samples here, and go on from those there.")
+]
+
+
+def open_reranker(
+    model: str | None, task: str | None, direction: Path | None, device: str, dtype: str
+) -> "Reranker":
+    from grm_rerank.reranker import Reranker
+
+    with progress_bars() as progress:
+        return Reranker.from_pretrained(
+            model, task=task, direction=direction, device=device, dtype=dtype, progress=progress
+        )
+
+
+def open_generator(name: str | None, base_url: str | None, vllm: bool, **sampling: Any) -> "Generator | None":
+    """None stands for the scorer's own model."""
+    from grm_rerank import generators
+    from grm_rerank.generators.base import SHORT_ANSWERS
+
+    if base_url and vllm:
+        raise InputError("give --base-url for a server or --vllm for an engine in this process, not both")
+    if name is None:
+        if base_url or vllm:
+            raise InputError("--base-url and --vllm need --generator, the name of the model that samples")
+        return None
+    if base_url:
+        return generators.OpenAIGenerator(name, base_url=base_url, system=SHORT_ANSWERS, **sampling)
+    engine = generators.VLLMGenerator if vllm else generators.TransformersGenerator
+    return engine(name, system=SHORT_ANSWERS, **sampling)
+
+
+def named_key(name: str | None) -> "Key":
+    from grm_rerank.scoring.keys import key_named
+
+    if name is not None and key_named(name) is None:
+        raise InputError(f"--key must be final_line or json, not {name!r}")
+    return key_named(name)
+
+
+def column_names(pairs: list[str] | None) -> dict[str, str]:
+    for pair in pairs or []:
+        if "=" not in pair:
+            raise InputError(f"--column takes OURS=THEIRS, as in question=Frage, not {pair!r}")
+    return {ours.strip(): theirs for ours, _, theirs in (pair.partition("=") for pair in pairs or [])}
+
+
+def read_examples(
+    path: Path, columns: list[str] | None, index_base: int | None, sheet: str | None
+) -> "list[Example]":
+    from grm_rerank.data import load_examples
+
+    return load_examples(path, columns=column_names(columns), index_base=index_base, sheet=sheet)
+
+
+def check_output(path: Path, *inputs: Path) -> None:
+    """Fail before a long run, and not after it."""
+    if path.is_dir() or not path.resolve().parent.is_dir():
+        raise InputError(f"cannot write {path}: it must be a file in a folder that exists")
+    if any(path.resolve() == each.resolve() for each in inputs):
+        raise InputError(f"{path} is also an input, and would be overwritten")

@@ -1,0 +1,109 @@
+"""`pick` and `answer`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from grm_rerank.cli import options
+from grm_rerank.cli.output import one_line, show_rows
+
+if TYPE_CHECKING:
+    from grm_rerank.records import Pick
+
+_ABSTAINED = 3
+
+
+def pick(
+    question: str,
+    candidates: Annotated[list[str] | None, typer.Argument(metavar="CANDIDATE...")] = None,
+    model: options.Model = None,
+    task: options.Task = None,
+    direction: options.DirectionFile = None,
+    context: options.Context = None,
+    threshold: options.Threshold = None,
+    key: options.KeyName = None,
+    device: options.Device = "auto",
+    dtype: options.Dtype = "auto",
+    as_json: options.Json = False,
+) -> None:
+    """Pick the right answer among candidates."""
+    from grm_rerank.records import Query, checked_threshold
+
+    # Bad input should not have to wait for a model to load.
+    query = Query(question=question, candidates=candidates or [], context=context)
+    threshold, chosen_key = checked_threshold(threshold), options.named_key(key)
+    reranker = options.open_reranker(model, task, direction, device, dtype)
+    _finish(
+        reranker.pick(question, query.candidates, context=context, threshold=threshold, key=chosen_key),
+        as_json,
+    )
+
+
+def answer(
+    question: str,
+    n: options.Count = 8,
+    generator: options.GeneratorName = None,
+    base_url: options.BaseUrl = None,
+    vllm: options.Vllm = False,
+    temperature: Annotated[float, typer.Option(min=0, help="For sampling.")] = 0.7,
+    max_tokens: Annotated[int, typer.Option(min=1, help="For each sample.")] = 32,
+    seed: Annotated[int | None, typer.Option(help="For sampling.")] = None,
+    model: options.Model = None,
+    task: Annotated[str | None, typer.Option(help="A shipped direction.  [default: open]")] = None,
+    direction: options.DirectionFile = None,
+    context: options.Context = None,
+    threshold: options.Threshold = None,
+    key: options.KeyName = None,
+    device: options.Device = "auto",
+    dtype: options.Dtype = "auto",
+    as_json: options.Json = False,
+) -> None:
+    """Sample answers to a question, and pick the best."""
+    from grm_rerank.records import Prompt, checked_threshold
+
+    Prompt(question=question, context=context)
+    threshold, chosen_key = checked_threshold(threshold), options.named_key(key)
+    sampler = options.open_generator(
+        generator, base_url, vllm, temperature=temperature, max_tokens=max_tokens, seed=seed
+    )
+    reranker = options.open_reranker(model, task or (None if direction else "open"), direction, device, dtype)
+    if sampler is None:
+        from grm_rerank.generators.embedded import embedded_generator
+        from grm_rerank.reranker import engine_of
+
+        reader = engine_of(reranker).reader
+        sampler = embedded_generator(reader, temperature=temperature, max_tokens=max_tokens, seed=seed)
+    _finish(
+        reranker.answer(question, sampler, n=n, context=context, threshold=threshold, key=chosen_key), as_json
+    )
+
+
+def _finish(outcome: "Pick", as_json: bool) -> None:
+    if as_json:
+        typer.echo(outcome.model_dump_json())
+    else:
+        _show(outcome)
+    if outcome.abstained:
+        raise typer.Exit(_ABSTAINED)
+
+
+def _show(outcome: "Pick") -> None:
+    if outcome.answer is not None:
+        typer.secho(one_line(outcome.answer.strip()), bold=True)
+    elif outcome.reason == "low_confidence":
+        typer.echo(f"Abstained: confidence {outcome.confidence:.2f} is below {outcome.threshold:.2f}.")
+    else:
+        typer.echo("Abstained: every candidate was blank or unusable.")
+        return
+    typer.echo()
+    show_rows(
+        ["probability", "score", "votes", "candidate"],
+        [
+            [f"{each.probability:.2f}", f"{each.score:+.3f}", str(each.votes), each.text.strip()]
+            for each in outcome.ranking
+        ],
+    )
+    if not outcome.calibrated:
+        typer.echo("The direction is for another kind of question, so the probabilities are only a guide.")
+    if outcome.truncated:
+        typer.echo("The context was trimmed to fit the model.")

@@ -1,0 +1,67 @@
+"""`serve`."""
+
+import os
+from typing import Annotated
+
+from typer import Option
+
+from grm_rerank.cli import options
+from grm_rerank.defaults import ServerSettings
+
+_USUAL = ServerSettings()
+
+
+def serve(
+    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8080,
+    model: options.Model = None,
+    task: Annotated[str | None, Option(help="[default: open with --upstream, else factual]")] = None,
+    direction: options.DirectionFile = None,
+    threshold: options.Threshold = None,
+    key: options.KeyName = None,
+    upstream: Annotated[
+        str | None, Option(help="An OpenAI-compatible base URL to sample chat answers from.")
+    ] = None,
+    n: options.Count = _USUAL.n,
+    max_n: Annotated[
+        int, Option(min=1, max=1000, help="The most samples that a request may ask for.")
+    ] = _USUAL.max_n,
+    upstream_timeout: Annotated[
+        float, Option(min=0, help="Seconds for all of a request's samples.")
+    ] = _USUAL.upstream_timeout,
+    refusal: Annotated[str, Option(help="What a chat client gets on abstention.")] = _USUAL.refusal,
+    max_requests: Annotated[
+        int, Option(min=1, help="Requests held at once; more get 429.")
+    ] = _USUAL.max_requests,
+    max_held_bytes: Annotated[
+        int, Option(min=1, help="The same, for their bodies together.")
+    ] = _USUAL.max_held_bytes,
+    max_body_bytes: Annotated[int, Option(min=1, help="A larger body gets 413.")] = _USUAL.max_body_bytes,
+    grace: Annotated[int, Option(min=0, help="Seconds to finish accepted requests after SIGTERM.")] = 30,
+    device: options.Device = "auto",
+    dtype: options.Dtype = "auto",
+) -> None:
+    """Serve picks over HTTP.
+
+    With GRM_RERANK_API_KEY set, clients must send it as a bearer token. GRM_RERANK_UPSTREAM_API_KEY is sent upstream.
+    """
+    from grm_rerank.records import checked_threshold
+    from grm_rerank.server import create_app, listen, run
+
+    settings = ServerSettings(
+        threshold=checked_threshold(threshold),
+        key=options.named_key(key),
+        upstream=upstream,
+        n=n,
+        max_n=max(n, max_n),
+        upstream_timeout=upstream_timeout,
+        refusal=refusal,
+        max_requests=max_requests,
+        max_held_bytes=max_held_bytes,
+        max_body_bytes=max_body_bytes,
+        api_key=os.environ.get("GRM_RERANK_API_KEY"),
+        upstream_api_key=os.environ.get("GRM_RERANK_UPSTREAM_API_KEY"),
+    )
+    task = task or ("open" if upstream and not direction else None)
+    app = create_app(options.open_reranker(model, task, direction, device, dtype), settings)
+    run(app, listen(host, port), grace)

@@ -1,0 +1,87 @@
+"""The paper's studies, as subcommands of `directions`. They all take the same options."""
+
+import json
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from grm_rerank.cli import options
+from grm_rerank.cli.output import progress_bars, say, show_table
+from grm_rerank.defaults import DEFAULT_MODEL
+from grm_rerank.errors import InputError
+
+_STUDIES = {
+    "contrast": "Standard against contrastive direction, with SNR. FILES: CALIBRATION [TEST].",
+    "layers": "Accuracy at each depth, by argmax and argmin. FILES: CALIBRATION [TEST].",
+    "size": "Accuracy by the number of calibration questions. FILES: CALIBRATION [TEST].",
+    "cosines": "Cosines between tasks' directions, and between halves of one. FILES: one for each task.",
+    "transfer": "One task's direction on others. FILES: CALIBRATION TARGET...",
+    "probe": "The gap to a logistic probe. FILES: CALIBRATION [TEST].",
+    "detection": "Detecting wrong answers, against log-probability. FILES: CALIBRATION [TEST].",
+}
+
+
+def add_to(app: typer.Typer) -> None:
+    for name, summary in _STUDIES.items():
+        app.command(name, help=summary)(_command(name))
+
+
+def _command(name: str) -> Callable[..., None]:
+    def study(
+        files: Annotated[
+            list[Path], typer.Argument(help="Options with one right. A lone file is split in two.")
+        ],
+        model: options.Model = None,
+        size: Annotated[int, typer.Option(min=2, help="Calibration questions in each draw.")] = 50,
+        draws: Annotated[int, typer.Option(min=1, help="Draws to take the mean over.")] = 5,
+        limit: Annotated[int, typer.Option(min=4, help="The most questions to use from each file.")] = 300,
+        plot: Annotated[Path | None, typer.Option(help="Also draw it, to a .png, .svg or .pdf file.")] = None,
+        seed: options.Seed = 0,
+        column: options.Columns = None,
+        index_base: options.IndexBase = None,
+        sheet: options.Sheet = None,
+        device: options.Device = "auto",
+        dtype: options.Dtype = "auto",
+        as_json: options.Json = False,
+    ) -> None:
+        if name == "transfer" and len(files) < 2:
+            raise InputError("transfer takes a calibration file and at least one target")
+        if name not in ("transfer", "cosines") and len(files) > 2:
+            raise InputError(f"{name} takes a calibration file and at most one test file")
+        sets = [options.read_examples(file, column, index_base, sheet) for file in files]
+        if plot:
+            options.check_output(plot, *files)
+            import_module("grm_rerank.evaluation.plots")
+
+        from grm_rerank.calibration.labelled import halves, sample_of
+        from grm_rerank.evaluation import studies
+        from grm_rerank.evaluation.lab import Lab
+        from grm_rerank.states.reader import Reader
+
+        named = [
+            (file.stem, sample_of(examples, limit, seed)) for file, examples in zip(files, sets, strict=True)
+        ]
+        (title, first), *others = named
+        with progress_bars() as progress:
+            reader = Reader(model or DEFAULT_MODEL, device=device, dtype=dtype)
+            lab = Lab(reader, size=size, draws=draws, seed=seed, progress=progress)
+            if name == "cosines":
+                found = studies.cosines(lab, [lab.task(*each) for each in named])
+            elif name == "transfer":
+                targets = [lab.task(target, first, test) for target, test in others]
+                found = studies.transfer(lab, lab.task(title, first), targets)
+            else:
+                pool, test = (first, others[0][1]) if others else halves(first, seed)
+                found = getattr(studies, name)(lab, lab.task(title, pool, test))
+        if as_json:
+            typer.echo(json.dumps({"title": found.title, "rows": found.rows}))
+        else:
+            show_table(found.table())
+        if plot:
+            found.plot(plot)
+            say(f"Saved {plot}")
+
+    return study

@@ -1,0 +1,96 @@
+"""What a request to /v1 must pass before any work is done for it, and what ends that work if its client leaves."""
+
+import asyncio
+from hmac import compare_digest
+
+from fastapi import Request, Response
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from grm_rerank.defaults import ServerSettings
+from grm_rerank.server.responses import error_response
+
+
+class Guard:
+    """Room is taken before the body is read, so an overload costs neither memory nor parsing."""
+
+    def __init__(self, app: ASGIApp, settings: ServerSettings) -> None:
+        self._app = app
+        self._settings = settings
+        self._largest = min(settings.max_body_bytes, settings.max_held_bytes)
+        self._requests = 0
+        self._bytes = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or not scope["path"].startswith("/v1/"):
+            return await self._app(scope, receive, send)
+        request = Request(scope, receive)
+        is_chunked = "transfer-encoding" in request.headers
+        size = self._largest if is_chunked else int(request.headers.get("content-length", 0))
+        if refusal := self._refusal(request, size):
+            return await refusal(scope, receive, send)
+
+        self._requests += 1
+        self._bytes += size
+        try:
+            body = await self._read(request)
+            if isinstance(body, Response):
+                return await body(scope, receive, send)
+            self._bytes -= size - len(body)
+            size = len(body)
+            return await self._serve_while_wanted(scope, body, receive, send)
+        except ClientDisconnect:
+            return None
+        finally:
+            self._requests -= 1
+            self._bytes -= size
+
+    def _refusal(self, request: Request, size: int) -> Response | None:
+        key, given = self._settings.api_key, request.headers.get("authorization", "")
+        scheme, _, token = given.partition(" ")
+        if key and not (scheme.lower() == "bearer" and compare_digest(token.encode("latin-1"), key.encode())):
+            return error_response(401, "send the API key as a bearer token", {"WWW-Authenticate": "Bearer"})
+        if size > self._largest:
+            return self._too_large()
+        if (
+            self._requests >= self._settings.max_requests
+            or self._bytes + size > self._settings.max_held_bytes
+        ):
+            return error_response(429, "the queue is full; try again shortly", {"Retry-After": "1"})
+        return None
+
+    def _too_large(self) -> Response:
+        return error_response(413, f"the body is larger than {self._largest:,} bytes")
+
+    async def _read(self, request: Request) -> bytes | Response:
+        body = bytearray()
+        try:
+            async with asyncio.timeout(self._settings.body_timeout):
+                async for chunk in request.stream():
+                    body += chunk
+                    if len(body) > self._largest:
+                        return self._too_large()
+        except TimeoutError:
+            return error_response(408, "the body came too slowly", {"Connection": "close"})
+        return bytes(body)
+
+    async def _serve_while_wanted(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
+        """Left to itself, a handler goes on working after its client has gone."""
+        replay: asyncio.Queue[Message] = asyncio.Queue()
+        replay.put_nowait({"type": "http.request", "body": body})
+        finished = False
+
+        async def sending(message: Message) -> None:
+            nonlocal finished
+            finished = message["type"] == "http.response.body" and not message.get("more_body")
+            await send(message)
+
+        serving = asyncio.ensure_future(self._app(scope, replay.get, sending))
+        leaving = asyncio.ensure_future(receive())  # After the body, the only message is the disconnect.
+        try:
+            await asyncio.wait([serving, leaving], return_when=asyncio.FIRST_COMPLETED)
+            if finished or serving.done():  # The end of a response counts as a disconnect too.
+                await serving
+        finally:
+            serving.cancel()
+            leaving.cancel()

@@ -1,0 +1,48 @@
+"""What /metrics shows. No label comes from a request's text."""
+
+import time
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+_ROUTES = ("/v1/pick", "/v1/check", "/v1/chat/completions", "/v1/models")
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self.latency = Histogram(
+            "grm_rerank_request_seconds",
+            "Time to answer a request.",
+            ["route", "status"],
+            buckets=(0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60),
+            registry=registry,
+        )
+        self.batch_size = Histogram(
+            "grm_rerank_batch_size",
+            "Requests that shared a pass.",
+            buckets=(1, 2, 4, 8, 16, 32, 64),
+            registry=registry,
+        )
+        self.queue_depth = Gauge("grm_rerank_queue_depth", "Requests waiting for a pass.", registry=registry)
+        self.picks = Counter("grm_rerank_picks", "Questions scored.", registry=registry)
+        self.abstentions = Counter("grm_rerank_abstentions", "Those of them not answered.", registry=registry)
+
+
+class Timed:
+    """Times every response of the API, refusals included."""
+
+    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
+        self._app = app
+        self._latency = metrics.latency
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        began = time.perf_counter()
+
+        async def sending(message: Message) -> None:
+            if message["type"] == "http.response.start" and scope["path"] in _ROUTES:
+                self._latency.labels(scope["path"], message["status"]).observe(time.perf_counter() - began)
+            await send(message)
+
+        await self._app(scope, receive, sending)

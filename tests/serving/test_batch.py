@@ -1,0 +1,130 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from filelock import FileLock
+from support import marked, wait_until
+
+from grm_rerank import calibrate
+
+
+def write_rows(path, count):
+    rows = [
+        {"id": number % 7, "question": f"Item {number}?", "candidates": ["1 no", f"{number} yes"]}
+        for number in range(count)
+    ]
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+@pytest.fixture
+def source(tmp_path):
+    return write_rows(tmp_path / "in.jsonl", 80)
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out.jsonl"
+
+
+@pytest.fixture
+def batch(command, source, out, tiny_direction):
+    return lambda *options, source=source, out=out: command(
+        "batch", source, out, "--direction", tiny_direction, *options
+    )
+
+
+def lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def test_rows_come_in_order_with_their_ids(batch, out):
+    status, _, error = batch()
+    assert (status, "80/80" in error) == (0, True)
+    assert [(line["row"], line["id"]) for line in lines(out)] == [
+        (number + 1, number % 7) for number in range(80)
+    ]
+    assert lines(out)[5]["answer"] == "5 yes"
+
+
+def test_a_bad_row_gets_an_error_line_and_the_status_says_so_on_every_run(batch, source, out):
+    bad = [
+        '{"id": "a", "question": "\\ud83d", "candidates": ["x"]}',
+        "{not json",
+        json.dumps({"question": "word " * 300, "candidates": ["x"]}),
+    ]
+    good = source.read_text().splitlines()
+    source.write_text("\n".join([good[0], *bad, good[1]]))
+    for _ in range(2):
+        status, printed, _ = batch("--json")
+        assert (status, json.loads(printed)) == (2, {"rows": 5, "errors": 3})
+    assert ["error" in line for line in lines(out)] == [False, True, True, True, False]
+    assert lines(out)[1]["id"] == "a"
+
+
+@pytest.mark.parametrize("kept", [0, 0.0001, 0.3, 0.6, 0.99999, 1])
+def test_a_run_cut_anywhere_goes_on_to_the_same_bytes(batch, out, kept):
+    batch()
+    whole = out.read_bytes()
+    out.write_bytes(whole[: int(kept * len(whole))])
+    assert batch()[0] == 0
+    assert out.read_bytes() == whole
+
+
+def test_after_kill_9_the_same_command_goes_on(batch, source, out, tiny_direction, tmp_path):
+    write_rows(source, 1500)
+    with subprocess.Popen(
+        [sys.executable, "-m", "grm_rerank", "batch", source, out, "--direction", tiny_direction]
+    ) as run:
+        wait_until(lambda: out.exists() and out.stat().st_size > 5000)
+        run.kill()
+    assert out.read_bytes().count(b"\n") < 1500
+    assert batch()[0] == batch(out=tmp_path / "unbroken.jsonl")[0] == 0
+    assert out.read_bytes() == (tmp_path / "unbroken.jsonl").read_bytes()
+
+
+def test_a_full_disk_stops_it_resumably(batch, out):
+    resource = pytest.importorskip("resource")
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, usual[1]))
+    try:
+        status, _, error = batch()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    assert (status, "same command goes on" in error, out.stat().st_size) == (1, True, 20_000)
+    assert batch()[0] == 0
+    assert [line["row"] for line in lines(out)] == list(range(1, 81))
+
+
+@pytest.mark.parametrize("change", ["input", "model", "direction", "options"])
+def test_it_refuses_to_go_on_after_a_change(batch, source, out, tiny, tmp_path, change):
+    batch("--dtype", "float32")
+    before = out.read_bytes()
+    if change == "input":
+        write_rows(source, 81)
+    calibrate(tiny, marked(20)).save(tmp_path / "other")
+    options = {
+        "model": ["--dtype", "bfloat16"],
+        "direction": ["--direction", tmp_path / "other"],
+        "options": ["--threshold", 0.5],
+    }
+    status, _, error = batch("--dtype", "float32", *options.get(change, []))
+    assert (status, f"the {change} changed" in error, out.read_bytes()) == (2, True, before)
+
+
+@pytest.mark.parametrize("ran_before", [False, True])
+@pytest.mark.parametrize("content", ["my notes", '{"row": 9, "id": 0}\n', "7\n"])
+def test_it_refuses_a_file_that_it_did_not_write(batch, out, ran_before, content):
+    if ran_before:
+        batch()
+    out.write_text(content)
+    status, _, error = batch()
+    assert (status, "did not write" in error, out.read_text()) == (2, True, content)
+
+
+def test_it_refuses_its_input_and_a_file_that_another_run_holds(batch, source, out):
+    assert "also an input" in batch(out=source)[2]
+    with FileLock(f"{out}.lock"):
+        assert "another run" in batch()[2]
+    assert not out.exists()
