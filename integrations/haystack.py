@@ -1,0 +1,80 @@
+"""Haystack: a component that picks among a generator's replies, or falls back."""
+
+import os
+from dataclasses import replace
+from typing import Any, Literal
+
+from grm_rerank.integrations._gating import FALLBACK, require_threshold
+
+from grm_rerank import Direction, Reranker, Sample
+from grm_rerank.errors import needs_extra
+
+with needs_extra("haystack"):
+    from haystack import Document, component, default_from_dict, default_to_dict
+    from haystack.dataclasses import ChatMessage
+
+__all__ = ["AnswerGate"]
+
+
+@component
+class AnswerGate:
+    """Passes on the best of `replies`, or `fallback`, with the pick in its `meta["grm_rerank"]`.
+
+    It takes names and paths, as `Reranker.from_pretrained` does, so that a pipeline can be saved.
+    Without a `task` or a `direction`, the task is "grounded".
+    """
+
+    def __init__(
+        self,
+        model: str | None = None,
+        *,
+        task: str | None = None,
+        direction: str | os.PathLike[str] | None = None,
+        threshold: float | None = None,
+        key: Literal["final_line", "json"] | None = None,
+        fallback: str = FALLBACK,
+        device: str = "auto",
+        dtype: str = "auto",
+    ) -> None:
+        require_threshold(threshold, None if direction is None else Direction.load(direction))
+        self._loading: dict[str, Any] = {
+            "model": model,
+            "task": task or (None if direction else "grounded"),
+            "direction": None if direction is None else os.fspath(direction),
+            "device": device,
+            "dtype": dtype,
+        }
+        self._threshold = threshold
+        self._key = key
+        self._fallback = fallback
+        self._reranker: Reranker | None = None
+
+    def warm_up(self) -> None:
+        self._reranker = self._reranker or Reranker.from_pretrained(**self._loading)
+
+    def to_dict(self) -> dict[str, Any]:
+        return default_to_dict(
+            self, **self._loading, threshold=self._threshold, key=self._key, fallback=self._fallback
+        )
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> "AnswerGate":
+        return default_from_dict(cls, data)
+
+    @component.output_types(replies=list[ChatMessage])
+    def run(
+        self, query: str, replies: list[ChatMessage], documents: list[Document] | None = None
+    ) -> dict[str, list[ChatMessage]]:
+        if replies and replies[0].tool_calls:
+            return {"replies": replies[:1]}
+        self.warm_up()
+        assert self._reranker is not None
+        samples = [Sample(reply.text or "", reply.meta.get("finish_reason")) for reply in replies] or [
+            Sample("")
+        ]
+        passages = [document.content or "" for document in documents or []]
+        pick = self._reranker.pick(query, samples, context=passages, threshold=self._threshold, key=self._key)
+        best = ChatMessage.from_assistant(self._fallback) if pick.index is None else replies[pick.index]
+        return {
+            "replies": [replace(best, _meta=best.meta | {"grm_rerank": pick.model_dump(exclude={"ranking"})})]
+        }

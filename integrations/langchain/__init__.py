@@ -1,0 +1,10 @@
+"""LangChain: pick among candidates, sample the best of n, and gate answers in chains and agents."""
+
+from grm_rerank.errors import needs_extra
+
+with needs_extra("langchain"):
+    from grm_rerank.integrations.langchain.best_of_n import BestOfN
+    from grm_rerank.integrations.langchain.gate import AnswerGate, AnswerGateMiddleware
+    from grm_rerank.integrations.langchain.picker import AnswerPicker
+
+__all__ = ["AnswerGate", "AnswerGateMiddleware", "AnswerPicker", "BestOfN"]

@@ -1,0 +1,102 @@
+"""Gates that let an answer through only if its sources bear it out."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from grm_rerank.integrations._gating import FALLBACK, require_threshold
+from grm_rerank.integrations.langchain.values import UNHEARD, as_candidate, as_context, as_question, field
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, run_in_executor
+
+from grm_rerank import Pick, Reranker
+
+
+class AnswerGate(Runnable[dict[str, Any], str]):
+    """`{"question", "answer", "context"}` -> the answer's text, or `fallback`. The context may be `Document`s."""
+
+    def __init__(
+        self, reranker: Reranker, *, threshold: float | None = None, fallback: str = FALLBACK
+    ) -> None:
+        require_threshold(threshold, reranker.direction)
+        self._reranker = reranker
+        self._threshold = threshold
+        self._fallback = fallback
+
+    def invoke(self, input: dict[str, Any], config: RunnableConfig | None = None, **kwargs: Any) -> str:
+        return self._call_with_config(self._gate, input, config)
+
+    def around(self, answerer: Runnable[dict[str, Any], Any]) -> Runnable[dict[str, Any], str]:
+        """`{"question", "context"}` -> `answerer`'s gated answer, which no event stream sees before the gate."""
+
+        def gated(given: dict[str, Any]) -> str:
+            return self._gate(given | {"answer": answerer.invoke(given, UNHEARD)})
+
+        async def agated(given: dict[str, Any]) -> str:
+            return await run_in_executor(
+                None, self._gate, given | {"answer": await answerer.ainvoke(given, UNHEARD)}
+            )
+
+        return RunnableLambda(gated, agated, name="AnswerGate")
+
+    def _gate(self, given: dict[str, Any]) -> str:
+        pick = self._reranker.check(
+            as_question(field(given, "question")),
+            as_candidate(field(given, "answer")),
+            context=as_context(field(given, "context")),
+            threshold=self._threshold,
+        )
+        return self._fallback if pick.answer is None else pick.answer
+
+
+class AnswerGateMiddleware(AgentMiddleware):
+    """Gates an agent's final answer against what its tools returned since the user last spoke.
+
+    It wraps the model call, because by `after_model` the answer has already been streamed.
+    """
+
+    def __init__(
+        self, reranker: Reranker, *, threshold: float | None = None, fallback: str = FALLBACK
+    ) -> None:
+        super().__init__()
+        require_threshold(threshold, reranker.direction)
+        self._reranker = reranker
+        self._threshold = threshold
+        self._fallback = fallback
+
+    def wrap_model_call(
+        self, request: ModelRequest, handler: Callable[[ModelRequest], ModelResponse]
+    ) -> ModelResponse:
+        return self._gate(request, RunnableLambda(handler).invoke(request, UNHEARD))
+
+    async def awrap_model_call(
+        self, request: ModelRequest, handler: Callable[[ModelRequest], Awaitable[ModelResponse]]
+    ) -> ModelResponse:
+        async def call(request: ModelRequest) -> ModelResponse:
+            return await handler(request)
+
+        response: ModelResponse = await RunnableLambda(call).ainvoke(request, UNHEARD)
+        return await run_in_executor(None, self._gate, request, response)
+
+    def _gate(self, request: ModelRequest, response: ModelResponse) -> ModelResponse:
+        answer = response.result[-1]
+        if not isinstance(answer, AIMessage) or answer.tool_calls:
+            return response
+        pick = self._check(request, answer)
+        metadata = {"grm_rerank": pick.model_dump(exclude={"ranking"})}
+        if pick:
+            answer.response_metadata.update(metadata)
+            return response
+        return ModelResponse(
+            [AIMessage(self._fallback, response_metadata=metadata, usage_metadata=answer.usage_metadata)]
+        )
+
+    def _check(self, request: ModelRequest, answer: AIMessage) -> Pick:
+        asked = max(
+            (at for at, each in enumerate(request.messages) if isinstance(each, HumanMessage)), default=-1
+        )
+        sources = [str(each.text) for each in request.messages[asked + 1 :] if isinstance(each, ToolMessage)]
+        question = as_question(request.messages[: asked + 1])
+        return self._reranker.check(
+            question, as_candidate(answer), context=sources, threshold=self._threshold
+        )

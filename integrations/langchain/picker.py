@@ -1,0 +1,69 @@
+"""`Reranker.pick` as a Runnable."""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, Literal
+
+from grm_rerank.integrations.langchain.values import as_candidate, as_context, as_question, field
+from langchain_core.runnables import Runnable, RunnableConfig, run_in_executor
+
+from grm_rerank import GrmError, Pick, Query, Reranker
+
+
+class AnswerPicker(Runnable[dict[str, Any], Pick]):
+    """`{"question", "candidates", "context"}` -> `Pick`. A batch shares its forward passes.
+
+    Candidates may be messages, and the context, which is optional, may be `Document`s.
+    """
+
+    def __init__(
+        self,
+        reranker: Reranker,
+        *,
+        threshold: float | None = None,
+        key: Callable[[str], Hashable] | Literal["final_line", "json"] | None = None,
+    ) -> None:
+        self._reranker = reranker
+        self._threshold = threshold
+        self._key = key
+
+    def invoke(self, input: dict[str, Any], config: RunnableConfig | None = None, **kwargs: Any) -> Pick:
+        return self.batch([input], config)[0]
+
+    def batch(
+        self,
+        inputs: list[dict[str, Any]],
+        config: RunnableConfig | list[RunnableConfig] | None = None,
+        *,
+        return_exceptions: bool = False,
+        **kwargs: Any,
+    ) -> list[Pick]:
+        return self._batch_with_config(self._pick_all, inputs, config, return_exceptions=return_exceptions)
+
+    async def abatch(
+        self,
+        inputs: list[dict[str, Any]],
+        config: RunnableConfig | list[RunnableConfig] | None = None,
+        *,
+        return_exceptions: bool = False,
+        **kwargs: Any,
+    ) -> list[Pick]:
+        return await run_in_executor(None, self.batch, inputs, config, return_exceptions=return_exceptions)
+
+    def _pick_all(self, inputs: list[dict[str, Any]]) -> list[Exception | Pick]:
+        queries = [_as_query(each) for each in inputs]
+        sound = [query for query in queries if isinstance(query, Query)]
+        picks = self._reranker.pick_many(sound, threshold=self._threshold, key=self._key, on_error="return")
+        return [next(picks) if isinstance(query, Query) else query for query in queries]
+
+
+def _as_query(given: dict[str, Any]) -> Query | GrmError:
+    try:
+        candidates = field(given, "candidates")
+        if isinstance(candidates, Mapping):
+            candidates = {label: as_candidate(candidate) for label, candidate in candidates.items()}
+        elif isinstance(candidates, list | tuple):
+            candidates = [as_candidate(candidate) for candidate in candidates]
+        question, context = as_question(field(given, "question")), as_context(given.get("context"))
+        return Query(question=question, candidates=candidates, context=context, id=given.get("id"))
+    except GrmError as error:
+        return error

@@ -1,0 +1,103 @@
+"""Ray Data: pick for every row of a dataset, with one model in each actor."""
+
+import os
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, Literal
+
+import pyarrow as pa
+
+from grm_rerank import Direction, GrmError, Pick, Query, Reranker, load_queries
+from grm_rerank.errors import needs_extra
+
+with needs_extra("ray"):
+    import ray.data
+
+__all__ = ["pick_dataset"]
+
+_RANKED = [
+    ("text", pa.string()),
+    ("index", pa.int64()),
+    ("indices", pa.list_(pa.int64())),
+    ("votes", pa.int64()),
+    ("score", pa.float64()),
+    ("probability", pa.float64()),
+]
+# Spelt out, since a batch in which every row abstained would leave Arrow no type to infer.
+_RESULT = pa.struct(
+    [
+        *((name, pa.string()) for name in ("answer", "label", "reason")),
+        ("index", pa.int64()),
+        *((name, pa.float64()) for name in ("confidence", "threshold")),
+        *((name, pa.bool_()) for name in ("abstained", "certified", "calibrated", "truncated")),
+        ("ranking", pa.list_(pa.struct(_RANKED))),
+    ]
+)
+
+
+def pick_dataset(
+    dataset: ray.data.Dataset,
+    model: str | None = None,
+    *,
+    task: str | None = None,
+    direction: Direction | str | os.PathLike[str] | None = None,
+    threshold: float | None = None,
+    key: Callable[[str], Hashable] | Literal["final_line", "json"] | None = None,
+    columns: Mapping[str, str] | None = None,
+    device: str = "auto",
+    dtype: str = "auto",
+    actors: int = 1,
+    num_cpus: float = 1,
+    num_gpus: float = 0,
+    batch_size: int = 64,
+) -> ray.data.Dataset:
+    """The same rows in the same order, each with a `pick` column, or for a bad row an `error`.
+
+    `num_cpus` and `num_gpus` are for each actor. Leave some CPU unclaimed, or reading will wait for ever.
+    """
+    if direction is not None and not isinstance(direction, Direction):
+        direction = Direction.load(direction)  # Here, since the other machines may not have the file.
+    loading = {"model": model, "task": task, "direction": direction, "device": device, "dtype": dtype}
+    picked = dataset.map_batches(
+        _Picker,
+        fn_constructor_args=(loading, {"threshold": threshold, "key": key}, columns),
+        compute=ray.data.ActorPoolStrategy(size=actors),
+        batch_format="pyarrow",
+        batch_size=batch_size,
+        num_cpus=num_cpus,
+        num_gpus=num_gpus,
+    )
+    picked.context.execution_options.preserve_order = True
+    return picked
+
+
+class _Picker:
+    def __init__(
+        self, loading: dict[str, Any], picking: dict[str, Any], columns: Mapping[str, str] | None
+    ) -> None:
+        self._reranker = Reranker.from_pretrained(**loading)
+        self._picking = picking
+        self._columns = columns
+
+    def __call__(self, batch: pa.Table) -> pa.Table:
+        queries = [self._query(row) for row in batch.to_pylist()]
+        sound = [query for query in queries if isinstance(query, Query)]
+        picks = self._reranker.pick_many(sound, on_error="return", **self._picking)
+        outcomes = [next(picks) if isinstance(query, Query) else query for query in queries]
+        results = [each.model_dump(exclude={"id"}) if isinstance(each, Pick) else None for each in outcomes]
+        errors = [None if isinstance(each, Pick) else str(each) for each in outcomes]
+        return batch.append_column("pick", pa.array(results, _RESULT)).append_column(
+            "error", pa.array(errors, pa.string())
+        )
+
+    def _query(self, row: dict[str, Any]) -> Query | GrmError:
+        # Arrow gives every row's mapping the keys of all, in an order of its own, and pads it with None.
+        tidied = {
+            name: {label: value[label] for label in sorted(value) if value[label] is not None}
+            if isinstance(value, dict)
+            else value
+            for name, value in row.items()
+        }
+        try:
+            return next(load_queries([tidied], columns=self._columns), None) or GrmError("the row is blank")
+        except GrmError as error:
+            return error

@@ -1,0 +1,42 @@
+import pytest
+from grm_rerank.integrations.haystack import AnswerGate
+from haystack import Document, Pipeline
+from haystack.dataclasses import ChatMessage, ToolCall
+from support import PASSAGE, SMALL, WHEN, marked
+
+from grm_rerank import InputError, calibrate
+
+
+def test_a_saved_pipeline_picks_among_replies_or_falls_back(between):
+    pipeline = Pipeline()
+    pipeline.add_component("gate", AnswerGate(SMALL, threshold=between, fallback="Pass.", dtype="float32"))
+    loaded = Pipeline.loads(pipeline.dumps(), allowed_modules=["grm_rerank"])
+
+    def gated(*texts):
+        replies = [ChatMessage.from_assistant(text, meta={"model": "m"}) for text in texts]
+        [reply] = loaded.run({"query": WHEN, "replies": replies, "documents": [Document(content=PASSAGE)]})[
+            "gate"
+        ]["replies"]
+        return reply.text, reply.meta.get("model"), reply.meta["grm_rerank"]["reason"]
+
+    assert gated("1925", "1889") == ("1889", "m", None)
+    assert gated("1925") == ("Pass.", None, "low_confidence")
+    assert gated() == ("Pass.", None, "no_candidate")
+
+
+def test_tool_calls_pass_through():
+    call = ChatMessage.from_assistant(tool_calls=[ToolCall("look_up", {})])
+    assert AnswerGate(SMALL, threshold=1).run(WHEN, [call]) == {"replies": [call]}
+
+
+def test_it_needs_a_threshold_unless_its_direction_has_one(tiny, tiny_direction, tmp_path):
+    for arguments in ({}, {"direction": tiny_direction}):
+        with pytest.raises(InputError, match="needs threshold="):
+            AnswerGate(**arguments)
+    calibrate(tiny, marked(60), max_error=0.3).save(tmp_path / "certified")
+    replies = [ChatMessage.from_assistant(text) for text in ("1 no", "2 yes")]
+    assert (
+        AnswerGate(direction=tmp_path / "certified")
+        .run("Item?", replies)["replies"][0]
+        .meta["grm_rerank"]["certified"]
+    )

@@ -1,0 +1,147 @@
+import asyncio
+import itertools
+
+import pytest
+from grm_rerank.integrations.langchain import AnswerGate, AnswerGateMiddleware, AnswerPicker, BestOfN
+from langchain.agents import create_agent
+from langchain_core.documents import Document
+from langchain_core.language_models import GenericFakeChatModel
+from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage
+from langchain_core.output_parsers import StrOutputParser
+from langchain_core.outputs import ChatGenerationChunk
+from langchain_core.prompts import ChatPromptTemplate
+from langchain_core.runnables import RunnablePassthrough
+from langchain_core.tools import tool
+from langchain_tests.unit_tests import ChatModelUnitTests
+from langgraph.checkpoint.memory import InMemorySaver
+from support import OPTIONS, PASSAGE, QUESTION, WHEN
+
+from grm_rerank import InputError
+
+USAGE = {"input_tokens": 10, "output_tokens": 2, "total_tokens": 12}
+LOOK_UP = AIMessage("", tool_calls=[{"name": "look_up", "args": {}, "id": "1"}])
+
+
+class Scripted(GenericFakeChatModel):
+    """Says its lines in turn, and can stream the spoken ones."""
+
+    def bind_tools(self, tools, **kwargs):
+        return self.bind(tools=tools)
+
+    def _stream(self, messages, **kwargs):
+        line = next(self.messages)
+        if line.tool_calls:
+            yield ChatGenerationChunk(message=AIMessageChunk("", tool_calls=line.tool_calls))
+        else:
+            yield from GenericFakeChatModel(messages=iter([line]))._stream(messages)
+
+
+def saying(*lines):
+    messages = [AIMessage(line, usage_metadata=USAGE) if isinstance(line, str) else line for line in lines]
+    return Scripted(messages=map(AIMessage.model_copy, itertools.cycle(messages)))
+
+
+@tool
+def look_up() -> str:
+    """Read about the tower."""
+    return PASSAGE
+
+
+def test_the_picker_batches_for_real(reranker, passes):
+    picker, asked = AnswerPicker(reranker), {"question": QUESTION, "candidates": OPTIONS}
+    with_objects = {
+        "question": [HumanMessage(WHEN)],
+        "candidates": [AIMessage("1925"), AIMessage("1889")],
+        "context": [Document(PASSAGE)],
+    }
+    first, bad, last = picker.batch([asked, {"question": "Why?"}, with_objects], return_exceptions=True)
+    assert len(passes) == 1
+    assert (first.answer, type(bad), last.answer) == ("carbon dioxide", InputError, "1889")
+    assert asyncio.run((picker | (lambda pick: pick.index)).ainvoke(asked)) == 1
+    assert [pick.index for pick in asyncio.run(picker.abatch([asked, asked]))] == [1, 1]
+    with pytest.raises(InputError, match="candidates"):
+        picker.invoke({"question": "Why?"})
+
+
+class TestBestOfNStandard(ChatModelUnitTests):
+    @pytest.fixture(autouse=True)
+    def _with_reranker(self, open_reranker):
+        self.reranker = open_reranker
+
+    @property
+    def chat_model_class(self):
+        return BestOfN
+
+    @property
+    def chat_model_params(self):
+        return {"llm": saying("Paris"), "reranker": self.reranker}
+
+
+def test_best_of_n_returns_the_best_with_the_usage_summed(open_reranker):
+    model = BestOfN(llm=saying("Lyon", "Paris", "Paris"), reranker=open_reranker, n=3)
+    for reply in (
+        model.invoke("What is the capital of France?"),
+        asyncio.run(model.ainvoke("What is the capital of France?")),
+    ):
+        assert (reply.content, reply.usage_metadata["total_tokens"]) == ("Paris", 36)
+        assert reply.response_metadata["grm_rerank"]["calibrated"]
+
+
+def test_best_of_n_refuses_without_streaming_a_sample(open_reranker):
+    model = BestOfN(llm=saying("Lyon"), reranker=open_reranker, n=2, threshold=1, refusal="Pass.")
+
+    async def events():
+        return [event async for event in (model | StrOutputParser()).astream_events("Capital of France?")]
+
+    assert [chunk.content for chunk in model.stream("Capital of France?")] == ["Pass."]
+    assert "Pass." in (heard := str(asyncio.run(events())))
+    assert "Lyon" not in heard
+
+
+def test_best_of_n_passes_tool_calls_through(open_reranker):
+    model = BestOfN(llm=saying(LOOK_UP), reranker=open_reranker, n=2, threshold=1).bind_tools([look_up])
+    assert model.invoke(WHEN).tool_calls == LOOK_UP.tool_calls
+
+
+@pytest.mark.parametrize("gate", [AnswerGate, AnswerGateMiddleware])
+def test_a_gate_needs_a_threshold(grounded_reranker, gate):
+    with pytest.raises(InputError, match="needs threshold="):
+        gate(grounded_reranker)
+
+
+@pytest.mark.parametrize(("year", "expected"), [("1889", "1889"), ("1925", "I don't know.")])
+def test_the_gate_in_a_rag_chain(grounded_reranker, between, year, expected):
+    gate = AnswerGate(grounded_reranker, threshold=between)
+    answerer = ChatPromptTemplate.from_template("{context} {question}") | saying(year)
+    asked = {"question": WHEN, "context": [Document(PASSAGE)]}
+    assert list((RunnablePassthrough.assign(answer=answerer) | gate).stream(asked)) == [expected]
+
+    async def events():
+        return [event["data"] async for event in gate.around(answerer).astream_events(asked)]
+
+    heard = asyncio.run(events())
+    assert heard[-1]["output"] == gate.around(answerer).invoke(asked) == expected
+    assert "'1925'" not in str(heard)
+
+
+@pytest.mark.parametrize(("year", "expected"), [("1889", "1889"), ("1925", "I don't know.")])
+def test_an_agents_rejected_answer_is_in_no_stream_and_no_history(grounded_reranker, between, year, expected):
+    middleware = [AnswerGateMiddleware(grounded_reranker, threshold=between)]
+    agent = create_agent(
+        saying(LOOK_UP, year), [look_up], middleware=middleware, checkpointer=InMemorySaver()
+    )
+    asked, threads = (
+        {"messages": [HumanMessage(WHEN)]},
+        [{"configurable": {"thread_id": name}} for name in "ab"],
+    )
+
+    async def events():
+        return [event["data"] async for event in agent.astream_events(asked, threads[1])]
+
+    streamed = list(agent.stream(asked, threads[0], stream_mode=["messages", "updates", "values", "debug"]))
+    heard = str(
+        [streamed, asyncio.run(events()), [list(agent.get_state_history(thread)) for thread in threads]]
+    )
+    assert "'1925'" not in heard
+    assert [data[0].content for mode, data in streamed if mode == "messages"][-1] == expected
+    assert [agent.get_state(thread).values["messages"][-1].content for thread in threads] == [expected] * 2

@@ -1,0 +1,37 @@
+import asyncio
+
+import pytest
+from grm_rerank.integrations.llama_index import GatedQueryEngine
+from llama_index.core import Document, MockEmbedding, VectorStoreIndex
+from llama_index.core.llms import CompletionResponse, MockLLM
+from support import PASSAGE, WHEN
+
+from grm_rerank import InputError
+
+
+def engine_saying(text, streaming=False):
+    class Scripted(MockLLM):
+        def complete(self, *_, **__):
+            return CompletionResponse(text=text)
+
+        def stream_complete(self, *_, **__):
+            yield CompletionResponse(text=text, delta=text)
+
+    # LlamaIndex would otherwise call OpenAI.
+    index = VectorStoreIndex.from_documents([Document(text=PASSAGE)], embed_model=MockEmbedding(embed_dim=4))
+    return index.as_query_engine(llm=Scripted(), streaming=streaming)
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+@pytest.mark.parametrize(("year", "expected"), [("1889", "1889"), ("1925", "I don't know.")])
+def test_it_passes_the_answer_or_the_fallback(grounded_reranker, between, streaming, year, expected):
+    gated = GatedQueryEngine(engine_saying(year, streaming), grounded_reranker, threshold=between)
+    for response in (gated.query(WHEN), asyncio.run(gated.aquery(WHEN))):
+        assert (str(response), response.source_nodes[0].get_content()) == (expected, PASSAGE)
+        assert response.metadata["grm_rerank"]["abstained"] == (year != expected)
+        assert "'1925'" not in repr(response)
+
+
+def test_it_needs_a_threshold(grounded_reranker):
+    with pytest.raises(InputError, match="needs threshold="):
+        GatedQueryEngine(engine_saying("1889"), grounded_reranker)

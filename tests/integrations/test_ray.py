@@ -1,0 +1,61 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import SMALL, starter
+
+pytestmark = pytest.mark.ray
+
+
+@pytest.fixture
+def offline_ray(tmp_path, monkeypatch):
+    """Without these settings, made before it is imported, Ray contacts public and cloud metadata addresses."""
+    from huggingface_hub.constants import HF_HOME
+
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
+    settings = {
+        "HF_HOME": HF_HOME,
+        "HOME": str(tmp_path),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+
+
+def test_two_actors_pick_as_one_reranker_does(offline_ray, reranker):
+    assert "ray" not in sys.modules
+    import ray
+    from grm_rerank.integrations.ray import pick_dataset
+
+    rows = [
+        {
+            "id": number,
+            "question": each.question,
+            "candidates": dict(zip("ABCD", each.candidates[: 2 + number % 3], strict=False)),
+        }
+        for number, each in enumerate(starter("factual", 24))
+    ]
+    rows[5]["question"] = " "
+    ray.init(address="local", include_dashboard=False, num_cpus=2)
+    try:
+        dataset = ray.data.from_items(rows, override_num_blocks=6)
+        found = pick_dataset(dataset, SMALL, dtype="float32", actors=2, num_cpus=0.5, batch_size=4).take_all()
+    finally:
+        ray.shutdown()
+
+    assert [row["id"] for row in found] == list(range(24))
+    assert (found[5]["pick"], "blank" in found[5]["error"]) == (None, True)
+    del rows[5], found[5]
+    for row, expected in zip(found, reranker.pick_many(rows), strict=True):
+        assert (row["pick"]["label"], row["error"]) == (expected.label, None)
+        assert row["pick"]["confidence"] == pytest.approx(expected.confidence, abs=1e-3)
+
+
+def test_the_example(offline_ray):
+    example = Path(__file__).parents[2] / "examples" / "ray_batch.py"
+    assert "carbon dioxide" in subprocess.check_output(
+        [sys.executable, example, SMALL], text=True, env=os.environ
+    )
