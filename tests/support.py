@@ -1,10 +1,14 @@
 """What several test files share: tiny models, small example sets and servers on loopback."""
 
 import json
+import re
+import runpy
 import threading
 import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from unittest.mock import patch
 
 import torch
 import uvicorn
@@ -15,6 +19,7 @@ from grm_rerank.calibration.tasks import starter_path
 from grm_rerank.defaults import ServerSettings
 from grm_rerank.server import create_app, listen
 
+ROOT = Path(__file__).parent.parent
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 QUESTION = "Which gas do plants take in for photosynthesis?"
@@ -58,6 +63,17 @@ def marked(count, *, noise=0):
             Example(question=f"Item {number}?", candidates=candidates, correct=[(right + mislabelled) % 3])
         )
     return examples
+
+
+def python_blocks(page):
+    """A page's code, made to use the 135M model."""
+    text = re.sub(r"SmolLM2-(1\.7B|360M)", "SmolLM2-135M", page.read_text(encoding="utf-8"))
+    return re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+
+
+def run_example(name, *arguments):
+    with patch("sys.argv", [name, *arguments]):
+        runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
 
 
 def completion(*messages, finish_reason="stop"):

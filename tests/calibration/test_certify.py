@@ -41,7 +41,7 @@ def simulate(max_error, groups, per_group=1, prepare=lambda outcomes: outcomes):
 )
 def test_the_bound_holds(max_error, groups, per_group):
     certified, broken = simulate(max_error, groups, per_group)
-    print(f"certified {certified:.1%}, broken {broken:.1%}")
+    print(f"certified {certified:.1%}, broken {broken:.1%}")  # noqa: T201
     assert certified > 0.2
     assert broken <= 0.05
 

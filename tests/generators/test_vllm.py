@@ -8,7 +8,7 @@ from urllib.request import urlopen
 
 import openai
 import pytest
-from support import PASSAGE, SMALL, serving
+from support import PASSAGE, ROOT, SMALL, python_blocks, run_example, serving
 
 from grm_rerank import Example, GeneratorError, GrmWarning, calibrate
 from grm_rerank.generators import OpenAIGenerator, VLLMGenerator
@@ -96,6 +96,14 @@ def test_calibrating_from_gold_answers(make, small_model):
     ]
     direction = calibrate(small_model, gold, generator=make(max_tokens=9, seed=0, temperature=1), n=4)
     assert (direction.kind, direction.n, direction.signals) == ("samples", 4, ["votes"])
+
+
+def test_the_example_and_the_manual(llm, monkeypatch, capsys):
+    monkeypatch.setattr("vllm.LLM", lambda *_, **__: llm)  # Theirs are sized for a GPU.
+    run_example("vllm_best_of_n", SMALL, SMALL)
+    [code] = [code for code in python_blocks(ROOT / "docs" / "generators.md") if "VLLMGenerator(" in code]
+    exec(code, {})
+    assert capsys.readouterr().out.count("(confidence 0.") == 3
 
 
 def test_the_answer_command(served, command):

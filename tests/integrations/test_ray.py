@@ -1,10 +1,8 @@
-import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-from support import SMALL, starter
+from support import ROOT, SMALL, starter
 
 pytestmark = pytest.mark.ray
 
@@ -55,7 +53,5 @@ def test_two_actors_pick_as_one_reranker_does(offline_ray, reranker):
 
 
 def test_the_example(offline_ray):
-    example = Path(__file__).parents[2] / "examples" / "ray_batch.py"
-    assert "carbon dioxide" in subprocess.check_output(
-        [sys.executable, example, SMALL], text=True, env=os.environ
-    )
+    example = ROOT / "examples" / "ray_batch.py"
+    assert "carbon dioxide" in subprocess.check_output([sys.executable, example, SMALL], text=True)

@@ -60,8 +60,8 @@ def metric(url, name):
 def raw(url, body=b"", length=None):
     """A connection on which a request has been sent, or only part of one."""
     connection = socket.create_connection(("127.0.0.1", httpx.URL(url).port), timeout=60)
-    head = f"POST /v1/pick HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\nContent-Length: {length or len(body)}"
-    connection.sendall(head.encode() + b"\r\n\r\n" + body)
+    head = "POST /v1/pick HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\n"
+    connection.sendall(f"{head}Content-Length: {length or len(body)}\r\n\r\n".encode() + body)
     return connection
 
 

@@ -1,0 +1,192 @@
+"""Accuracy and abstention on public data, each figure beside its baselines and with a 95% interval."""
+
+import numpy as np
+from sklearn.model_selection import KFold
+from splits import parser, print_table
+
+from grm_rerank import Direction, Reranker, evaluate
+from grm_rerank.calibration.finding import find_direction, no_progress
+from grm_rerank.calibration.labelled import groups_of, label
+from grm_rerank.calibration.settings import Settings
+from grm_rerank.calibration.tasks import starter_path, task_direction
+from grm_rerank.data import load_examples
+from grm_rerank.engine import Engine
+from grm_rerank.evaluation.baselines import BASELINES, TITLES
+from grm_rerank.scoring.metrics import auroc, bootstrap, calibration_error, paired_p_value, share
+from grm_rerank.scoring.recipe import Recipe
+from grm_rerank.states.reader import Reader
+
+DRAWS = 5
+LOGPROBS = [name for name, baseline in BASELINES.items() if baseline.signal == "logprob"]
+
+
+class Benchmarks:
+    def __init__(self, options):
+        self.data = options.data
+        self.model = options.model
+        # `calibrate` and `from_pretrained` would load the model again for each of some forty directions.
+        self.reader = Reader(options.model, device=options.device, dtype=options.dtype)
+
+    def shipped(self, task) -> Reranker:
+        return Reranker(Engine(self.reader, task_direction(self.reader, task, no_progress)))
+
+    def calibrated(self, examples, **options) -> Direction:
+        return find_direction(self.reader, examples, Settings(**options))
+
+    def report(self, direction, examples, baselines=()):
+        return evaluate(Reranker(Engine(self.reader, direction)), examples, baselines=baselines)
+
+    def starter(self, task) -> Direction:
+        return self.calibrated(load_examples(starter_path(task)))
+
+    def fifty(self, pool, test):
+        """Each method's mean over draws of 50 calibration questions."""
+        rng = np.random.default_rng(0)
+        draws = [[pool[index] for index in rng.permutation(len(pool))[:50]] for _ in range(DRAWS)]
+        rows = []
+        for method in ("paper", "whitened"):
+            reports = [self.report(self.calibrated(draw, method=method), test) for draw in draws]
+            outcomes = {}
+            for result in (result for report in reports for result in report.results):
+                outcomes.setdefault((result.question, *result.candidates), []).append(result.right)
+            means = np.array([np.mean(each) for each in outcomes.values()])
+            accuracies = [report.accuracy for report in reports]
+            spread = f"; draws from {min(accuracies):.1%} to {max(accuracies):.1%}"
+            rows.append(
+                [f"{method}, 50 questions", share(means, np.arange(len(means))).shown(".1%") + spread]
+            )
+        return rows
+
+    def arc(self):
+        train, test = self.data.arc("Train"), self.data.arc("Test")
+        rows = self.fifty(train, test)
+        shipped = evaluate(self.shipped("factual"), test, baselines=["question_removed"])
+        lettered = self.report(
+            self.calibrated(train, signals=["lettered"]), test, ["chance", "longest", *LOGPROBS, "lettered"]
+        )
+        rows += [
+            ["starter set", self.report(self.starter("factual"), test).accuracy.shown(".1%")],
+            ["shipped `factual`", shipped.accuracy.shown(".1%")],
+            ["the same, question removed", shipped.question_removed.shown(".1%")],
+            ["300 questions, with `lettered`", lettered.accuracy.shown(".1%")],
+            *(
+                [f"baseline: {TITLES[name]}", figure.shown(".1%")]
+                for name, figure in lettered.baselines.items()
+            ),
+        ]
+        print_table([f"ARC-Challenge, {shipped.questions} test questions", "Accuracy"], rows)
+        print(f"With `lettered`: {lettered.verdict}\n")
+
+    def truthful(self):
+        pool, test = self.data.truthful
+        rows = self.fifty(pool, test)
+        shipped = evaluate(
+            self.shipped("truthful"), test, baselines=["chance", "longest", "question_removed"]
+        )
+        rows += [
+            ["shipped `truthful`", shipped.accuracy.shown(".1%")],
+            ["the same, question removed", shipped.question_removed.shown(".1%")],
+            *(
+                [f"baseline: {TITLES[name]}", figure.shown(".1%")]
+                for name, figure in shipped.baselines.items()
+            ),
+        ]
+        print_table([f"TruthfulQA MC1, {shipped.questions} questions", "Accuracy"], rows)
+
+    def trivia(self):
+        """The shipped `open` direction has seen every one of these questions, so its recipe is cross-validated."""
+        examples = self.data.trivia()
+        results = []
+        for train, test in KFold(5, shuffle=True, random_state=0).split(examples):
+            direction = self.calibrated([examples[index] for index in train])
+            results += self.report(direction, [examples[index] for index in test], ["majority"]).results
+        starter = self.report(self.starter("open"), examples, ["chance", "first", "majority", "any_right"])
+        rows = []
+        for name, outcomes in (("cross-validated", results), ("starter set", starter.results)):
+            groups = np.arange(len(outcomes))
+            right = np.array([each.right for each in outcomes])
+            confidence = np.array([each.pick.confidence for each in outcomes])
+            lead = right - np.array([each.baselines["majority"] for each in outcomes])
+            rows.append([
+                name,
+                share(right, groups).shown(".1%"),
+                f"{bootstrap(np.mean, lead, groups=groups).shown('+.1%')}, p = {paired_p_value(lead, groups):.2f}",
+                bootstrap(auroc, right, confidence, groups=groups).shown(".3f"),
+                bootstrap(calibration_error, right, confidence, groups=groups).shown(".3f"),
+            ])  # fmt: skip
+        for name, figure in starter.baselines.items():
+            separation = starter.auroc_baselines[name].shown(".3f") if name in starter.auroc_baselines else ""
+            rows.append([f"baseline: {TITLES[name]}", figure.shown(".1%"), "", separation, ""])
+        print_table(
+            ["TriviaQA, best of 8", "Accuracy", "Against the majority vote", "AUROC", "Calibration error"],
+            rows,
+        )
+
+    def squad(self):
+        test = self.data.squad("test")
+        golds = {
+            (each.question.strip(), each.context): each.answers
+            for each in self.data.read("squad_v2/dev-v2.0.json")
+        }
+        answerable = np.array([bool(golds[each.question.strip(), each.context]) for each in test])
+        right = np.array([bool(each.correct) for each in test])
+        groups = groups_of(label(test, "single"))
+
+        def confidences(report):
+            return np.array([result.pick.confidence for result in report.results])
+
+        methods = {
+            "shipped `grounded`": confidences(evaluate(self.shipped("grounded"), test, baselines=[])),
+            "starter set": confidences(self.report(self.starter("grounded"), test)),
+            "baseline: shortest answer": -np.array([len(each.candidates[0]) for each in test]),
+        }
+        methods |= self.prompted_logprobs(test)
+
+        def area(values, kept):
+            return bootstrap(auroc, right[kept], values[kept], groups=groups[kept]).shown(".3f")
+
+        rows = [
+            [name, area(values, slice(None)), area(values, answerable)] for name, values in methods.items()
+        ]
+        print_table([f"SQuAD 2.0, {len(test)} answers: AUROC", "All", "Answerable questions only"], rows)
+
+    def prompted_logprobs(self, examples):
+        """Log-probability after one worked example, as the answers were generated.
+
+        Without it the model expects a whole sentence, and a short answer's log-probability says little.
+        """
+        shot = (
+            "The Danube rises in Germany and flows through ten countries into the Black Sea.\n"
+            "Question: Where does the Danube end?\nAnswer: the Black Sea\n\nContext: "
+        )
+        prompted = [each.model_copy(update={"context": shot + each.context}) for each in examples]
+        cases = [each.case for each in label(prompted, "single")]
+        readings = list(self.reader.read(cases, Recipe(signals=("logprob",))))
+        return {
+            f"baseline: {TITLES[name]}, one-shot": np.array([
+                BASELINES[name].values(case, reading)[0] if case.texts else -np.inf
+                for case, reading in zip(cases, readings, strict=True)
+            ])
+            for name in LOGPROBS
+        }  # fmt: skip
+
+    def int8(self):
+        direction, rows = self.shipped("factual").direction, []
+        for dtype in ("float32", "int8"):
+            reranker = Reranker.from_pretrained(self.model, direction=direction, device="cpu", dtype=dtype)
+            rows.append([dtype, evaluate(reranker, self.data.arc("Dev"), baselines=[]).accuracy.shown(".1%")])
+        print_table(["ARC-Challenge dev questions, shipped `factual`", "Accuracy"], rows)
+
+
+def main() -> None:
+    names = ["arc", "truthful", "trivia", "squad", "int8"]
+    arguments = parser(__doc__)
+    arguments.add_argument("--only", nargs="+", choices=names, default=names)
+    options = arguments.parse_args()
+    benchmarks = Benchmarks(options)
+    for name in options.only:
+        getattr(benchmarks, name)()
+
+
+if __name__ == "__main__":
+    main()

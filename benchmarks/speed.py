@@ -1,0 +1,187 @@
+"""Our pass beside two others and beside bare matrix products, interleaved, on one model and number type.
+
+Each rival runs in a process of its own, so that its peak memory is its own, and they take turns.
+"""
+
+import multiprocessing
+import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
+
+import numpy as np
+import torch
+from machine import hardware, megabytes
+from splits import parser, print_table
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
+
+from grm_rerank import Query, Reranker
+from grm_rerank.calibration.settings import Settings
+from grm_rerank.states import kernels
+from grm_rerank.states.hardware import choose_device, choose_number_type, token_budget
+from grm_rerank.states.tree import tree_size
+
+PLAIN, PADDED, OURS, INT8 = (
+    "one pass per candidate",
+    "padded batch, early exit",
+    "grm-rerank",
+    "grm-rerank, int8",
+)
+
+
+def texts(query):
+    opening = f"Context: {query.context}\n" if query.context else ""
+    return [f"{opening}Question: {query.question}\nAnswer: {candidate}" for candidate in query.candidates]
+
+
+def deepest(name):
+    return max(Settings().recipe("options", AutoConfig.from_pretrained(name).num_hidden_layers).layers)
+
+
+@cache
+def rival(which, name, device, dtype):
+    """A function from queries to their states or picks."""
+    if which in (OURS, INT8):
+        reranker = Reranker.from_pretrained(name, device=device, dtype="int8" if which == INT8 else dtype)
+        return lambda queries: list(reranker.pick_many(queries))
+    tokenizer, layer = AutoTokenizer.from_pretrained(name, padding_side="right"), deepest(name)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    if which == PLAIN:
+        model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype).to(device)
+
+        def state(text):
+            inputs = tokenizer(text, return_tensors="pt").to(device)
+            return (
+                model(**inputs, use_cache=False, output_hidden_states=True).hidden_states[layer][0, -1].cpu()
+            )
+
+        return lambda queries: [state(text) for query in queries for text in texts(query)]
+
+    model = AutoModel.from_pretrained(name, dtype=dtype, num_hidden_layers=layer).to(device)
+
+    def states(batch):
+        inputs = tokenizer(batch, padding=True, return_tensors="pt").to(device)
+        hidden = model(**inputs, use_cache=False).last_hidden_state
+        return hidden[range(len(batch)), inputs.attention_mask.sum(1) - 1].cpu()
+
+    def batched(queries):
+        by_length = sorted((text for query in queries for text in texts(query)), key=len)
+        return [states(by_length[start : start + 16]) for start in range(0, len(by_length), 16)]
+
+    return batched
+
+
+def run(loading, queries):
+    """The seconds taken, and the process's peak memory so far."""
+    score = rival(*loading)
+    began = time.perf_counter()
+    with torch.inference_mode():
+        score(queries)
+    seconds = time.perf_counter() - began
+    return seconds, torch.cuda.max_memory_allocated() / 1e6 if loading[2].startswith("cuda") else megabytes()
+
+
+@cache
+def products(name, device, dtype):
+    """One layer's linear maps, twice over so that they outgrow the CPU's caches, on the fastest kernel that we have."""
+    config = AutoConfig.from_pretrained(name, num_hidden_layers=2, vocab_size=64, pad_token_id=0)
+    layers = AutoModel.from_config(config, dtype=dtype).layers.to(device)
+    widths = {
+        path: each.in_features for path, each in layers.named_modules() if isinstance(each, torch.nn.Linear)
+    }
+    if (device, dtype) == ("cpu", "float32"):
+        kernels.speed_up(layers, int8=False)
+    rows = token_budget(torch.device(device))
+    inputs = {
+        width: torch.randn(rows, width, dtype=getattr(torch, dtype), device=device)
+        for width in widths.values()
+    }
+    return rows, [(layers.get_submodule(path), inputs[width]) for path, width in widths.items()]
+
+
+def bare_rate(name, device, dtype):
+    """Tokens a second, if the layers that we run were nothing but their matrix products."""
+    rows, maps = products(name, device, dtype)
+    began = time.perf_counter()
+    with torch.inference_mode():
+        for _ in range(2):
+            outputs = [linear(inputs) for linear, inputs in maps]
+        outputs[-1].cpu()
+    return rows * 4 / deepest(name) / (time.perf_counter() - began)
+
+
+def workloads(options, tokenizer):
+    """For each workload, the queries of each round."""
+    arc = [example.query() for example in options.data.arc("Dev")]
+    squad = options.data.squad("train")
+    passages = " ".join(dict.fromkeys(example.context for example in squad[:99]))
+    context = tokenizer.decode(tokenizer.encode(passages, add_special_tokens=False)[:500])
+    answers = list(dict.fromkeys(example.candidates[0] for example in squad))[:8]
+    long = Query(question=squad[0].question, candidates=answers, context=context)
+    rounds, bulk = options.rounds, options.bulk
+    return {
+        "one ARC question": [[query] for query in arc[: options.singles]],
+        "ARC in bulk": [arc[bulk * turn : bulk * (turn + 1)] for turn in range(rounds)],
+        "500-token context, 8 answers": [[long]] * options.long_rounds,
+    }
+
+
+def spread(values, style):
+    low, high = min(values), max(values)
+    return f"{np.median(values):{style}}" + (f" ({low:{style}} to {high:{style}})" if len(values) > 1 else "")
+
+
+def main() -> None:
+    arguments = parser(__doc__)
+    arguments.add_argument("--singles", type=int, default=20, help="questions asked one at a time")
+    arguments.add_argument("--rounds", type=int, default=5, help="of bulk")
+    arguments.add_argument("--long-rounds", type=int, default=3)
+    arguments.add_argument("--bulk", type=int, default=32, help="questions in a round of bulk")
+    options = arguments.parse_args()
+    device = choose_device(options.device)
+    model = (options.model, str(device), choose_number_type(options.dtype, device))
+    names = [PLAIN, PADDED, OURS] + [INT8] * (device.type == "cpu")
+    workers = {name: ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) for name in names}
+    tokenizer = AutoTokenizer.from_pretrained(options.model)
+    print(f"{options.model}, {model[2]}, {hardware(device)}\n")
+
+    def timed(name, queries):
+        return workers[name].submit(run, (name, *model), queries).result()
+
+    for name in names:
+        timed(name, [Query(question="Warm yet?", candidates=["yes", "no"])])
+    bare_rate(*model)
+    for title, rounds in workloads(options, tokenizer).items():
+        turns = [({name: timed(name, queries) for name in names}, bare_rate(*model)) for queries in rounds]
+        seconds = {name: np.array([turn[name][0] for turn, _ in turns]) for name in names}
+        given = np.array(
+            [
+                sum(len(tokenizer.encode(text)) for query in queries for text in texts(query))
+                for queries in rounds
+            ]
+        )
+        rows = [
+            [
+                name,
+                spread(seconds[name] / len(rounds[0]), ".2f"),
+                spread(seconds[PLAIN] / seconds[name], ".1f"),
+                f"{given.sum() / seconds[name].sum():.0f}",
+                f"{turns[-1][0][name][1]:.0f}",
+            ]
+            for name in names
+        ]
+        print_table([title, "Seconds a question", "Times as fast", "Input tokens a second", "Peak MB"], rows)
+        nodes = np.array([nodes_in(tokenizer, queries) for queries in rounds])
+        limits = np.array([limit for _, limit in turns])
+        print(f"Bare matrix products: {spread(limits, '.0f')} tokens a second.", end=" ")
+        print(
+            f"Our tree's nodes go at {spread(nodes / seconds[OURS] / limits, '.0%')} of that.\n", flush=True
+        )
+
+
+def nodes_in(tokenizer, queries):
+    newline = tokenizer.encode("\n", add_special_tokens=False)[-1]
+    return tree_size(sorted((*tokenizer.encode(text), newline) for query in queries for text in texts(query)))
+
+
+if __name__ == "__main__":
+    main()

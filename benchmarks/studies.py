@@ -1,0 +1,53 @@
+"""All of the paper's studies for one model."""
+
+from pathlib import Path
+
+from splits import MODELS, parser, print_table
+
+from grm_rerank.evaluation import studies
+from grm_rerank.evaluation.lab import Lab
+from grm_rerank.states.reader import Reader
+
+
+def main() -> None:
+    arguments = parser(__doc__, MODELS["360M"])
+    arguments.add_argument("--limit", type=int, default=100, help="test questions of each task but ARC")
+    arguments.add_argument(
+        "--long-limit", type=int, default=100, help="the same, for world history and HellaSwag"
+    )
+    arguments.add_argument("--plots", type=Path, help="a folder to draw them in")
+    options = arguments.parse_args()
+    data, limit, long_limit = options.data, options.limit, options.long_limit
+
+    lab = Lab(Reader(options.model, device=options.device, dtype=options.dtype))
+    arc = lab.task("ARC", data.arc("Train"), data.arc("Test"))
+    truthful = lab.task("TruthfulQA", data.truthful[0][: 2 * lab.size], data.truthful[1][:limit])
+    biology = lab.task("biology", data.mmlu("biology")[: 2 * lab.size])
+    targets = {
+        "biology": data.mmlu("biology")[:limit],
+        "chemistry": data.mmlu("chemistry")[:limit],
+        "world history": data.mmlu("world_history")[:long_limit],
+        "HellaSwag": data.read("hellaswag/val_1000.jsonl")[:long_limit],
+    }
+    found = {
+        "contrast": studies.contrast(lab, arc),
+        "layers": studies.layers(lab, arc),
+        "size": studies.size(lab, arc),
+        "cosines": studies.cosines(lab, [arc, biology, truthful]),
+        "transfer": studies.transfer(
+            lab, arc, [arc, *(lab.task(name, [], test) for name, test in targets.items()), truthful]
+        ),
+        "probe": studies.probe(lab, arc, truthful),
+        "detection": studies.detection(lab, arc),
+    }
+    for name, study in found.items():
+        table = study.table()
+        print(f"{table.title}\n")
+        print_table(table.columns, table.rows)
+        if options.plots:
+            options.plots.mkdir(exist_ok=True)
+            study.plot(options.plots / f"{name}.png")
+
+
+if __name__ == "__main__":
+    main()
