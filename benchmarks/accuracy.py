@@ -12,7 +12,7 @@ from grm_rerank.calibration.tasks import starter_path, task_direction
 from grm_rerank.data import load_examples
 from grm_rerank.engine import Engine
 from grm_rerank.evaluation.baselines import BASELINES, TITLES
-from grm_rerank.scoring.metrics import auroc, bootstrap, calibration_error, paired_p_value, share
+from grm_rerank.scoring.metrics import auroc, bootstrap, calibration_estimate, paired_p_value, share
 from grm_rerank.scoring.recipe import Recipe
 from grm_rerank.states.reader import Reader
 
@@ -57,17 +57,22 @@ class Benchmarks:
             )
         return rows
 
+    def control(self, task, test):
+        report = evaluate(self.shipped(task), test[:100], baselines=["question_removed"])
+        figures = f"{report.question_removed.shown('.1%')}, against {report.accuracy:.1%} with it"
+        return ["the same with the question removed, on the first 100", figures]
+
     def arc(self):
         train, test = self.data.arc("Train"), self.data.arc("Test")
         rows = self.fifty(train, test)
-        shipped = evaluate(self.shipped("factual"), test, baselines=["question_removed"])
+        shipped = evaluate(self.shipped("factual"), test, baselines=[])
         lettered = self.report(
             self.calibrated(train, signals=["lettered"]), test, ["chance", "longest", *LOGPROBS, "lettered"]
         )
         rows += [
             ["starter set", self.report(self.starter("factual"), test).accuracy.shown(".1%")],
             ["shipped `factual`", shipped.accuracy.shown(".1%")],
-            ["the same, question removed", shipped.question_removed.shown(".1%")],
+            self.control("factual", test),
             ["300 questions, with `lettered`", lettered.accuracy.shown(".1%")],
             *(
                 [f"baseline: {TITLES[name]}", figure.shown(".1%")]
@@ -80,12 +85,10 @@ class Benchmarks:
     def truthful(self):
         pool, test = self.data.truthful
         rows = self.fifty(pool, test)
-        shipped = evaluate(
-            self.shipped("truthful"), test, baselines=["chance", "longest", "question_removed"]
-        )
+        shipped = evaluate(self.shipped("truthful"), test, baselines=["chance", "longest"])
         rows += [
             ["shipped `truthful`", shipped.accuracy.shown(".1%")],
-            ["the same, question removed", shipped.question_removed.shown(".1%")],
+            self.control("truthful", test),
             *(
                 [f"baseline: {TITLES[name]}", figure.shown(".1%")]
                 for name, figure in shipped.baselines.items()
@@ -112,7 +115,7 @@ class Benchmarks:
                 share(right, groups).shown(".1%"),
                 f"{bootstrap(np.mean, lead, groups=groups).shown('+.1%')}, p = {paired_p_value(lead, groups):.2f}",
                 bootstrap(auroc, right, confidence, groups=groups).shown(".3f"),
-                bootstrap(calibration_error, right, confidence, groups=groups).shown(".3f"),
+                calibration_estimate(right, confidence, groups).shown(".3f"),
             ])  # fmt: skip
         for name, figure in starter.baselines.items():
             separation = starter.auroc_baselines[name].shown(".3f") if name in starter.auroc_baselines else ""

@@ -13,7 +13,7 @@ def main() -> None:
     arguments = parser(__doc__, MODELS["360M"])
     arguments.add_argument("--limit", type=int, default=100, help="test questions of each task but ARC")
     arguments.add_argument(
-        "--long-limit", type=int, default=100, help="the same, for world history and HellaSwag"
+        "--long-limit", type=int, default=100, help="the same, for world history and HellaSwag; 0 skips them"
     )
     arguments.add_argument("--plots", type=Path, help="a folder to draw them in")
     options = arguments.parse_args()
@@ -35,7 +35,7 @@ def main() -> None:
         "size": studies.size(lab, arc),
         "cosines": studies.cosines(lab, [arc, biology, truthful]),
         "transfer": studies.transfer(
-            lab, arc, [arc, *(lab.task(name, [], test) for name, test in targets.items()), truthful]
+            lab, arc, [arc, *(lab.task(name, [], test) for name, test in targets.items() if test), truthful]
         ),
         "probe": studies.probe(lab, arc, truthful),
         "detection": studies.detection(lab, arc),

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence, Set
 from numbers import Real
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import (
     AfterValidator,
@@ -75,8 +75,9 @@ class Sample(Record):
     text: Text
     finish_reason: str | None = None
 
-    def __init__(self, text: str, finish_reason: str | None = None) -> None:
-        super().__init__(**{"text": text, "finish_reason": finish_reason})
+    def __init__(self, /, text: str | None = None, finish_reason: str | None = None, **others: Any) -> None:
+        # Pydantic passes a dict's items here, so it must be left to complain of missing and unknown ones.
+        super().__init__(text=text, finish_reason=finish_reason, **others)
 
     @property
     def cut_off(self) -> bool:
@@ -101,6 +102,10 @@ class Prompt(Record):
 
     question: Text | list[dict[str, Any]]
     context: Text | list[Text] | None = None
+
+    if TYPE_CHECKING:  # Any sequence or mapping may go in; it is stored as a list or a dict.
+
+        def __init__(self, *, question: Question, context: Context = None) -> None: ...
 
     @model_validator(mode="after")
     def _has_a_question(self) -> Self:
@@ -163,6 +168,17 @@ class Query(Prompt):
     candidates: list[Text | Sample] | dict[Text, Text | Sample]
     id: Text | StrictInt | None = None
 
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            question: Question,
+            candidates: Candidates,
+            context: Context = None,
+            id: str | int | None = None,
+        ) -> None: ...
+
     @field_validator("candidates", mode="before")
     @classmethod
     def _is_a_list(cls, candidates: Any) -> Any:
@@ -212,8 +228,11 @@ class Example(Record):
     @field_validator("correct", "cut_off", mode="before")
     @classmethod
     def _holds_indices(cls, indices: Any) -> Any:
-        if isinstance(indices, list | tuple) and any(isinstance(index, bool) for index in indices):
-            raise ValueError("must list the candidates' indices, not true or false for each")
+        marks = [str(index) for index in indices] if hasattr(indices, "__iter__") else []
+        if len(set(marks)) < len(marks) or {"True", "False"} & set(marks):
+            raise ValueError(
+                "must list the candidates' indices, each once, and not a mark for every candidate"
+            )
         return indices
 
     @model_validator(mode="after")

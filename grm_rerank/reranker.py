@@ -13,7 +13,7 @@ from grm_rerank.defaults import DEFAULT_MODEL
 from grm_rerank.engine import Engine
 from grm_rerank.errors import DirectionError, GrmError, GrmWarning, InputError
 from grm_rerank.generators.base import Generator, conversation, draw
-from grm_rerank.generators.embedded import embedded_generator
+from grm_rerank.generators.embedded import resolved
 from grm_rerank.records import Candidates, Context, Pick, Prompt, Query, Question, Sample
 from grm_rerank.scoring.decision import Terms
 from grm_rerank.scoring.direction import Direction
@@ -222,7 +222,7 @@ class Reranker:
 
     @cached_property
     def _own_generator(self) -> Generator:
-        return embedded_generator(self._engine.reader)
+        return resolved(None, self._engine.reader)
 
     def _pick(self, query: Query, terms: Terms) -> Pick:
         return self._engine.pick([self._engine.job(query, terms)])[0]

@@ -73,7 +73,12 @@ class AnswerGate:
             Sample("")
         ]
         passages = [document.content or "" for document in documents or []]
-        pick = self._reranker.pick(query, samples, context=passages, threshold=self._threshold, key=self._key)
+        terms: dict[str, Any] = {"context": passages, "threshold": self._threshold, "key": self._key}
+        # Shared out among the replies as options, the confidence would always pass the least bad.
+        if self._reranker.direction.kind == "options":
+            pick = self._reranker.answer(query, lambda *_: samples, n=len(samples), **terms)
+        else:
+            pick = self._reranker.pick(query, samples, **terms)
         best = ChatMessage.from_assistant(self._fallback) if pick.index is None else replies[pick.index]
         return {
             "replies": [replace(best, _meta=best.meta | {"grm_rerank": pick.model_dump(exclude={"ranking"})})]

@@ -57,9 +57,11 @@ class GatedQueryEngine(BaseQueryEngine):
     def _gate(self, query: QueryBundle, response: RESPONSE_TYPE) -> RESPONSE_TYPE:
         if isinstance(response, StreamingResponse):
             response = response.get_response()
-        # Without text, a response prints as "None".
-        text = "" if isinstance(response, Response) and response.response is None else str(response)
+        text = str(response) if getattr(response, "response", None) else ""  # An empty one prints as "None".
         passages = [node.get_content() for node in response.source_nodes]
         pick = self._reranker.check(query.query_str, text, context=passages, threshold=self._threshold)
-        response.metadata = (response.metadata or {}) | {"grm_rerank": pick.model_dump(exclude={"ranking"})}
-        return response if pick else Response(self._fallback, response.source_nodes, response.metadata)
+        metadata = {"grm_rerank": pick.model_dump(exclude={"ranking"})}
+        if not pick:
+            return Response(self._fallback, response.source_nodes, metadata)
+        response.metadata = (response.metadata or {}) | metadata
+        return response

@@ -85,6 +85,7 @@ class _Picker:
         outcomes = [next(picks) if isinstance(query, Query) else query for query in queries]
         results = [each.model_dump(exclude={"id"}) if isinstance(each, Pick) else None for each in outcomes]
         errors = [None if isinstance(each, Pick) else str(each) for each in outcomes]
+        batch = batch.drop_columns([name for name in ("pick", "error") if name in batch.column_names])
         return batch.append_column("pick", pa.array(results, _RESULT)).append_column(
             "error", pa.array(errors, pa.string())
         )
@@ -99,5 +100,5 @@ class _Picker:
         }
         try:
             return next(load_queries([tidied], columns=self._columns), None) or GrmError("the row is blank")
-        except GrmError as error:
-            return error
+        except GrmError as error:  # Every row is read as the first of its own list.
+            return GrmError(str(error).partition("row 1: ")[2] or str(error))

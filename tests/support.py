@@ -17,7 +17,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from grm_rerank import Example, load_examples
 from grm_rerank.calibration.tasks import starter_path
 from grm_rerank.defaults import ServerSettings
-from grm_rerank.server import create_app, listen
+from grm_rerank.server import bind, create_app
 
 ROOT = Path(__file__).parent.parent
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -132,7 +132,7 @@ def serving(reranker, **settings):
     server = uvicorn.Server(
         uvicorn.Config(create_app(reranker, ServerSettings(**settings)), log_level="warning")
     )
-    listener = listen("127.0.0.1", 0)
+    listener = bind("127.0.0.1", 0)
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()
     try:

@@ -59,6 +59,8 @@ def test_a_candidate_is_printed_as_text(command, tiny_direction):
         (["pick", "Why?", "so", "--model", "./no/such/model"], 1, "neither a folder nor"),
         (["pick", "Why?", "so", "--key", "last"], 2, "--key"),
         (["answer", "Why?", "--vllm"], 2, "need --generator"),
+        (["answer", "Why?", "--generator", "m", "--base-url", "http://127.0.0.1:PORT"], 2, "not a base URL"),
+        (["serve", "--max-n", "4"], 2, "--max-n"),
         (["calibrate", "absent.jsonl"], 2, "absent.jsonl"),
         (["calibrate", "absent.jsonl", "--out", "no/such/folder/x"], 2, "folder that exists"),
         (["evaluate", __file__, "--column", "Frage"], 2, "OURS=THEIRS"),

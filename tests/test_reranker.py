@@ -198,6 +198,7 @@ def test_the_awaitable_twins(tiny_reranker):
         ({"candidates": "Paris"}, "one string"),
         ({"candidates": {"a", "b"}}, "no order"),
         ({"candidates": ["a", None]}, r"candidates\.1"),
+        ({"candidates": [{"label": "A", "content": "a"}]}, r"candidates\.0"),
         ({"candidates": ["a"] * 1001}, "limit is 1,000"),
         ({"candidates": ["a", "\ud83d"]}, "half an emoji"),
         ({"candidates": {"A": "\ud83d"}}, "half an emoji"),
@@ -251,6 +252,16 @@ def test_a_direction_alone_brings_its_model(tiny_direction):
 def test_bad_loading_arguments(arguments, error, cause):
     with pytest.raises(error, match=cause):
         Reranker.from_pretrained(**arguments)
+
+
+def test_an_encoder_is_refused(tokenizer):
+    with pytest.raises(InputError, match="decoder-only"):
+        Reranker.from_pretrained(tiny_model("bert"), tokenizer=tokenizer)
+
+
+def test_a_tokenizer_of_another_model_is_an_error(tokenizer):
+    with pytest.raises(ModelError, match="failed"):
+        Reranker.from_pretrained(tiny_model(vocab_size=99), tokenizer=tokenizer)
 
 
 def test_without_a_network_a_downloaded_model_loads_and_another_is_an_error(reranker):

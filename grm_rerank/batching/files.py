@@ -60,7 +60,9 @@ def run_batch(
     with source.open("rb") as file:
         settings = {
             "input": hashlib.file_digest(file, "sha256").hexdigest(),
-            "model": [engine.reader.source.digest, engine.reader.source.number_type],
+            "model": engine.reader.source.digest,
+            "dtype": engine.reader.source.number_type,
+            "device": engine.reader.source.device.type,
             "direction": hashlib.sha256(
                 engine.direction.model_dump_json().encode() + engine.direction.vector.tobytes()
             ).hexdigest(),
@@ -110,7 +112,8 @@ def _claim(out: Path, settings: dict[str, Any]) -> None:
         raise _not_ours(out) from None
     if changed := [name for name, value in settings.items() if begun_with.get(name) != value]:
         raise InputError(
-            f"the {' and '.join(changed)} changed since {out} was begun; name another file, or remove it"
+            f"the {' and '.join(changed)} changed since {out} was begun (in {begun_with.get('dtype')}, on "
+            f"{begun_with.get('device')}); put that back, name another file, or remove it"
         )
 
 

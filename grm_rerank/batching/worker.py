@@ -12,6 +12,7 @@ from grm_rerank.scoring.decision import Terms
 
 logger = logging.getLogger(__name__)
 
+THREAD_NAME = "grm-rerank scoring"
 # Stopping a little short of a full row lets the job that crosses the line still fit in it.
 _FULL_ENOUGH = 0.85
 
@@ -28,9 +29,10 @@ class Worker:
         self._engine = engine
         self._on_batch = on_batch
         self._waiting: dict[Future[Pick], tuple[Query, Terms]] = {}
+        self._begun: set[Future[Pick]] = set()
         self._changed = threading.Condition()
         self.alive = True
-        threading.Thread(target=self._work, name="grm-rerank scoring", daemon=True).start()
+        threading.Thread(target=self._work, name=THREAD_NAME, daemon=True).start()
 
     @property
     def depth(self) -> int:
@@ -55,23 +57,22 @@ class Worker:
     def _forget(self, future: Future[Pick]) -> None:
         with self._changed:
             self._waiting.pop(future, None)
+            self._begun.discard(future)
 
     def _work(self) -> None:
-        batch: dict[Future[Pick], Job] = {}
         try:
             while self.alive:
                 with self._changed:
                     self._changed.wait_for(lambda: self._waiting or not self.alive)
-                batch = self._gather()
-                if batch:
+                if batch := self._gather():
                     self._on_batch(len(batch))
                     self._score(batch)
         finally:
             self.stop()
-            unstarted = [future for future, _, _ in iter(self._next, None)]
-            for future in (*batch, *unstarted):
-                if not future.done():
-                    future.set_exception(WorkerStoppedError())
+            while self._next():
+                pass
+            for future in list(self._begun):
+                future.set_exception(WorkerStoppedError())
 
     def _next(self) -> tuple[Future[Pick], Query, Terms] | None:
         with self._changed:
@@ -79,6 +80,7 @@ class Worker:
                 future = next(iter(self._waiting))
                 query, terms = self._waiting.pop(future)
                 if future.set_running_or_notify_cancel():
+                    self._begun.add(future)
                     return future, query, terms
         return None
 

@@ -2,16 +2,16 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any, Literal
 
 from grm_rerank.calibration.finding import Progress, find_direction, no_progress
 from grm_rerank.calibration.labelled import as_examples
-from grm_rerank.calibration.sampling import Judge, sample_examples
+from grm_rerank.calibration.matching import Judge, default_judge
+from grm_rerank.calibration.sampling import with_samples
 from grm_rerank.calibration.settings import Settings
 from grm_rerank.errors import InputError
 from grm_rerank.generators.base import Generator, check_count
-from grm_rerank.generators.embedded import embedded_generator
+from grm_rerank.generators.embedded import OwnModel, resolved
 from grm_rerank.limits import MAX_CALIBRATION_CANDIDATES
 from grm_rerank.records import Example, Kind
 from grm_rerank.scoring.direction import Direction
@@ -29,9 +29,9 @@ def calibrate(
     method: Method = "whitened",
     layers: Sequence[int] | None = None,
     kind: Kind | None = None,
-    signals: Sequence[Signal] | Literal["auto"] = "auto",
+    signals: Sequence[Signal | Literal["auto"]] | Literal["auto"] = "auto",
     max_error: float | None = None,
-    generator: Generator | None = None,
+    generator: Generator | OwnModel | None = None,
     n: int = 8,
     key: Key = None,
     judge: Judge | None = None,
@@ -56,7 +56,7 @@ def calibrate(
         method=method,
         layers=layers,
         kind=kind,
-        signals=None if signals == "auto" else [signals] if isinstance(signals, str) else signals,
+        signals=[signals] if isinstance(signals, str) else signals,
         max_error=max_error,
         seed=seed,
         description=description,
@@ -71,16 +71,9 @@ def calibrate(
         )
     reader = Reader(model, device=device, dtype=dtype, revision=revision, tokenizer=tokenizer)
 
-    if unsampled := [example for example in examples if not example.candidates]:
+    if not all(example.candidates for example in examples):
         settings = settings.model_copy(update={"kind": kind or ("samples" if n > 1 else "single")})
         settings.recipe(settings.kind or "samples", reader.depth)  # Fails now, and not after the sampling.
-        examples = [example for example in examples if example.candidates] + sample_examples(
-            unsampled,
-            embedded_generator(reader, seed=seed) if generator is None else generator,
-            n=n,
-            key=key,
-            judge=judge,
-            path=None if samples is None else Path(samples),
-            progress=lambda done: progress("sampling", done, len(unsampled)),
-        )
+        sampler, judge = resolved(generator, reader, seed), judge or default_judge(key)
+        examples = with_samples(examples, sampler, n=n, judge=judge, samples=samples, progress=progress)
     return find_direction(reader, examples, settings, key=key, progress=progress)

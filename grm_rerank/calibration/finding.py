@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from statistics import mode
 from typing import TypeAlias
 
 import numpy as np
@@ -63,7 +64,7 @@ def find_direction(
         )
 
     recipe, fitted = fit_best(learn, read(learn, recipe, 0), recipe, kind, settings)
-    counts = {len(each.case.rows) for each in labelled}
+    usual_count = mode(len(each.case.rows) for each in labelled)
     direction = Direction(
         model=reader.source.name,
         revision=reader.source.revision,
@@ -75,7 +76,7 @@ def find_direction(
         signals=list(recipe.signals),
         confidence=fitted.confidence,
         lone_confidence=fitted.lone_confidence,
-        n=counts.pop() if len(counts) == 1 and kind != "options" else None,
+        n=None if kind == "options" else usual_count,
         key=key_name(key),
         held_out=_held_out(Outcomes(fitted.pick_right, fitted.pick_confidence, groups_of(learn))),
         data=settings.description or f"{len(labelled)} examples of kind '{kind}'",

@@ -73,7 +73,7 @@ def fit(
     scored = list(readings)
     for fold in range(FOLDS):
         fold_vector, fold_centre = fit_on(np.flatnonzero(folds != fold))
-        for member in np.flatnonzero(folds == fold):
+        for member in np.flatnonzero(folds == fold).tolist():
             reading = readings[member].projected(fold_vector)
             # Each fit has its own zero. Moving them all to the final one's lets the folds compare.
             scored[member] = replace(reading, states=reading.states - fold_centre + centre)

@@ -1,5 +1,6 @@
 """Examples made ready for fitting or evaluating: their kind, their groups and their cases."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +18,8 @@ from grm_rerank.scoring.case import Case, prepare
 from grm_rerank.scoring.keys import Key
 from grm_rerank.scoring.recipe import Array
 
+logger = logging.getLogger(__name__)
+
 FOLDS = 5
 
 
@@ -29,7 +32,7 @@ class Labelled:
     @property
     def right(self) -> Array:
         """For each of the case's texts, whether it is right."""
-        rows = {self.case.rows[index] for index in self.example.correct}
+        rows = self.case.rows_of(self.example.correct)
         return np.array([row in rows for row in range(len(self.case.texts))], dtype=bool)
 
     def is_right(self, index: int) -> bool:
@@ -67,7 +70,15 @@ def infer_kind(examples: Sequence[Example]) -> Kind:
     # In a log of single answers, a few questions come up twice.
     if sum(len(example.candidates) == 1 for example in examples) > len(examples) / 2:
         return "single"
-    return "options" if all(len(example.correct) == 1 for example in examples) else "samples"
+    odd = [example for example in examples if len(example.correct) != 1]
+    if 0 < len(odd) <= len(examples) / 10:
+        logger.warning(
+            "Taking these as samples, not options, because %d of them, such as %.60r, have no right candidate or "
+            "several. If they are options, mend those.",
+            len(odd),
+            odd[0].question,
+        )
+    return "samples" if odd else "options"
 
 
 def mostly_have_context(examples: Sequence[Example]) -> bool:

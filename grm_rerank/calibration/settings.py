@@ -1,7 +1,7 @@
 """What the caller asked of a calibration, and what that means for reading the model."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
@@ -17,7 +17,7 @@ class Settings(Record):
     method: Method = "whitened"
     layers: Annotated[Sequence[PositiveInt], Field(min_length=1)] | None = None
     kind: Kind | None = None
-    signals: Sequence[Signal] | None = None
+    signals: Sequence[Literal[Signal, "auto"]] = ("auto",)  # "auto" stands for those that cost no depth
     max_error: Annotated[float, Field(gt=0, lt=1)] | None = None
     seed: NonNegativeInt = 0
     description: str | None = None
@@ -47,12 +47,12 @@ class Settings(Record):
         return ("last", "mean", "newline")
 
     def _signals(self, kind: Kind, grounded: bool) -> tuple[Signal, ...]:
-        if self.signals is None:  # those that cost no depth
-            free: dict[Signal, bool] = {"votes": kind == "samples", "overlap": grounded and kind != "options"}
-            return tuple(signal for signal, applies in free.items() if applies)
+        free: dict[Signal, bool] = {"votes": kind == "samples", "overlap": grounded and kind != "options"}
+        signals = [signal for signal, applies in free.items() if applies and "auto" in self.signals]
+        signals += [signal for signal in self.signals if signal != "auto"]
         for signal, home in (("votes", "samples"), ("lettered", "options")):
             if signal in self.signals and kind != home:
                 raise InputError(
                     f"the {signal} signal is for {home}, and these examples are of kind '{kind}'"
                 )
-        return tuple(dict.fromkeys(self.signals))
+        return tuple(dict.fromkeys(signals))

@@ -30,6 +30,7 @@ def batch(
     from grm_rerank.data import scan_queries
     from grm_rerank.records import checked_threshold
 
+    source, out = source.expanduser(), out.expanduser()
     options.check_output(out, source)
     columns, threshold, chosen_key = (
         options.column_names(column),

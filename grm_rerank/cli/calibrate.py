@@ -8,7 +8,7 @@ import typer
 from grm_rerank.cli import options
 from grm_rerank.cli.directions import show_direction
 from grm_rerank.cli.output import progress_bars, say
-from grm_rerank.defaults import DEFAULT_MODEL
+from grm_rerank.defaults import DEFAULT_MODEL, MAX_TOKENS, TEMPERATURE
 
 
 def calibrate(
@@ -21,12 +21,12 @@ def calibrate(
     layer: Annotated[
         list[int] | None, typer.Option(help="A hidden_states index. Repeat it for more.")
     ] = None,
-    kind: Annotated[
-        str | None, typer.Option(help="options, samples or single.  [default: as they look]")
-    ] = None,
+    kind: options.KindName = None,
     signal: Annotated[
         list[str] | None,
-        typer.Option(help="votes, overlap, logprob or lettered. Repeat it.  [default: the free ones]"),
+        typer.Option(
+            help="auto (the free ones, and the default), votes, overlap, logprob or lettered. Repeat it."
+        ),
     ] = None,
     max_error: Annotated[
         float | None,
@@ -36,6 +36,8 @@ def calibrate(
     generator: options.GeneratorName = None,
     base_url: options.BaseUrl = None,
     vllm: options.Vllm = False,
+    temperature: options.Temperature = TEMPERATURE,
+    max_tokens: options.MaxTokens = MAX_TOKENS,
     samples: options.SamplesFile = None,
     key: options.KeyName = None,
     limit: options.Limit = None,
@@ -64,7 +66,16 @@ def calibrate(
             kind=cast(Any, kind),
             signals=cast(Any, signal or "auto"),
             max_error=max_error,
-            generator=options.open_generator(generator, base_url, vllm, seed=seed),
+            generator=options.open_generator(
+                generator,
+                base_url,
+                vllm,
+                device,
+                dtype,
+                temperature=temperature,
+                max_tokens=max_tokens,
+                seed=seed,
+            ),
             n=n,
             key=options.named_key(key),
             samples=samples,

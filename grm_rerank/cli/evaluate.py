@@ -2,12 +2,13 @@
 
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, cast
 
 import typer
 
 from grm_rerank.cli import options
 from grm_rerank.cli.output import one_line, progress_bars, say, show_table
+from grm_rerank.defaults import MAX_TOKENS, TEMPERATURE
 
 
 def evaluate(
@@ -23,12 +24,15 @@ def evaluate(
         ),
     ] = None,
     report: Annotated[Path | None, typer.Option(help="Also write a self-contained HTML page here.")] = None,
+    kind: options.KindName = None,
     limit: options.Limit = None,
     seed: options.Seed = 0,
     n: options.Count = 8,
     generator: options.GeneratorName = None,
     base_url: options.BaseUrl = None,
     vllm: options.Vllm = False,
+    temperature: options.Temperature = TEMPERATURE,
+    max_tokens: options.MaxTokens = MAX_TOKENS,
     samples: options.SamplesFile = None,
     key: options.KeyName = None,
     column: options.Columns = None,
@@ -58,10 +62,20 @@ def evaluate(
             reranker,
             examples,
             baselines=names,
+            kind=cast(Any, kind),
             limit=limit,
             seed=seed,
             key=options.named_key(key),
-            generator=options.open_generator(generator, base_url, vllm, seed=seed),
+            generator=options.open_generator(
+                generator,
+                base_url,
+                vllm,
+                device,
+                dtype,
+                temperature=temperature,
+                max_tokens=max_tokens,
+                seed=seed,
+            ),
             n=n,
             samples=samples,
             progress=progress,

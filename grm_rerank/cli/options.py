@@ -8,9 +8,11 @@ from typer import Option
 from grm_rerank.cli.output import progress_bars
 from grm_rerank.defaults import DEFAULT_MODEL
 from grm_rerank.errors import InputError
+from grm_rerank.limits import MAX_CANDIDATES
 
 if TYPE_CHECKING:
     from grm_rerank.generators import Generator
+    from grm_rerank.generators.embedded import OwnModel
     from grm_rerank.records import Example
     from grm_rerank.reranker import Reranker
     from grm_rerank.scoring.keys import Key
@@ -37,7 +39,11 @@ Columns = Annotated[
 IndexBase = Annotated[int | None, Option("--index-base", help="Whether numbered answers count from 0 or 1.")]
 Sheet = Annotated[str | None, Option("--sheet", help="The Excel sheet to read.")]
 
-Count = Annotated[int, Option("--n", "-n", min=1, help="Samples for each question.")]
+KindName = Annotated[
+    str | None, Option("--kind", help="options, samples or single.  [default: as they look]")
+]
+
+Count = Annotated[int, Option("--n", "-n", min=1, max=MAX_CANDIDATES, help="Samples for each question.")]
 GeneratorName = Annotated[
     str | None, Option("--generator", help="The model that samples.  [default: the scorer's own]")
 ]
@@ -45,6 +51,8 @@ BaseUrl = Annotated[
     str | None, Option("--base-url", help="An OpenAI-compatible server for --generator, with OPENAI_API_KEY.")
 ]
 Vllm = Annotated[bool, Option("--vllm", help="Run --generator with vLLM, not transformers.")]
+Temperature = Annotated[float, Option("--temperature", min=0, help="For sampling.")]
+MaxTokens = Annotated[int, Option("--max-tokens", min=1, help="For each sample.")]
 SamplesFile = Annotated[
     Path | None, Option("--samples", help="Save samples here, and go on from those there.")
 ]
@@ -61,21 +69,27 @@ def open_reranker(
         )
 
 
-def open_generator(name: str | None, base_url: str | None, vllm: bool, **sampling: Any) -> "Generator | None":
-    """None stands for the scorer's own model."""
-    from grm_rerank import generators
-    from grm_rerank.generators.base import SHORT_ANSWERS
-
+def open_generator(
+    name: str | None, base_url: str | None, vllm: bool, device: str, dtype: str, **sampling: Any
+) -> "Generator | OwnModel":
     if base_url and vllm:
         raise InputError("give --base-url for a server or --vllm for an engine in this process, not both")
+    if name is None and (base_url or vllm):
+        raise InputError("--base-url and --vllm need --generator, the name of the model that samples")
+
+    from grm_rerank import generators
+    from grm_rerank.generators.base import SHORT_ANSWERS
+    from grm_rerank.generators.embedded import NO_THINKING, OwnModel
+
     if name is None:
-        if base_url or vllm:
-            raise InputError("--base-url and --vllm need --generator, the name of the model that samples")
-        return None
+        return OwnModel(**sampling)
     if base_url:
         return generators.OpenAIGenerator(name, base_url=base_url, system=SHORT_ANSWERS, **sampling)
-    engine = generators.VLLMGenerator if vllm else generators.TransformersGenerator
-    return engine(name, system=SHORT_ANSWERS, **sampling)
+    if vllm:
+        return generators.VLLMGenerator(name, system=SHORT_ANSWERS, **sampling)
+    return generators.TransformersGenerator(
+        name, system=SHORT_ANSWERS, template_options=NO_THINKING, device=device, dtype=dtype, **sampling
+    )
 
 
 def named_key(name: str | None) -> "Key":

@@ -6,6 +6,7 @@ import typer
 
 from grm_rerank.cli import options
 from grm_rerank.cli.output import one_line, show_rows
+from grm_rerank.defaults import MAX_TOKENS, TEMPERATURE
 
 if TYPE_CHECKING:
     from grm_rerank.records import Pick
@@ -45,8 +46,8 @@ def answer(
     generator: options.GeneratorName = None,
     base_url: options.BaseUrl = None,
     vllm: options.Vllm = False,
-    temperature: Annotated[float, typer.Option(min=0, help="For sampling.")] = 0.7,
-    max_tokens: Annotated[int, typer.Option(min=1, help="For each sample.")] = 32,
+    temperature: options.Temperature = TEMPERATURE,
+    max_tokens: options.MaxTokens = MAX_TOKENS,
     seed: Annotated[int | None, typer.Option(help="For sampling.")] = None,
     model: options.Model = None,
     task: Annotated[str | None, typer.Option(help="A shipped direction.  [default: open]")] = None,
@@ -64,15 +65,14 @@ def answer(
     Prompt(question=question, context=context)
     threshold, chosen_key = checked_threshold(threshold), options.named_key(key)
     sampler = options.open_generator(
-        generator, base_url, vllm, temperature=temperature, max_tokens=max_tokens, seed=seed
+        generator, base_url, vllm, device, dtype, temperature=temperature, max_tokens=max_tokens, seed=seed
     )
     reranker = options.open_reranker(model, task or (None if direction else "open"), direction, device, dtype)
-    if sampler is None:
-        from grm_rerank.generators.embedded import embedded_generator
-        from grm_rerank.reranker import engine_of
 
-        reader = engine_of(reranker).reader
-        sampler = embedded_generator(reader, temperature=temperature, max_tokens=max_tokens, seed=seed)
+    from grm_rerank.generators.embedded import resolved
+    from grm_rerank.reranker import engine_of
+
+    sampler = resolved(sampler, engine_of(reranker).reader)
     _finish(
         reranker.answer(question, sampler, n=n, context=context, threshold=threshold, key=chosen_key), as_json
     )

@@ -7,6 +7,7 @@ from typer import Option
 
 from grm_rerank.cli import options
 from grm_rerank.defaults import ServerSettings
+from grm_rerank.errors import InputError
 
 _USUAL = ServerSettings()
 
@@ -45,15 +46,19 @@ def serve(
 
     With GRM_RERANK_API_KEY set, clients must send it as a bearer token. GRM_RERANK_UPSTREAM_API_KEY is sent upstream.
     """
+    if n > max_n:
+        raise InputError(f"--n is {n}, which is more than --max-n, {max_n}")
+
+    from grm_rerank.generators.openai import checked_url
     from grm_rerank.records import checked_threshold
-    from grm_rerank.server import create_app, listen, run
+    from grm_rerank.server import bind, create_app, run
 
     settings = ServerSettings(
         threshold=checked_threshold(threshold),
         key=options.named_key(key),
-        upstream=upstream,
+        upstream=upstream and checked_url(upstream),
         n=n,
-        max_n=max(n, max_n),
+        max_n=max_n,
         upstream_timeout=upstream_timeout,
         refusal=refusal,
         max_requests=max_requests,
@@ -63,5 +68,9 @@ def serve(
         upstream_api_key=os.environ.get("GRM_RERANK_UPSTREAM_API_KEY"),
     )
     task = task or ("open" if upstream and not direction else None)
-    app = create_app(options.open_reranker(model, task, direction, device, dtype), settings)
-    run(app, listen(host, port), grace)
+    with bind(host, port) as listener:  # A port in use should not show only after the model has loaded.
+        run(
+            create_app(options.open_reranker(model, task, direction, device, dtype), settings),
+            listener,
+            grace,
+        )

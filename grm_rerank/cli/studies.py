@@ -61,9 +61,9 @@ def _command(name: str) -> Callable[..., None]:
         from grm_rerank.evaluation.lab import Lab
         from grm_rerank.states.reader import Reader
 
-        named = [
-            (file.stem, sample_of(examples, limit, seed)) for file, examples in zip(files, sets, strict=True)
-        ]
+        titles = [file.stem for file in files]
+        titles = titles if len(set(titles)) == len(files) else list(map(str, files))
+        named = [(title, sample_of(each, limit, seed)) for title, each in zip(titles, sets, strict=True)]
         (title, first), *others = named
         with progress_bars() as progress:
             reader = Reader(model or DEFAULT_MODEL, device=device, dtype=dtype)

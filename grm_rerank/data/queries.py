@@ -87,6 +87,11 @@ class _Draft:
     def absorb(self, following: "_Draft") -> bool:
         """Take over the next row's candidate, if it belongs to the same question."""
         same_id = following.id == self.id
+        if (
+            following.error and same_id and self.id is not None
+        ):  # Else the question would be picked for twice.
+            self.error = self.error or following.error
+            return True
         if not following.is_single or following.wording != self.wording:
             return False
         if self.id_names_question and not same_id:

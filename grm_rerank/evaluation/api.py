@@ -3,18 +3,19 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from grm_rerank.calibration.finding import Progress, no_progress
 from grm_rerank.calibration.labelled import as_examples, infer_kind, label, sample_of
-from grm_rerank.calibration.sampling import Judge, sample_examples
+from grm_rerank.calibration.matching import Judge, default_judge
+from grm_rerank.calibration.sampling import with_samples
+from grm_rerank.calibration.settings import Settings
 from grm_rerank.errors import InputError
 from grm_rerank.evaluation.baselines import BASELINES, CONTROL, choose
 from grm_rerank.evaluation.report import Report
 from grm_rerank.evaluation.summary import Trial, summarise
 from grm_rerank.generators.base import Generator
-from grm_rerank.generators.embedded import embedded_generator
-from grm_rerank.records import Example
+from grm_rerank.generators.embedded import OwnModel, resolved
+from grm_rerank.records import Example, Kind
 from grm_rerank.reranker import Reranker, engine_of
 from grm_rerank.scoring.case import Case
 from grm_rerank.scoring.decision import Terms, decide
@@ -30,8 +31,9 @@ def evaluate(
     baselines: Iterable[str] | None = None,
     limit: int | None = None,
     seed: int = 0,
+    kind: Kind | None = None,
     key: Key = None,
-    generator: Generator | None = None,
+    generator: Generator | OwnModel | None = None,
     n: int = 8,
     judge: Judge | None = None,
     samples: str | os.PathLike[str] | None = None,
@@ -50,22 +52,16 @@ def evaluate(
         raise InputError(f"the direction was calibrated on all {len(given)} questions; evaluate it on others")
     chosen = sample_of(unseen, limit, seed)
 
-    kind = infer_kind(unseen)
-    if unsampled := [example for example in chosen if not example.candidates]:
-        kind = "samples" if n > 1 else "single"
-    # `pick` serves options with a direction of any kind; samples go to `answer`, and single answers to `check`.
+    unsampled = not all(example.candidates for example in chosen)
+    kind = Settings(kind=kind).kind or (
+        ("samples" if n > 1 else "single") if unsampled else infer_kind(unseen)
+    )
+    # Samples go to `answer` and single answers to `check`. Options go to `pick`, whatever the direction's kind.
     terms = Terms.of(direction, None if kind == "options" else kind, None, key)
     names = choose(baselines, kind, max(len(example.candidates) for example in chosen))
     if unsampled:
-        chosen = [example for example in chosen if example.candidates] + sample_examples(
-            unsampled,
-            embedded_generator(reader, seed=seed) if generator is None else generator,
-            n=n,
-            key=terms.key,
-            judge=judge,
-            path=None if samples is None else Path(samples),
-            progress=lambda done: progress("sampling", done, len(unsampled)),
-        )
+        sampler, judge = resolved(generator, reader, seed), judge or default_judge(terms.key)
+        chosen = with_samples(chosen, sampler, n=n, judge=judge, samples=samples, progress=progress)
     labelled = label(chosen, kind, terms.key)
     cases = [each.case for each in labelled]
 
@@ -92,4 +88,12 @@ def evaluate(
             values |= {CONTROL: control.states} if control else {}
         trials.append(Trial(each, decide(each.case, reading, direction, terms), reading.states, values))
     left_out = len(given) - len(unseen)
-    return summarise(trials, names, model=reader.source.name, kind=kind, left_out=left_out, seed=seed)
+    return summarise(
+        trials,
+        names,
+        model=reader.source.name,
+        kind=kind,
+        made_for=direction.kind,
+        left_out=left_out,
+        seed=seed,
+    )

@@ -31,7 +31,7 @@ def _lengths(case: Case) -> Array:
 def _vote_shares(case: Case) -> Array:
     shares = np.zeros(len(case.texts))
     for answer in case.answers:
-        shares[[case.rows[index] for index in answer.indices]] = len(answer.indices) / len(case.rows)
+        shares[case.rows_of(answer.indices)] = len(answer.indices) / len(case.rows)
     return shares
 
 

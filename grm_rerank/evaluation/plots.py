@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from sklearn.metrics import roc_curve
@@ -15,7 +16,7 @@ with needs_extra("plots"):
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_GUIDE = {"color": "grey", "linestyle": ":"}
+_GUIDE: dict[str, Any] = {"color": "grey", "linestyle": ":"}
 
 
 def new_figure(rows: int = 1, columns: int = 1) -> tuple[Figure, list[Axes]]:

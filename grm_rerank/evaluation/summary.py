@@ -4,17 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import norm
+from scipy.stats import norm, t
 
 from grm_rerank.calibration.labelled import Labelled, groups_of
 from grm_rerank.evaluation.baselines import BASELINES, CEILING, CONTROL, TITLES, credit
 from grm_rerank.evaluation.report import Comparison, OperatingPoint, QuestionResult, Report
 from grm_rerank.records import Kind, Pick
 from grm_rerank.scoring.estimate import Estimate
-from grm_rerank.scoring.metrics import auroc, bootstrap, calibration_error, paired_p_value, share
+from grm_rerank.scoring.metrics import auroc, bootstrap, calibration_estimate, paired_p_value, share
 from grm_rerank.scoring.recipe import Array
 
 _CURVE_POINTS = 50
+_FEWEST_GROUPS = 10  # Resampling fewer says nothing about the groups that were not seen.
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,24 @@ class Trial:
 
 
 def summarise(
-    trials: Sequence[Trial], names: Sequence[str], *, model: str, kind: Kind, left_out: int, seed: int
+    trials: Sequence[Trial],
+    names: Sequence[str],
+    *,
+    model: str,
+    kind: Kind,
+    made_for: Kind,
+    left_out: int,
+    seed: int,
 ) -> Report:
+    caveats = []
+    if kind != made_for:
+        caveats.append(f"The direction is for {made_for}, not {kind}, so its confidence is only a guide.")
     groups = groups_of([trial.labelled for trial in trials])
+    if (count := len(set(groups))) < min(_FEWEST_GROUPS, len(trials)):
+        groups = np.arange(len(trials))
+        caveats.append(
+            f"The questions fall in only {count} group(s) or context(s): the intervals hold for those alone."
+        )
     right = np.array([trial.right for trial in trials])
     confidence = np.array([trial.pick.confidence for trial in trials])
     # With one answer to a question nobody has a choice, and only the AUROC tells methods apart.
@@ -56,7 +72,7 @@ def summarise(
     ]
     tops = {name: _top_picks(trials, name) for name in confident}
     pick_aurocs = {name: bootstrap(auroc, *tops[name], groups=groups, seed=seed) for name in confident}
-    pair_aurocs = {name: _pair_auroc(trials, name, seed) for name in [None, *confident]}
+    pair_aurocs = {name: _pair_auroc(trials, name, groups, seed) for name in [None, *confident]}
 
     comparison = None
     if rivals := {name: figure for name, figure in accuracies.items() if name in BASELINES}:
@@ -75,7 +91,7 @@ def summarise(
         kind=kind,
         questions=len(trials),
         left_out=left_out,
-        verdict=_verdict(comparison, calibrated=np.mean([trial.pick.calibrated for trial in trials]) > 0.5),
+        verdict=" ".join([_verdict(comparison), *caveats]),
         accuracy=share(right, groups),
         question_removed=accuracies.pop(CONTROL, None),
         baselines=accuracies,
@@ -86,7 +102,7 @@ def summarise(
         pair_auroc_baselines={
             name: figure for name, figure in pair_aurocs.items() if name and figure is not None
         },
-        calibration_error=bootstrap(calibration_error, right, confidence, groups=groups, seed=seed),
+        calibration_error=calibration_estimate(right, confidence, groups, seed),
         thresholds=[
             _operating_point(threshold, right, confidence, groups)
             for threshold in sorted(own | {tenth / 10 for tenth in range(1, 10)})
@@ -112,24 +128,26 @@ def _top_picks(trials: Sequence[Trial], name: str) -> tuple[Array, Array]:
     )
 
 
-def _pair_auroc(trials: Sequence[Trial], name: str | None, seed: int) -> Estimate | None:
+def _pair_auroc(trials: Sequence[Trial], name: str | None, groups: Array, seed: int) -> Estimate | None:
     pairs = [
-        (right, value, trial.labelled.group)
-        for trial in trials
+        (right, value, group)
+        for trial, group in zip(trials, groups, strict=True)
         if len(trial.scores)
         for right, value in zip(
             trial.labelled.right, trial.values[name] if name else trial.scores, strict=True
         )
     ]
-    right, values, groups = np.array(pairs, dtype=float).reshape(-1, 3).T
-    return bootstrap(auroc, right, values, groups=groups, seed=seed)
+    right, values, owners = np.array(pairs, dtype=float).reshape(-1, 3).T
+    return bootstrap(auroc, right, values, groups=owners, seed=seed)
 
 
 def _compare_accuracy(baseline: str, differences: Array, groups: Array, seed: int) -> Comparison:
+    difference = bootstrap(np.mean, differences, groups=groups, seed=seed)
+    assert difference is not None
     return Comparison(
         measure="accuracy",
         baseline=baseline,
-        difference=bootstrap(np.mean, differences, groups=groups, seed=seed),
+        difference=difference,
         p_value=paired_p_value(differences, groups, seed),
     )
 
@@ -143,7 +161,7 @@ def _compare_auroc(
     difference = bootstrap(lead, right, ours, theirs, groups=groups, seed=seed)
     assert difference is not None  # The baseline's AUROC exists, so there are right and wrong answers.
     standard_error = (difference.high - difference.low) / (2 * norm.ppf(0.975))
-    p_value = 2 * norm.sf(abs(difference) / standard_error) if standard_error else 1.0
+    p_value = 2 * t.sf(abs(difference) / standard_error, len(set(groups)) - 1) if standard_error else 1.0
     return Comparison(measure="auroc", baseline=baseline, difference=difference, p_value=p_value)
 
 
@@ -161,18 +179,14 @@ def _operating_point(threshold: float, right: Array, confidence: Array, groups: 
     )
 
 
-def _verdict(comparison: Comparison | None, *, calibrated: bool) -> str:
-    caveat = (
-        "" if calibrated else " The direction is for another kind of examples: confidence is only a guide."
-    )
+def _verdict(comparison: Comparison | None) -> str:
     if comparison is None:
-        return f"No baseline was compared.{caveat}"
-    outcome = "beats" if comparison.difference > 0 else "loses to"
-    if comparison.p_value >= 0.05:
-        outcome = "ties with"
-        caveat = f" These questions cannot tell the two apart.{caveat}"
+        return "No baseline was compared."
+    is_tie = comparison.p_value >= 0.05
+    outcome = "ties with" if is_tie else "beats" if comparison.difference > 0 else "loses to"
     measure, style = ("accuracy", "+.1%") if comparison.measure == "accuracy" else ("AUROC", "+.3f")
-    return (
+    verdict = (
         f"grm-rerank {outcome} the best baseline ({TITLES[comparison.baseline]}): {measure} "
-        f"{comparison.difference.shown(style)}, paired p = {comparison.p_value:.2g}.{caveat}"
+        f"{comparison.difference.shown(style)}, paired p = {comparison.p_value:.2g}."
     )
+    return f"{verdict} These questions cannot tell the two apart." if is_tie else verdict

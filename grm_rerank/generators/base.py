@@ -93,7 +93,7 @@ class Sampling(Record):
 
 
 class EngineGenerator(ABC):
-    """Our own generators. Their `repr` says all that decides their samples, so saved ones can be reused."""
+    """Our own generators. Their `repr` names their settings, by which an interrupted run's samples are found."""
 
     def __init__(self, name: str, sampling: Sampling) -> None:
         self._name = name

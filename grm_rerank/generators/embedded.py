@@ -1,19 +1,36 @@
 """The generator used when none is given: the scorer's own model."""
 
-from grm_rerank.generators.base import SHORT_ANSWERS
+from dataclasses import dataclass
+
+from grm_rerank.defaults import MAX_TOKENS, TEMPERATURE
+from grm_rerank.generators.base import SHORT_ANSWERS, Generator
 from grm_rerank.generators.transformers import TransformersGenerator
 from grm_rerank.states.reader import Reader
 
+# A reasoning model would spend a short answer's tokens on thinking.
+NO_THINKING = {"enable_thinking": False}
 
-def embedded_generator(
-    reader: Reader, *, temperature: float = 0.7, max_tokens: int = 32, seed: int | None = None
-) -> TransformersGenerator:
-    """It shares the scorer's weights, loading the layers that scoring left out."""
+
+@dataclass(frozen=True)
+class OwnModel:
+    """Stands for that generator before the scorer is loaded."""
+
+    temperature: float = TEMPERATURE
+    max_tokens: int = MAX_TOKENS
+    seed: int | None = None
+
+
+def resolved(generator: Generator | OwnModel | None, reader: Reader, seed: int | None = None) -> Generator:
+    """The scorer's own model shares its weights, and loads the layers that scoring left out."""
+    generator = OwnModel(seed=seed) if generator is None else generator
+    if not isinstance(generator, OwnModel):
+        return generator
     return TransformersGenerator(
         reader.runner.load((), head=True).module,
         tokenizer=reader.tokenizer,
-        temperature=temperature,
-        max_tokens=max_tokens,
-        seed=seed,
+        temperature=generator.temperature,
+        max_tokens=generator.max_tokens,
+        seed=generator.seed,
         system=SHORT_ANSWERS,
+        template_options=NO_THINKING,
     )

@@ -5,11 +5,20 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from grm_rerank.errors import needs_extra
+from pydantic import HttpUrl
+
+from grm_rerank.errors import InputError, needs_extra
 from grm_rerank.generators.base import Conversation, EngineGenerator, Sampling, top_up
 from grm_rerank.records import Sample
 
 _CONCURRENT_REQUESTS = 8
+
+
+def checked_url(url: str) -> str:
+    try:
+        return str(HttpUrl(url))
+    except ValueError:
+        raise InputError(f"{url!r} is not a base URL, such as http://127.0.0.1:8000/v1") from None
 
 
 class OpenAIGenerator(EngineGenerator):
@@ -39,9 +48,13 @@ class OpenAIGenerator(EngineGenerator):
         # The client insists on a key, which local servers ignore.
         api_key = api_key or os.environ.get("OPENAI_API_KEY") or "none"
         self._client: Any = client or openai.OpenAI(
-            base_url=base_url, api_key=api_key, timeout=timeout, max_retries=max_retries
+            base_url=base_url and checked_url(base_url),
+            api_key=api_key,
+            timeout=timeout,
+            max_retries=max_retries,
         )
-        super().__init__(f"{model!r}, host={self._client.base_url.host!r}, {extra_body=}", sampling)
+        url = self._client.base_url
+        super().__init__(f"{model!r}, at {url.host}:{url.port}{url.path}, {extra_body=}", sampling)
         self._model = model
         self._extra_body = extra_body
         self._rejections = (openai.BadRequestError, openai.UnprocessableEntityError)

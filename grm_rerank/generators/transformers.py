@@ -1,11 +1,12 @@
 """Samples from a `transformers` model, in this process."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
 import torch
+from jinja2 import TemplateError
 
 from grm_rerank.errors import InputError
 from grm_rerank.generators.base import Conversation, EngineGenerator, Sampling
@@ -30,6 +31,7 @@ class TransformersGenerator(EngineGenerator):
         max_tokens: int = 64,
         seed: int | None = None,
         system: str | None = None,
+        template_options: Mapping[str, Any] | None = None,
         device: Device = "auto",
         dtype: Dtype = "auto",
         revision: str | None = None,
@@ -41,6 +43,7 @@ class TransformersGenerator(EngineGenerator):
             model, device=device, dtype=dtype, revision=revision, tokenizer=tokenizer
         )
         super().__init__(f"{source.name!r}, revision={source.revision!r}", sampling)
+        self._template_options = template_options or {}
         self._model = source.tapped(source.depth, head=True).module
         ends = self._model.generation_config.eos_token_id
         ends = ends if isinstance(ends, list) else [ends]
@@ -63,7 +66,7 @@ class TransformersGenerator(EngineGenerator):
     def _tokens(self, messages: Conversation) -> list[int]:
         turns = [{**message, "content": self._as_text(message_text(message))} for message in messages]
         if self._tokenizer.chat_template:
-            text = self._tokenizer.apply_chat_template(turns, add_generation_prompt=True, tokenize=False)
+            text = self._templated(turns)
         else:
             text = "".join(f"{turn['role']}: {turn['content']}\n" for turn in turns) + "assistant:"
         # A chat template writes its own BOS.
@@ -75,6 +78,18 @@ class TransformersGenerator(EngineGenerator):
                 f"and the generator reads at most {window:,}"
             )
         return tokens
+
+    def _templated(self, turns: Conversation) -> str:
+        try:
+            text: str = self._tokenizer.apply_chat_template(
+                turns, add_generation_prompt=True, tokenize=False, **self._template_options
+            )
+        except TemplateError:
+            if turns[0]["role"] != "system":
+                raise
+            system, first, *rest = turns  # Gemma's template has no system role.
+            return self._templated([first | {"content": f"{system['content']}\n\n{first['content']}"}, *rest])
+        return text
 
     def _as_text(self, content: str) -> str:
         """Break up a user's "<|im_end|>" with a zero-width space, so that it cannot end their turn."""

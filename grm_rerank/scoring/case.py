@@ -1,7 +1,7 @@
 """A query made ready for scoring: the texts that the model reads, and the distinct answers that they give."""
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 from grm_rerank.errors import InputError
@@ -25,10 +25,14 @@ class Case:
     query: Query
     question: str
     history: str  # the chat's earlier turns
-    passages: str
+    passages: str  # the context, then what tools returned since the question
     texts: list[str]  # distinct, and none blank
     rows: list[int | None]  # for each candidate, its place in `texts`
     answers: list[Answer]
+
+    def rows_of(self, indices: Iterable[int]) -> list[int]:
+        """The places in `texts` of these candidates, less the blank ones."""
+        return [row for index in indices if (row := self.rows[index]) is not None]
 
 
 def final_answer(text: str) -> str:
@@ -52,11 +56,12 @@ def prepare(query: Query, kind: Kind, key: Key = None) -> Case:
         answers.append(Answer(group, finished or group, cut_off=any_finished and not finished))
 
     earlier = query.messages[: query.last_user_turn]
+    tool_results = [message_text(turn) for turn in query.messages[len(earlier) :] if turn["role"] == "tool"]
     return Case(
         query=query,
         question=query.question_text.strip(),
         history="\n".join(f"{turn['role']}: {text}" for turn in earlier if (text := message_text(turn))),
-        passages="\n\n".join(query.passages),
+        passages="\n\n".join([*query.passages, *filter(None, tool_results)]),
         texts=list(row_of),
         rows=[row_of.get(text) for text in cleaned],
         answers=answers,

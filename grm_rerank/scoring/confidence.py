@@ -46,11 +46,11 @@ def answer_features(
     """For each distinct answer, the candidate that speaks for it (the best scoring), and its features."""
     scores = reading.states
     speakers = [max(answer.contenders, key=lambda index: scores[case.rows[index]]) for answer in case.answers]
-    rows = [case.rows[index] for index in speakers]
+    rows = case.rows_of(speakers)
     features = {name: values[rows] for name, values in {"score": scores, **reading.measures}.items()}
     features["votes"] = np.array([len(answer.indices) for answer in case.answers]) / len(case.rows)
     if "answer_in_sentence" in names:
-        texts = [case.texts[row] for row in rows if row is not None]
+        texts = [case.texts[row] for row in rows]
         features |= overlaps(case.question, texts, f"{case.history}\n{case.passages}")
     return speakers, features
 

@@ -65,8 +65,8 @@ def decide(case: Case, reading: Reading, direction: Direction, terms: Terms) -> 
     winner = ranking[0] if ranking and confidence >= (terms.threshold or 0.0) else None
     labels = case.query.labels
     return Pick(
-        answer=winner and winner.text,
-        index=winner and winner.index,
+        answer=winner.text if winner else None,
+        index=winner.index if winner else None,
         label=labels[winner.index] if winner and labels else None,
         abstained=winner is None,
         reason=None if winner else "low_confidence" if ranking else "no_candidate",

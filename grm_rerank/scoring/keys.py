@@ -44,8 +44,12 @@ def key_name(key: Key) -> str | None:
     """How a direction file records a key. It cannot hold a function, so it holds the function's name."""
     if not callable(key):
         return key
-    named = key if hasattr(key, "__qualname__") else type(key)
-    return f"function:{getattr(named, '__module__', '')}.{named.__qualname__}"
+    return f"function:{function_name(key)}"
+
+
+def function_name(function: Callable[..., object]) -> str:
+    named = function if hasattr(function, "__qualname__") else type(function)
+    return f"{getattr(named, '__module__', '')}.{named.__qualname__}"
 
 
 def key_named(name: str | None) -> Key:

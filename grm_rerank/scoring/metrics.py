@@ -72,6 +72,13 @@ def bootstrap(
     return Estimate(value, low, high)
 
 
+def calibration_estimate(right: Array, confidence: Array, groups: Array, seed: int = 0) -> Estimate:
+    """Noise only ever adds to this error, and resampling adds it again, so the interval is reflected."""
+    error = bootstrap(calibration_error, right, confidence, groups=groups, seed=seed)
+    assert error is not None
+    return Estimate(error, max(0, min(error, 2 * error - error.high)), max(error, 2 * error - error.low))
+
+
 def paired_p_value(differences: Array, groups: Array, seed: int = 0) -> float:
     """Two-sided, by flipping whole groups' signs. On right-or-wrong outcomes it is McNemar's exact test."""
     totals = np.bincount(groups, weights=differences)

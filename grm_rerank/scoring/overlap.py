@@ -22,9 +22,7 @@ def overlaps(question: str, answers: Sequence[str], context: str) -> dict[str, A
 
     def shares(stems: list[str]) -> Array:
         """The share of these stems that each sentence holds."""
-        return np.array([sum(map(sentence.__contains__, stems)) for sentence in sentences]) / max(
-            1, len(stems)
-        )
+        return np.array([sum(map(each.__contains__, stems)) / max(1, len(stems)) for each in sentences])
 
     of_question = shares(_stems(question, _SHORTEST_TOPIC_WORD))
     of_answers = [shares(_stems(answer)) for answer in answers]

@@ -26,6 +26,7 @@ class ChatRequest(BaseModel):
     n: PositiveInt | None = None
     seed: int | None = None
     temperature: float | None = None
+    response_format: dict[str, Any] | None = None
     stream: bool | None = None
     stream_options: dict[str, Any] | None = None
 
@@ -59,7 +60,9 @@ def add_chat_routes(
             answers = [choice for choice in completion.choices if not choice.message.tool_calls]
             samples = [Sample(choice.message.content or "", choice.finish_reason) for choice in answers]
             outcome = await pick(Query(question=request.messages, candidates=samples))
-            refusal = Choice(message=Reply(content=settings.refusal), finish_reason="stop")
+            # A client that asked for JSON could not parse a refusal as content.
+            refusing = {"refusal" if request.response_format else "content": settings.refusal}
+            refusal = Choice(message=Reply.model_validate(refusing), finish_reason="stop")
             chosen = refusal if outcome.index is None else answers[outcome.index]
 
         body = completion.model_dump(exclude={"choices"}) | {
@@ -88,7 +91,7 @@ def _as_stream(body: dict[str, Any], *, with_usage: bool) -> str:
     if "tool_calls" in delta:
         delta["tool_calls"] = [call | {"index": index} for index, call in enumerate(delta["tool_calls"])]
     base = {name: body.get(name) for name in ("id", "created", "model")} | {"object": "chat.completion.chunk"}
-    ending = {"index": 0, "delta": {}, "finish_reason": choice["finish_reason"] or "stop"}
+    ending: dict[str, Any] = {"index": 0, "delta": {}, "finish_reason": choice["finish_reason"] or "stop"}
     chunks = [
         base
         | {

@@ -1,6 +1,7 @@
 """What a request to /v1 must pass before any work is done for it, and what ends that work if its client leaves."""
 
 import asyncio
+from contextlib import suppress
 from hmac import compare_digest
 
 from fastapi import Request, Response
@@ -40,6 +41,10 @@ class Guard:
             size = len(body)
             return await self._serve_while_wanted(scope, body, receive, send)
         except ClientDisconnect:
+            return None
+        except asyncio.CancelledError:  # The grace period is over.
+            with suppress(RuntimeError):  # The response may have begun.
+                await error_response(503, "the server is shutting down")(scope, receive, send)
             return None
         finally:
             self._requests -= 1

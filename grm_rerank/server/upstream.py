@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.exceptions import HTTPException
 
 from grm_rerank.defaults import ServerSettings
-from grm_rerank.errors import GeneratorError, InputError
+from grm_rerank.errors import GeneratorError
 from grm_rerank.records import Text
 
 
@@ -38,8 +38,6 @@ class Completion(_Open):
 
 class Upstream:
     def __init__(self, settings: ServerSettings) -> None:
-        if not str(settings.upstream).startswith(("http://", "https://")):
-            raise InputError("--upstream must be a base URL, such as http://127.0.0.1:8000/v1")
         self._timeout = settings.upstream_timeout
         self._client = openai.AsyncOpenAI(
             base_url=settings.upstream,

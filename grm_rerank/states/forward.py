@@ -97,7 +97,10 @@ class Runner:
                 as_tree, row = pending.pop()
                 try:
                     results.update(zip(row, self._run_row(model, row, as_tree, layers, vector), strict=True))
-                except torch.OutOfMemoryError as error:
+                except (RuntimeError, IndexError) as error:
+                    # Only CUDA has an error of its own for running out of memory.
+                    if not isinstance(error, torch.OutOfMemoryError) and "memory" not in str(error):
+                        raise ModelError(f"{self._source.name} failed: {first_line(error)}") from error
                     if len(row) == 1:
                         raise ModelError(f"out of memory on a text of {len(row[0].fed):,} tokens") from error
                     pending += [(as_tree, row[: len(row) // 2]), (as_tree, row[len(row) // 2 :])]

@@ -56,7 +56,11 @@ class Encoder:
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         self._tokenizer.encode_special_tokens = True  # A user's "<|im_end|>" is plain text.
-        self._newline: int = self._tokenizer.encode("\n", add_special_tokens=False).ids[-1]
+        if not (newline := self._tokenizer.encode("\n", add_special_tokens=False).ids):
+            raise ModelError(
+                f"{type(tokenizer).__name__} has no token for a newline, which the template needs"
+            )
+        self._newline: int = newline[-1]
         self._window = window
 
     def encode(

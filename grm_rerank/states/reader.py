@@ -20,7 +20,7 @@ from grm_rerank.states.source import Model, open_model
 from grm_rerank.states.tree import tree_size
 
 # A tree's mask is quadratic, and takes a gigabyte at this length.
-MAX_TOKENS = 16_384
+_LONGEST_TEXT = 16_384
 _CASES_PER_SAVE = 16
 
 
@@ -69,7 +69,7 @@ class Reader:
         self.depth = self.source.depth
         self.width: int = config.hidden_size
         self.runner = Runner(self.source)
-        window = min(getattr(config, "max_position_embeddings", None) or MAX_TOKENS, MAX_TOKENS)
+        window = min(getattr(config, "max_position_embeddings", None) or _LONGEST_TEXT, _LONGEST_TEXT)
         self._encoder = Encoder(self.tokenizer, window)
 
     def load(self, recipe: Recipe) -> None:

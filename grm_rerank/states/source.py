@@ -14,7 +14,13 @@ import torch
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import LocalEntryNotFoundError
 from huggingface_hub.utils.tqdm import tqdm
-from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
+from transformers import (
+    MODEL_FOR_MASKED_LM_MAPPING,
+    AutoConfig,
+    AutoModel,
+    AutoModelForCausalLM,
+    AutoTokenizer,
+)
 from transformers.utils import logging as transformers_logging
 
 from grm_rerank.errors import GrmError, InputError, ModelError, first_line
@@ -30,7 +36,7 @@ _WEIGHTS = "model*.safetensors*"
 _TOKENIZER_FILES = ["tokenizer*", "*_tokens*.json", "vocab.*", "merges.txt", "chat_template.*"]
 
 
-class _PassingBar(tqdm):  # type: ignore[misc]
+class _PassingBar(tqdm):
     """The hub's bar, on a terminal only and gone afterwards: it draws one even with nothing to download."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -127,7 +133,8 @@ class ModelFiles:
             text.num_hidden_layers = layers
         logger.debug("Loading %d layers of %s in %s", text.num_hidden_layers, self.name, self.number_type)
         with _loading(f"'{self.name}'"):
-            model, report = (AutoModelForCausalLM if head else AutoModel).from_pretrained(
+            loader: Any = AutoModelForCausalLM if head else AutoModel
+            model, report = loader.from_pretrained(
                 self._folder,
                 config=config,
                 dtype=self.dtype,
@@ -196,8 +203,11 @@ def open_model(
         source = CallersModel(model, revision, device, dtype)
     else:
         raise InputError(f"model must be a hub name, a folder or a transformers model, not {model!r:.60}")
-    if source.config.is_encoder_decoder:
-        raise InputError(f"'{source.name}' is an encoder-decoder; only decoder-only models can be read")
+    is_encoder = type(source.config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(
+        source.config, "is_decoder", False
+    )
+    if is_encoder or source.config.is_encoder_decoder:
+        raise InputError(f"'{source.name}' is not a decoder-only language model, and only those can be read")
     if tokenizer is not None:
         return source, load_tokenizer(tokenizer)
     if not source.tokenizer_home:

@@ -44,7 +44,7 @@ def _with_replaced(module: nn.Module, replacements: Mapping[str, nn.Module]) -> 
 
 def find_layers(model: nn.Module, count: int) -> str:
     """The path of the decoder's layers. A vision tower may have as many, but it is smaller."""
-    sizes = {
+    sizes: dict[str, int] = {
         path: sum(parameter.numel() for parameter in module.parameters())
         for path, module in model.named_modules()
         if isinstance(module, nn.ModuleList) and len(module) == count
@@ -84,7 +84,7 @@ class TappedModel:
             return output
 
         original = self.module.get_submodule(self._decoder_path)
-        parts = {}
+        parts: dict[str, nn.Module] = {}
         for layer in set(layers) - {self._depth}:
             path = f"{self._layers_name}.{layer - 1}"
             module = original.get_submodule(path)

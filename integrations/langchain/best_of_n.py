@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 from grm_rerank.integrations._gating import FALLBACK
 from grm_rerank.integrations.langchain.values import UNHEARD, as_candidate, as_question
-from langchain_core.language_models import BaseChatModel, LanguageModelInput
+from langchain_core.language_models import BaseChatModel, LangSmithParams, LanguageModelInput
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.messages.ai import add_usage
 from langchain_core.outputs import ChatGeneration, ChatResult
-from langchain_core.runnables import Runnable, run_in_executor
+from langchain_core.runnables import Runnable, RunnableLambda, run_in_executor
 from pydantic import Field
 
 from grm_rerank import Reranker
@@ -38,6 +38,12 @@ class BestOfN(BaseChatModel):
     def _identifying_params(self) -> dict[str, Any]:
         return {"llm": repr(self.llm), "n": self.n, "threshold": self.threshold, "refusal": self.refusal}
 
+    def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
+        params = super()._get_ls_params(stop, **kwargs)
+        params["ls_provider"] = "grm_rerank"
+        params.setdefault("ls_model_name", f"best-of-{self.n}")
+        return params
+
     def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> Runnable[LanguageModelInput, AIMessage]:
         llm: Any = self.llm
         return self.model_copy(update={"llm": llm.bind_tools(tools, **kwargs)}).bind()
@@ -50,7 +56,8 @@ class BestOfN(BaseChatModel):
         **kwargs: Any,
     ) -> ChatResult:
         # One call for each sample: `invoke` keeps a single generation, whatever `n` the provider was given.
-        replies = self.llm.batch([messages] * self.n, UNHEARD, **_options(stop, kwargs))
+        sample = RunnableLambda(lambda given: self.llm.invoke(given, **_options(stop, kwargs)))
+        replies = sample.batch([messages] * self.n, UNHEARD)
         return self._best(messages, replies)
 
     async def _agenerate(
@@ -60,7 +67,10 @@ class BestOfN(BaseChatModel):
         run_manager: Any = None,
         **kwargs: Any,
     ) -> ChatResult:
-        replies = await self.llm.abatch([messages] * self.n, UNHEARD, **_options(stop, kwargs))
+        async def sample(given: list[BaseMessage]) -> AIMessage:
+            return await self.llm.ainvoke(given, **_options(stop, kwargs))
+
+        replies: list[AIMessage] = await RunnableLambda(sample).abatch([messages] * self.n, UNHEARD)
         return await run_in_executor(None, self._best, messages, replies)
 
     def _best(self, messages: list[BaseMessage], replies: list[AIMessage]) -> ChatResult:

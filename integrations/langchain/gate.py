@@ -1,15 +1,16 @@
 """Gates that let an answer through only if its sources bear it out."""
 
+import json
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from grm_rerank.integrations._gating import FALLBACK, require_threshold
 from grm_rerank.integrations.langchain.values import UNHEARD, as_candidate, as_context, as_question, field
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, run_in_executor
 
-from grm_rerank import Pick, Reranker
+from grm_rerank import Reranker
 
 
 class AnswerGate(Runnable[dict[str, Any], str]):
@@ -29,12 +30,17 @@ class AnswerGate(Runnable[dict[str, Any], str]):
     def around(self, answerer: Runnable[dict[str, Any], Any]) -> Runnable[dict[str, Any], str]:
         """`{"question", "context"}` -> `answerer`'s gated answer, which no event stream sees before the gate."""
 
+        async def answer(given: dict[str, Any]) -> Any:
+            return await answerer.ainvoke(given)
+
+        enclosed = RunnableLambda(lambda given: answerer.invoke(given), answer)
+
         def gated(given: dict[str, Any]) -> str:
-            return self._gate(given | {"answer": answerer.invoke(given, UNHEARD)})
+            return self._gate(given | {"answer": enclosed.invoke(given, UNHEARD)})
 
         async def agated(given: dict[str, Any]) -> str:
             return await run_in_executor(
-                None, self._gate, given | {"answer": await answerer.ainvoke(given, UNHEARD)}
+                None, self._gate, given | {"answer": await enclosed.ainvoke(given, UNHEARD)}
             )
 
         return RunnableLambda(gated, agated, name="AnswerGate")
@@ -79,24 +85,16 @@ class AnswerGateMiddleware(AgentMiddleware):
         return await run_in_executor(None, self._gate, request, response)
 
     def _gate(self, request: ModelRequest, response: ModelResponse) -> ModelResponse:
-        answer = response.result[-1]
-        if not isinstance(answer, AIMessage) or answer.tool_calls:
+        reply = next(message for message in response.result if isinstance(message, AIMessage))
+        if reply.tool_calls and response.structured_response is None:
             return response
-        pick = self._check(request, answer)
+        # A structured answer may come as the arguments of a tool call.
+        answer = json.dumps(reply.tool_calls[0]["args"]) if reply.tool_calls else as_candidate(reply)
+        pick = self._reranker.check(as_question(request.messages), answer, threshold=self._threshold)
         metadata = {"grm_rerank": pick.model_dump(exclude={"ranking"})}
         if pick:
-            answer.response_metadata.update(metadata)
+            reply.response_metadata.update(metadata)
             return response
         return ModelResponse(
-            [AIMessage(self._fallback, response_metadata=metadata, usage_metadata=answer.usage_metadata)]
-        )
-
-    def _check(self, request: ModelRequest, answer: AIMessage) -> Pick:
-        asked = max(
-            (at for at, each in enumerate(request.messages) if isinstance(each, HumanMessage)), default=-1
-        )
-        sources = [str(each.text) for each in request.messages[asked + 1 :] if isinstance(each, ToolMessage)]
-        question = as_question(request.messages[: asked + 1])
-        return self._reranker.check(
-            question, as_candidate(answer), context=sources, threshold=self._threshold
+            [AIMessage(self._fallback, response_metadata=metadata, usage_metadata=reply.usage_metadata)]
         )

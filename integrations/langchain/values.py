@@ -9,7 +9,8 @@ from langchain_core.runnables import RunnableConfig
 
 from grm_rerank import InputError, Sample
 
-# For a model call whose answer may yet be rejected. With no callbacks, no stream or trace hears of it.
+# For a model call whose answer may yet be rejected: without callbacks, no stream hears of it. Give it to a
+# RunnableLambda around the call, since a bound model takes its callbacks from the run that encloses it.
 UNHEARD: RunnableConfig = {"callbacks": [], "tags": ["nostream"]}
 
 

@@ -98,6 +98,7 @@ def test_votes_are_free_and_a_lone_answer_gets_none(tiny):
     assert reranker.pick("Item?", ["7", "8", "8", "8"]).answer == "8"
     assert reranker.pick("Item?", ["7", "7", "7", "8"]).answer == "7"
     assert "votes" not in direction.lone_confidence.weights
+    assert calibrate(tiny, sampled(9), signals=["auto", "logprob"]).signals == ["votes", "logprob"]
 
 
 @pytest.mark.filterwarnings("error::grm_rerank.GrmWarning")
@@ -109,6 +110,17 @@ def test_full_depth_signals_are_recorded_and_read_in_the_same_pass(tiny, passes)
     assert reranker.pick("Item?", ["1 no", "2 yes", "All of the above"]).calibrated
     assert len(passes) == 1
     assert 0 < reranker.check("Item?", "2 yes", threshold=0).confidence < 1
+
+
+@pytest.mark.parametrize("mask", [[0, 0, 1], [False, False, True], np.array([False, True])])
+def test_a_mask_is_not_taken_for_indices(mask):
+    with pytest.raises(InputError, match="indices"):
+        Example(question="Why?", candidates=["a", "b", "c"], correct=mask)
+
+
+def test_one_odd_row_among_options_is_pointed_out(caplog):
+    assert infer_kind([*marked(20), Example(question="Odd?", candidates=["a", "b"], correct=[])]) == "samples"
+    assert "'Odd?'" in caplog.text
 
 
 def test_a_group_stays_on_one_side_of_every_split():

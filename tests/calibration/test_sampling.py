@@ -3,7 +3,7 @@ import re
 import pytest
 
 from grm_rerank import Example, GeneratorError, InputError, Sample, calibrate, load_examples
-from grm_rerank.calibration.sampling import default_judge
+from grm_rerank.calibration.matching import default_judge
 
 GOLD = [Example(question=f"Item {number}?", answers=[str(number)]) for number in range(12)]
 
@@ -32,6 +32,12 @@ class Counting:
         (None, "Parisian", "Paris", False),
         (None, "3.5", "3", False),
         (None, "-3", "3", False),
+        (None, "Vitamin C", "Vitamin A", False),
+        (None, "C#", "C++", False),
+        (None, "3/4", "3", False),
+        (None, "The answer is A.", "A", True),
+        (None, "A well-known poet", "well known", True),
+        (None, "答案是巴黎", "巴黎", True),
         (None, "anything", "", False),
         ("final_line", "Not 5 but\n4.", "4", True),
         ("final_line", "Not 4 but\n5", "4", False),
@@ -86,6 +92,16 @@ def test_a_file_of_something_else_is_left_alone(tiny, tmp_path, content):
     with pytest.raises(InputError, match="something other than"):
         calibrate(tiny, GOLD, generator=Counting(), n=4, samples=tmp_path / "file")
     assert (tmp_path / "file").read_text() == content
+
+
+def test_labels_mended_in_an_editor_are_kept(tiny, tmp_path):
+    path = tmp_path / "samples.jsonl"
+    calibrate(tiny, GOLD, generator=Counting(), n=4, samples=path)
+    path.write_text(
+        path.read_text().replace("[0,2]", "[2]").replace("\n", "\r\n\r\n").strip(), encoding="utf-8-sig"
+    )
+    calibrate(tiny, GOLD, generator=Counting(fails_at=11), n=4, samples=path)
+    assert [example.correct for example in load_examples(path)] == [[2]] * 12
 
 
 def test_the_scorers_own_model_samples_by_default(tiny):

@@ -64,6 +64,7 @@ def test_the_baselines_for_samples(tiny_reranker):
 
 def test_single_answers_are_compared_by_auroc(grounded_reranker):
     report = evaluate(grounded_reranker, starter("grounded", 32), baselines=["longest", "logprob"])
+    assert "only 4 group" in report.verdict
     assert (report.kind, report.baselines, report.comparison.measure) == ("single", {}, "auroc")
     assert report.comparison.difference == pytest.approx(report.auroc - max(report.auroc_baselines.values()))
     for point in report.thresholds:

@@ -78,6 +78,18 @@ def test_transformers_keeps_a_special_token_as_text(tiny):
         generator([{"role": "user", "content": "word " * 300}], 1)
 
 
+def test_a_template_without_a_system_role_gets_the_instruction_in_the_question(tiny):
+    generator = TransformersGenerator(tiny, template_options={"mark": "!"})
+    generator._tokenizer.chat_template = (
+        "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}"
+        "{{ messages[0].content }}{{ mark }}"
+    )
+    tokens = generator._tokens(
+        [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Why?"}]
+    )
+    assert generator._tokenizer.decode(tokens) == "Be brief.\n\nWhy?!"
+
+
 def test_the_scorers_own_model_is_the_default(tiny, tiny_direction):
     pick = Reranker.from_pretrained(tiny, direction=tiny_direction).answer("Item?", n=3)
     assert sum(each.votes for each in pick.ranking) == 3

@@ -4,6 +4,7 @@ import itertools
 import pytest
 from grm_rerank.integrations.langchain import AnswerGate, AnswerGateMiddleware, AnswerPicker, BestOfN
 from langchain.agents import create_agent
+from langchain.agents.structured_output import ToolStrategy
 from langchain_core.documents import Document
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage
@@ -14,6 +15,7 @@ from langchain_core.runnables import RunnablePassthrough
 from langchain_core.tools import tool
 from langchain_tests.unit_tests import ChatModelUnitTests
 from langgraph.checkpoint.memory import InMemorySaver
+from pydantic import BaseModel
 from support import OPTIONS, PASSAGE, QUESTION, WHEN
 
 from grm_rerank import InputError
@@ -56,7 +58,10 @@ def test_the_picker_batches_for_real(reranker, passes):
     }
     first, bad, last = picker.batch([asked, {"question": "Why?"}, with_objects], return_exceptions=True)
     assert len(passes) == 1
-    assert (first.answer, type(bad), last.answer) == ("carbon dioxide", InputError, "1889")
+    assert (first.answer, type(bad)) == ("carbon dioxide", InputError)
+    assert last.confidence == pytest.approx(
+        reranker.pick(WHEN, ["1925", "1889"], context=PASSAGE).confidence, abs=1e-4
+    )
     assert asyncio.run((picker | (lambda pick: pick.index)).ainvoke(asked)) == 1
     assert [pick.index for pick in asyncio.run(picker.abatch([asked, asked]))] == [1, 1]
     with pytest.raises(InputError, match="candidates"):
@@ -88,7 +93,9 @@ def test_best_of_n_returns_the_best_with_the_usage_summed(open_reranker):
 
 
 def test_best_of_n_refuses_without_streaming_a_sample(open_reranker):
-    model = BestOfN(llm=saying("Lyon"), reranker=open_reranker, n=2, threshold=1, refusal="Pass.")
+    model = BestOfN(
+        llm=saying("Lyon").bind(temperature=1), reranker=open_reranker, n=2, threshold=1, refusal="Pass."
+    )
 
     async def events():
         return [event async for event in (model | StrOutputParser()).astream_events("Capital of France?")]
@@ -113,6 +120,7 @@ def test_a_gate_needs_a_threshold(grounded_reranker, gate):
 def test_the_gate_in_a_rag_chain(grounded_reranker, between, year, expected):
     gate = AnswerGate(grounded_reranker, threshold=between)
     answerer = ChatPromptTemplate.from_template("{context} {question}") | saying(year)
+    answerer = answerer.with_config(run_name="bound")
     asked = {"question": WHEN, "context": [Document(PASSAGE)]}
     assert list((RunnablePassthrough.assign(answer=answerer) | gate).stream(asked)) == [expected]
 
@@ -145,3 +153,16 @@ def test_an_agents_rejected_answer_is_in_no_stream_and_no_history(grounded_reran
     assert "'1925'" not in heard
     assert [data[0].content for mode, data in streamed if mode == "messages"][-1] == expected
     assert [agent.get_state(thread).values["messages"][-1].content for thread in threads] == [expected] * 2
+
+
+@pytest.mark.parametrize("threshold", [0, 1])
+def test_a_structured_answer_is_gated_too(grounded_reranker, threshold):
+    class Year(BaseModel):
+        year: int
+
+    model = saying(AIMessage("", tool_calls=[{"name": "Year", "args": {"year": 1925}, "id": "1"}]))
+    middleware = [AnswerGateMiddleware(grounded_reranker, threshold=threshold)]
+    state = create_agent(model, response_format=ToolStrategy(Year), middleware=middleware).invoke(
+        {"messages": [WHEN]}
+    )
+    assert ("year=1925" in str(state)) == (threshold == 0)

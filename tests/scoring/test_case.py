@@ -52,8 +52,10 @@ def test_the_last_user_message_is_the_question_and_earlier_turns_are_context():
         {"role": "assistant", "content": None},
         {"role": "assistant", "content": "Hi"},
         {"role": "user", "content": [{"type": "text", "text": "Why?"}, {"type": "image_url"}]},
+        {"role": "tool", "content": "Found it."},
     ]
     prepared = case(["so"], question=messages)
+    assert prepared.passages == "Found it."
     assert (prepared.question, prepared.history) == ("Why?", "user: Hello\nassistant: Hi")
 
 

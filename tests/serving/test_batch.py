@@ -97,7 +97,7 @@ def test_a_full_disk_stops_it_resumably(batch, out):
     assert [line["row"] for line in lines(out)] == list(range(1, 81))
 
 
-@pytest.mark.parametrize("change", ["input", "model", "direction", "options"])
+@pytest.mark.parametrize("change", ["input", "dtype", "direction", "options"])
 def test_it_refuses_to_go_on_after_a_change(batch, source, out, tiny, tmp_path, change):
     batch("--dtype", "float32")
     before = out.read_bytes()
@@ -105,7 +105,7 @@ def test_it_refuses_to_go_on_after_a_change(batch, source, out, tiny, tmp_path, 
         write_rows(source, 81)
     calibrate(tiny, marked(20)).save(tmp_path / "other")
     options = {
-        "model": ["--dtype", "bfloat16"],
+        "dtype": ["--dtype", "bfloat16"],
         "direction": ["--direction", tmp_path / "other"],
         "options": ["--threshold", 0.5],
     }
@@ -128,3 +128,10 @@ def test_it_refuses_its_input_and_a_file_that_another_run_holds(batch, source, o
     with FileLock(f"{out}.lock"):
         assert "another run" in batch()[2]
     assert not out.exists()
+
+
+def test_a_bad_row_among_a_questions_candidates_fails_that_question_once(batch, source, out):
+    rows = [{"id": 1, "question": question, "candidate": "x"} for question in ("Item?", " ", "Item?")]
+    source.write_text("\n".join(map(json.dumps, rows)))
+    assert batch()[0] == 2
+    assert ["error" in line for line in lines(out)] == [True]
