@@ -40,7 +40,7 @@ class _PassingBar(tqdm):
     """The hub's bar, on a terminal only and gone afterwards: it draws one even with nothing to download."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs | {"disable": None, "leave": False})
+        super().__init__(*args, **kwargs | {"disable": None, "leave": False})  # type: ignore[no-untyped-call]
 
 
 @contextmanager

@@ -56,8 +56,10 @@ class BestOfN(BaseChatModel):
         **kwargs: Any,
     ) -> ChatResult:
         # One call for each sample: `invoke` keeps a single generation, whatever `n` the provider was given.
-        sample = RunnableLambda(lambda given: self.llm.invoke(given, **_options(stop, kwargs)))
-        replies = sample.batch([messages] * self.n, UNHEARD)
+        def sample(given: list[BaseMessage]) -> AIMessage:
+            return self.llm.invoke(given, **_options(stop, kwargs))
+
+        replies = RunnableLambda(sample).batch([messages] * self.n, UNHEARD)
         return self._best(messages, replies)
 
     async def _agenerate(
