@@ -136,10 +136,14 @@ def main() -> None:
     arguments.add_argument("--rounds", type=int, default=5, help="of bulk")
     arguments.add_argument("--long-rounds", type=int, default=3)
     arguments.add_argument("--bulk", type=int, default=32, help="questions in a round of bulk")
+    arguments.add_argument(
+        "--without", nargs="+", choices=["padded", "int8"], default=[], help="rivals to skip"
+    )
     options = arguments.parse_args()
     device = choose_device(options.device)
     model = (options.model, str(device), choose_number_type(options.dtype, device))
-    names = [PLAIN, PADDED, OURS] + [INT8] * (device.type == "cpu")
+    skipped = {PADDED: "padded" in options.without, INT8: "int8" in options.without or device.type != "cpu"}
+    names = [name for name in (PLAIN, PADDED, OURS, INT8) if not skipped.get(name)]
     workers = {name: ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) for name in names}
     tokenizer = AutoTokenizer.from_pretrained(options.model)
     print(f"{options.model}, {model[2]}, {hardware(device)}\n")
@@ -151,6 +155,8 @@ def main() -> None:
         timed(name, [Query(question="Warm yet?", candidates=["yes", "no"])])
     bare_rate(*model)
     for title, rounds in workloads(options, tokenizer).items():
+        if not rounds:
+            continue
         turns = [({name: timed(name, queries) for name in names}, bare_rate(*model)) for queries in rounds]
         seconds = {name: np.array([turn[name][0] for turn, _ in turns]) for name in names}
         given = np.array(

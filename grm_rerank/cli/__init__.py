@@ -1,5 +1,6 @@
 """The `grm-rerank` command. Each subcommand imports the library only when it runs, so `--help` is quick."""
 
+import io
 import logging
 import sys
 import warnings
@@ -30,6 +31,8 @@ class _Notices(logging.Handler):
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # An answer may have letters that the locale has not.
+        sys.stdout.reconfigure(errors="backslashreplace")
     logger = logging.getLogger("grm_rerank")
     logger.setLevel(logging.INFO)
     logger.handlers = [_Notices()]
