@@ -113,7 +113,7 @@ class Benchmarks:
             rows.append([
                 name,
                 share(right, groups).shown(".1%"),
-                f"{bootstrap(np.mean, lead, groups=groups).shown('+.1%')}, p = {paired_p_value(lead, groups):.2f}",
+                f"{bootstrap(np.mean, lead, groups=groups).shown('+.1%')}, p = {paired_p_value(lead, groups):.2g}",
                 bootstrap(auroc, right, confidence, groups=groups).shown(".3f"),
                 calibration_estimate(right, confidence, groups).shown(".3f"),
             ])  # fmt: skip

@@ -9,12 +9,13 @@ from scipy.special import expit, softmax
 
 from grm_rerank.records import Record
 from grm_rerank.scoring.case import Case
-from grm_rerank.scoring.overlap import overlaps
+from grm_rerank.scoring.overlap import agreement, overlaps
 from grm_rerank.scoring.recipe import Array, Reading, Signal
 
 Feature: TypeAlias = Literal[
     "score",
     "votes",
+    "agreement",
     "answer_in_sentence",
     "question_in_sentence",
     "question_beside_answer",
@@ -24,7 +25,7 @@ Feature: TypeAlias = Literal[
 ]
 
 _FEATURES: dict[Signal, tuple[Feature, ...]] = {
-    "votes": ("votes",),
+    "votes": ("votes", "agreement"),
     "overlap": ("answer_in_sentence", "question_in_sentence", "question_beside_answer"),
     "logprob": ("logprob", "logprob_per_token"),
     "lettered": ("lettered",),
@@ -49,6 +50,9 @@ def answer_features(
     rows = case.rows_of(speakers)
     features = {name: values[rows] for name, values in {"score": scores, **reading.measures}.items()}
     features["votes"] = np.array([len(answer.indices) for answer in case.answers]) / len(case.rows)
+    if "agreement" in names:
+        shares = np.bincount(case.rows_of(range(len(case.rows)))) / len(case.rows)
+        features["agreement"] = agreement(case.texts, shares)[rows]
     if "answer_in_sentence" in names:
         texts = [case.texts[row] for row in rows]
         features |= overlaps(case.question, texts, f"{case.history}\n{case.passages}")

@@ -1,23 +1,41 @@
-"""The `overlap` signal: whether the sentence that holds the answer is the one that the question is about."""
+"""Features that count shared words: among the samples, and between an answer and its context."""
 
 import re
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from grm_rerank.scoring.recipe import Array
 
+_WORD = re.compile(r"\w+")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|[\n。]")
 _STEM_LETTERS = 5
 _SHORTEST_TOPIC_WORD = 4  # Stands in for a list of stop words, in any language.
 
 
 def _stems(text: str, shortest: int = 1) -> list[str]:
-    words = re.findall(r"\w+", text.casefold())
+    words = _WORD.findall(text.casefold())
     return [word[:_STEM_LETTERS] for word in words if len(word) >= shortest or word.isdigit()]
 
 
+def agreement(texts: Sequence[str], shares: Array) -> Array:
+    """A vote that "Charles Darwin" shares with "Darwin": each text's mean Jaccard index with all the samples."""
+    vocabulary: dict[str, int] = {}
+    places = [
+        (row, vocabulary.setdefault(word, len(vocabulary)))
+        for row, text in enumerate(texts)
+        for word in set(_WORD.findall(text.casefold())) or {text}
+    ]
+    has_word = csr_array((np.ones(len(places)), tuple(np.array(places).T)))
+    common = (has_word @ has_word.T).toarray()
+    sizes = common.diagonal()
+    agreeing: Array = common / (sizes[:, None] + sizes - common) @ shares
+    return agreeing
+
+
 def overlaps(question: str, answers: Sequence[str], context: str) -> dict[str, Array]:
+    """Whether the sentence that holds an answer is the one that the question is about."""
     sentences = [set(_stems(sentence)) for sentence in _SENTENCE_END.split(context)]
 
     def shares(stems: list[str]) -> Array:

@@ -1,8 +1,9 @@
+import numpy as np
 import pytest
 
 from grm_rerank import InputError, Query
 from grm_rerank.scoring.case import prepare
-from grm_rerank.scoring.overlap import overlaps
+from grm_rerank.scoring.overlap import agreement, overlaps
 
 
 def case(candidates, kind="options", key=None, question="Why?"):
@@ -65,3 +66,8 @@ def test_overlap_tells_an_answer_from_the_wrong_sentence():
     assert found["answer_in_sentence"].tolist() == [1, 1, 0]
     assert found["question_beside_answer"].tolist()[:2] == [0.5, 0]
     assert found["question_in_sentence"].tolist() == [0.5] * 3
+
+
+def test_agreement_shares_votes_among_answers_with_words_in_common():
+    found = agreement(["Charles Darwin", "darwin", "Newton", "?"], np.array([0.4, 0.2, 0.3, 0.1]))
+    assert found == pytest.approx([0.5, 0.4, 0.3, 0.1])
