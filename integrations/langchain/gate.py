@@ -2,15 +2,18 @@
 
 import json
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from grm_rerank.integrations._gating import FALLBACK, require_threshold
 from grm_rerank.integrations.langchain.values import UNHEARD, as_candidate, as_context, as_question, field
-from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from langchain.agents.middleware import AgentMiddleware, ExtendedModelResponse, ModelRequest, ModelResponse
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, run_in_executor
+from langgraph.types import Command
 
 from grm_rerank import Reranker
+
+_Gated: TypeAlias = ModelResponse | ExtendedModelResponse
 
 
 class AnswerGate(Runnable[dict[str, Any], str]):
@@ -72,19 +75,19 @@ class AnswerGateMiddleware(AgentMiddleware):
 
     def wrap_model_call(
         self, request: ModelRequest, handler: Callable[[ModelRequest], ModelResponse]
-    ) -> ModelResponse:
+    ) -> _Gated:
         return self._gate(request, RunnableLambda(handler).invoke(request, UNHEARD))
 
     async def awrap_model_call(
         self, request: ModelRequest, handler: Callable[[ModelRequest], Awaitable[ModelResponse]]
-    ) -> ModelResponse:
+    ) -> _Gated:
         async def call(request: ModelRequest) -> ModelResponse:
             return await handler(request)
 
         response: ModelResponse = await RunnableLambda(call).ainvoke(request, UNHEARD)
         return await run_in_executor(None, self._gate, request, response)
 
-    def _gate(self, request: ModelRequest, response: ModelResponse) -> ModelResponse:
+    def _gate(self, request: ModelRequest, response: ModelResponse) -> _Gated:
         reply = next(message for message in response.result if isinstance(message, AIMessage))
         if reply.tool_calls and response.structured_response is None:
             return response
@@ -95,6 +98,6 @@ class AnswerGateMiddleware(AgentMiddleware):
         if pick:
             reply.response_metadata.update(metadata)
             return response
-        return ModelResponse(
-            [AIMessage(self._fallback, response_metadata=metadata, usage_metadata=reply.usage_metadata)]
-        )
+        fallback = AIMessage(self._fallback, response_metadata=metadata, usage_metadata=reply.usage_metadata)
+        # An agent that is owed a structured answer would otherwise ask the model again, without end.
+        return ExtendedModelResponse(ModelResponse([fallback]), Command(update={"jump_to": "end"}))

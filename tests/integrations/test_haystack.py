@@ -33,8 +33,8 @@ def test_it_needs_a_threshold_unless_its_direction_has_one(tiny, tiny_direction,
     for arguments in ({}, {"direction": tiny_direction}):
         with pytest.raises(InputError, match="needs threshold="):
             AnswerGate(**arguments)
-    calibrate(tiny, marked(60), max_error=0.3).save(tmp_path / "certified")
-    replies = [ChatMessage.from_assistant(text) for text in ("1 no", "2 yes")]
+    calibrate(tiny, marked(60), kind="samples", max_error=0.3).save(tmp_path / "certified")
+    replies = [ChatMessage.from_assistant(text) for text in ("1 no", "2 yes", "3 no")]
     assert (
         AnswerGate(direction=tmp_path / "certified")
         .run("Item?", replies)["replies"][0]

@@ -163,6 +163,6 @@ def test_a_structured_answer_is_gated_too(grounded_reranker, threshold):
     model = saying(AIMessage("", tool_calls=[{"name": "Year", "args": {"year": 1925}, "id": "1"}]))
     middleware = [AnswerGateMiddleware(grounded_reranker, threshold=threshold)]
     state = create_agent(model, response_format=ToolStrategy(Year), middleware=middleware).invoke(
-        {"messages": [WHEN]}
+        {"messages": [WHEN]}, {"recursion_limit": 5}
     )
     assert ("year=1925" in str(state)) == (threshold == 0)
