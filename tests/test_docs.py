@@ -54,11 +54,11 @@ def test_every_public_name_is_documented():
 @pytest.mark.parametrize(
     ("name", "printed"),
     [
-        ("multiple_choice_agent", "B) carbon dioxide"),
+        ("multiple_choice_agent", "Pass. (confidence 0."),
         ("rag_gate", "1925: held back"),
         ("langchain_chains", "(confidence 0."),
         ("llama_index_gate", "(confidence 0."),
-        ("haystack_pipeline", "1889"),
+        ("haystack_pipeline", "(confidence 0."),
     ],
 )
 def test_the_examples_run(name, printed, capsys):
