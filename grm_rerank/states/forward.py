@@ -178,17 +178,18 @@ def _measure(
     def indices(values: Any) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=layout.inputs["input_ids"].device)
 
-    # Answers that begin alike are predicted from the same places, and the head runs once on each.
-    distinct, inverse = np.unique(predicting, return_inverse=True)
-    hidden, logits = model.run(layout.inputs, layers, indices(read), indices(distinct))
+    # Spans overlap, and answers that begin alike share places. Each place is worked out once.
+    read_places, read_order = map(indices, np.unique(read, return_inverse=True))
+    predicting_places, predicting_order = map(indices, np.unique(predicting, return_inverse=True))
+    hidden, logits = model.run(layout.inputs, layers, read_places, predicting_places)
 
     states = logprobs = torch.zeros(0)
     if spans:
-        tokens = torch.stack(hidden, dim=1).float()
+        tokens = torch.stack(hidden, dim=1).float()[read_order]
         sums = tokens.new_zeros(spans, *tokens.shape[1:]).index_add(0, indices(owners), tokens)
         states = torch.nn.functional.normalize(sums, dim=-1)
         if vector is not None:
             states = (states.view(-1, *vector.shape) * vector).sum(dim=(2, 3)).flatten()
     if logits is not None:
-        logprobs = logits.float().log_softmax(dim=-1)[indices(inverse), indices(targets)]
+        logprobs = logits.float().log_softmax(dim=-1)[predicting_order, indices(targets)]
     return states.cpu().numpy(), logprobs.cpu().numpy()

@@ -42,6 +42,14 @@ def _with_replaced(module: nn.Module, replacements: Mapping[str, nn.Module]) -> 
     return copy
 
 
+def _only_at(places: Tensor, module: nn.Module, hidden: Tensor) -> Tensor:
+    """What a module that treats each token alone gives at these places, and zeros at the others."""
+    outputs = hidden.new_zeros(hidden.shape)
+    places = places.to(hidden.device)
+    outputs.flatten(0, 1)[places] = module(hidden.flatten(0, 1)[places])
+    return outputs
+
+
 def find_layers(model: nn.Module, count: int) -> str:
     """The path of the decoder's layers. A vision tower may have as many, but it is smaller."""
     sizes: dict[str, int] = {
@@ -74,12 +82,13 @@ class TappedModel:
     ) -> tuple[list[Tensor], Tensor | None]:
         """Each layer's states at the places `read`, and the logits at the places `predicting`, if any."""
         states: dict[int, Tensor] = {}
+        last = None if len(predicting) else max(layers)
 
         def tapped(layer: int, module: nn.Module, *args: Any, **kwargs: Any) -> Any:
             output = module(*args, **kwargs)
             hidden = output if isinstance(output, Tensor) else output[0]
             states[layer] = hidden.flatten(0, 1)[read.to(hidden.device)].to(read.device)
-            if layer == max(layers) and not len(predicting):
+            if layer == last:
                 raise _DeepEnough
             return output
 
@@ -88,6 +97,9 @@ class TappedModel:
         for layer in set(layers) - {self._depth}:
             path = f"{self._layers_name}.{layer - 1}"
             module = original.get_submodule(path)
+            # No later layer attends to the last one's output. Experts' MLPs have other signatures.
+            if layer == last and hasattr(mlp := getattr(module, "mlp", None), "down_proj"):
+                module = _with_replaced(module, {"mlp": _Stand(mlp, partial(_only_at, read, mlp))})
             parts[path] = _Stand(module, partial(tapped, layer, module))
         if hasattr(original, "rotary_emb"):  # LongRoPE rewrites its buffers to suit each input.
             parts["rotary_emb"] = _with_replaced(original.rotary_emb, {})

@@ -36,6 +36,10 @@ ARCHITECTURES = {
     "qwen3": ("qwen3", {"head_dim": 8}),
     "gemma2": ("gemma2", WINDOW | {"head_dim": 8, "attention": "eager", "attn_logit_softcapping": 1.0}),
     "gemma3": ("gemma3_text", WINDOW | {"head_dim": 8}),
+    "qwen3, experts": (
+        "qwen3_moe",
+        {"head_dim": 8, "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16},
+    ),
     "mistral": ("mistral", WINDOW),
     "phi3": ("phi3", {}),
     "phi3, LongRoPE": ("phi3", {"rope_parameters": LONG_ROPE, "original_max_position_embeddings": 32}),
@@ -148,6 +152,17 @@ def test_no_later_layer_runs(tokenizer):
         module.register_forward_hook(lambda module, *_: ran.append(module))
     read(Reader(model, tokenizer=tokenizer), Recipe((4,), READOUTS))
     assert ran == []
+
+
+def test_the_last_mlp_runs_only_at_the_tokens_read(tokenizer):
+    model, tokens = tiny_model(), {}
+    for layer in (2, 3):
+        model.model.layers[layer].mlp.register_forward_hook(
+            lambda _, inputs, __, layer=layer: tokens.update({layer: inputs[0].shape[-2]})
+        )
+    read(Reader(model, tokenizer=tokenizer), Recipe((3, 4), ("last",)), QUERIES[2:])
+    assert tokens[2] > 50
+    assert tokens[3] == len(QUERIES[2].candidates)
 
 
 def test_the_callers_model_is_left_as_it_was(tokenizer):
