@@ -12,7 +12,7 @@ from grm_rerank.calibration.tasks import starter_path, task_direction
 from grm_rerank.data import load_examples
 from grm_rerank.engine import Engine
 from grm_rerank.evaluation.baselines import BASELINES, TITLES
-from grm_rerank.scoring.metrics import auroc, bootstrap, calibration_estimate, paired_p_value, share
+from grm_rerank.scoring.metrics import auroc, bootstrap, calibration_error, paired_p_value, share
 from grm_rerank.scoring.recipe import Recipe
 from grm_rerank.states.reader import Reader
 
@@ -115,7 +115,7 @@ class Benchmarks:
                 share(right, groups).shown(".1%"),
                 f"{bootstrap(np.mean, lead, groups=groups).shown('+.1%')}, p = {paired_p_value(lead, groups):.2g}",
                 bootstrap(auroc, right, confidence, groups=groups).shown(".3f"),
-                calibration_estimate(right, confidence, groups).shown(".3f"),
+                calibration_error(right, confidence, groups).shown(".3f"),
             ])  # fmt: skip
         for name, figure in starter.baselines.items():
             separation = starter.auroc_baselines[name].shown(".3f") if name in starter.auroc_baselines else ""

@@ -89,8 +89,7 @@ def report_figure(report: Report) -> Figure:
     coverage.fill_between(answered, [each.low for each in errors], [each.high for each in errors], alpha=0.2)
     coverage.set(title="Risk and coverage", xlabel="share answered", ylabel="wrong among them", xlim=(0, 1))
 
-    claimed, found, _ = zip(*reliability(right, confidence), strict=True)
     calibration.plot([0, 1], [0, 1], **_GUIDE)
-    calibration.plot(claimed, found, marker="o")
+    calibration.plot(*reliability(right, confidence), marker="o")
     calibration.set(title="Reliability", xlabel="confidence", ylabel="share right")
     return figure

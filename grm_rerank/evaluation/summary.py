@@ -11,7 +11,7 @@ from grm_rerank.evaluation.baselines import BASELINES, CEILING, CONTROL, TITLES,
 from grm_rerank.evaluation.report import Comparison, OperatingPoint, QuestionResult, Report
 from grm_rerank.records import Kind, Pick
 from grm_rerank.scoring.estimate import Estimate
-from grm_rerank.scoring.metrics import auroc, bootstrap, calibration_estimate, paired_p_value, share
+from grm_rerank.scoring.metrics import auroc, bootstrap, calibration_error, paired_p_value, share
 from grm_rerank.scoring.recipe import Array
 
 _CURVE_POINTS = 50
@@ -102,7 +102,7 @@ def summarise(
         pair_auroc_baselines={
             name: figure for name, figure in pair_aurocs.items() if name and figure is not None
         },
-        calibration_error=calibration_estimate(right, confidence, groups, seed),
+        calibration_error=calibration_error(right, confidence, groups, seed),
         thresholds=[
             _operating_point(threshold, right, confidence, groups)
             for threshold in sorted(own | {tenth / 10 for tenth in range(1, 10)})

@@ -8,6 +8,7 @@ from scipy.stats import norm, rankdata
 from grm_rerank.scoring.estimate import Estimate
 from grm_rerank.scoring.recipe import Array
 
+_BINS = 10
 _RESAMPLES = 1_000
 _SIGN_FLIPS = 10_000
 _Z = float(norm.ppf(0.975))
@@ -22,15 +23,18 @@ def auroc(right: Array, scores: Array) -> float:
     return float(rankdata(scores)[right].sum() - rights * (rights + 1) / 2) / (rights * wrongs)
 
 
-def reliability(right: Array, confidence: Array, bins: int = 10) -> list[tuple[float, float, int]]:
-    """The mean confidence, the accuracy and the size of each of `bins` bins of equal count."""
-    members = np.array_split(np.argsort(confidence, kind="stable"), min(bins, len(right)))
-    return [(float(confidence[each].mean()), float(right[each].mean()), len(each)) for each in members]
+def _bins(confidence: Array) -> Array:
+    """Each pick's bin, among ten of equal count."""
+    places = np.argsort(np.argsort(confidence, kind="stable"))
+    sizes = [len(each) for each in np.array_split(places, min(_BINS, len(places)))]
+    bins: Array = np.repeat(np.arange(len(sizes)), sizes)[places]
+    return bins
 
 
-def calibration_error(right: Array, confidence: Array) -> float:
-    gaps = [abs(claimed - found) * size for claimed, found, size in reliability(right, confidence)]
-    return sum(gaps) / len(right)
+def reliability(right: Array, confidence: Array) -> tuple[Array, Array]:
+    """Each bin's mean confidence, and its accuracy."""
+    bins = _bins(confidence)
+    return np.bincount(bins, confidence) / np.bincount(bins), np.bincount(bins, right) / np.bincount(bins)
 
 
 def risk_coverage(right: Array, confidence: Array) -> tuple[Array, Array, Array]:
@@ -72,11 +76,25 @@ def bootstrap(
     return Estimate(value, low, high)
 
 
-def calibration_estimate(right: Array, confidence: Array, groups: Array, seed: int = 0) -> Estimate:
-    """Noise only ever adds to this error, and resampling adds it again, so the interval is reflected."""
-    error = bootstrap(calibration_error, right, confidence, groups=groups, seed=seed)
-    assert error is not None
-    return Estimate(error, max(0, min(error, 2 * error - error.high)), max(error, 2 * error - error.low))
+def calibration_error(right: Array, confidence: Array, groups: Array, seed: int = 0) -> Estimate:
+    """The mean gap between the bins' confidence and their accuracy.
+
+    Noise can add to it in every bin at once, but can take from it only on balance. Resampling the error
+    itself would miss that, and would put a perfect confidence's interval above zero.
+    """
+    bins, misses = _bins(confidence), confidence - right
+
+    def gaps(misses: Array, bins: Array) -> Array:
+        return np.bincount(bins, misses, minlength=_BINS) / len(misses)
+
+    found = gaps(misses, bins)
+    error = float(np.abs(found).sum())
+    added = bootstrap(
+        lambda *drawn: np.abs(gaps(*drawn) - found).sum(), misses, bins, groups=groups, seed=seed
+    )
+    signed = bootstrap(np.mean, misses * np.sign(found)[bins], groups=groups, seed=seed)
+    assert added is not None and signed is not None
+    return Estimate(error, max(0, error - added.high), min(1, max(error, signed.high)))
 
 
 def paired_p_value(differences: Array, groups: Array, seed: int = 0) -> float:

@@ -37,7 +37,22 @@ def test_calibration_error_is_scikit_learns_on_equal_count_bins():
     confidence = rng.random(200)
     right = rng.random(200) < confidence**2
     found, claimed = calibration_curve(right, confidence, n_bins=10, strategy="quantile")
-    assert metrics.calibration_error(right, confidence) == pytest.approx(np.abs(found - claimed).mean())
+    error = metrics.calibration_error(right, confidence, np.arange(200))
+    assert error == pytest.approx(np.abs(found - claimed).mean())
+
+
+@pytest.mark.parametrize("true_error", [0, 0.15])
+def test_the_calibration_errors_interval_holds_the_true_one(true_error, monkeypatch):
+    monkeypatch.setattr(metrics, "_RESAMPLES", 200)
+    rng, held = np.random.default_rng(0), 0
+    for _ in range(50):
+        confidence = rng.uniform(0.2, 1, 100)
+        error = metrics.calibration_error(
+            rng.random(100) < confidence - true_error, confidence, np.arange(100)
+        )
+        held += error.low <= true_error <= error.high
+        assert error.high - error.low < 0.35
+    assert held >= 45
 
 
 @pytest.mark.parametrize("right", [0, 7, 30])
