@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from grm_rerank.errors import GrmError, GrmWarning, ModelError
+from grm_rerank.errors import GrmWarning
 from grm_rerank.records import Pick, Query
 from grm_rerank.scoring.case import Case, prepare
 from grm_rerank.scoring.confidence import lone_signals
@@ -60,11 +60,11 @@ class Engine:
             for job, reading in zip(jobs, readings, strict=True)
         ]
 
-    def pick_each(self, jobs: Sequence[Job]) -> list[Pick | GrmError]:
+    def pick_each(self, jobs: Sequence[Job]) -> list[Pick | Exception]:
         """One text that overflows spoils its whole row, so a failed batch is tried again job by job."""
         try:
             return list(self.pick(jobs))
-        except ModelError as error:
+        except Exception as error:  # noqa: BLE001
             return [error] if len(jobs) == 1 else [self.pick_each([job])[0] for job in jobs]
 
     def score(self, query: Query) -> Array:

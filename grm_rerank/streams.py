@@ -54,7 +54,11 @@ def _as_query(query: Any) -> Query:
 
 def _picked(engine: Engine, waiting: list[Job | GrmError]) -> Iterator[Pick | GrmError]:
     picks = iter(engine.pick_each([each for each in waiting if isinstance(each, Job)]))
-    return (next(picks) if isinstance(each, Job) else each for each in waiting)
+    for each in waiting:
+        outcome = next(picks) if isinstance(each, Job) else each
+        if not isinstance(outcome, Pick | GrmError):  # It says nothing about this query.
+            raise outcome
+        yield outcome
 
 
 def raising(outcomes: Iterable[Pick | GrmError]) -> Iterator[Pick]:

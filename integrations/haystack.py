@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 from typing import Any, Literal
 
-from grm_rerank.integrations._gating import FALLBACK, require_threshold
+from grm_rerank.integrations._shared import FALLBACK, check_gate
 
 from grm_rerank import Direction, Reranker, Sample
 from grm_rerank.errors import needs_extra
@@ -36,7 +36,7 @@ class AnswerGate:
         device: str = "auto",
         dtype: str = "auto",
     ) -> None:
-        require_threshold(threshold, None if direction is None else Direction.load(direction))
+        check_gate(None if direction is None else Direction.load(direction), threshold, key)
         self._loading: dict[str, Any] = {
             "model": model,
             "task": task or (None if direction else "grounded"),
@@ -69,9 +69,8 @@ class AnswerGate:
             return {"replies": replies[:1]}
         self.warm_up()
         assert self._reranker is not None
-        samples = [Sample(reply.text or "", reply.meta.get("finish_reason")) for reply in replies] or [
-            Sample("")
-        ]
+        samples = [Sample(reply.text or "", reply.meta.get("finish_reason")) for reply in replies]
+        samples = samples or [Sample("")]
         passages = [document.content or "" for document in documents or []]
         terms: dict[str, Any] = {"context": passages, "threshold": self._threshold, "key": self._key}
         # Shared out among the replies as options, the confidence would always pass the least bad.

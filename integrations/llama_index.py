@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any
 
-from grm_rerank.integrations._gating import FALLBACK, require_threshold
+from grm_rerank.integrations._shared import FALLBACK, check_gate
 
 from grm_rerank import Reranker
 from grm_rerank.errors import needs_extra
@@ -35,7 +35,7 @@ class GatedQueryEngine(BaseQueryEngine):
         threshold: float | None = None,
         fallback: str = FALLBACK,
     ) -> None:
-        require_threshold(threshold, reranker.direction)
+        check_gate(reranker.direction, threshold)
         super().__init__(engine.callback_manager)
         self._engine = engine
         self._reranker = reranker

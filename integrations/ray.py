@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Literal
 
 import pyarrow as pa
+from grm_rerank.integrations._shared import check_terms, pick_each
 
 from grm_rerank import Direction, GrmError, Pick, Query, Reranker, load_queries
 from grm_rerank.errors import needs_extra
@@ -54,6 +55,7 @@ def pick_dataset(
 
     `num_cpus` and `num_gpus` are for each actor. Leave some CPU unclaimed, or reading will wait for ever.
     """
+    check_terms(threshold, key)
     if direction is not None and not isinstance(direction, Direction):
         direction = Direction.load(direction)  # Here, since the other machines may not have the file.
     loading = {"model": model, "task": task, "direction": direction, "device": device, "dtype": dtype}
@@ -80,9 +82,7 @@ class _Picker:
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         queries = [self._query(row) for row in batch.to_pylist()]
-        sound = [query for query in queries if isinstance(query, Query)]
-        picks = self._reranker.pick_many(sound, on_error="return", **self._picking)
-        outcomes = [next(picks) if isinstance(query, Query) else query for query in queries]
+        outcomes = pick_each(self._reranker, queries, **self._picking)
         results = [each.model_dump(exclude={"id"}) if isinstance(each, Pick) else None for each in outcomes]
         errors = [None if isinstance(each, Pick) else str(each) for each in outcomes]
         batch = batch.drop_columns([name for name in ("pick", "error") if name in batch.column_names])

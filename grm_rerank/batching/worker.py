@@ -96,17 +96,11 @@ class Worker:
         return batch
 
     def _score(self, batch: dict[Future[Pick], Job]) -> None:
-        try:
-            picks = self._engine.pick(list(batch.values()))
-        except Exception as error:  # noqa: BLE001
-            for future, job in batch.items():
-                if len(batch) > 1:  # Alone, each shows whether the fault was its own.
-                    self._score({future: job})
-                else:
-                    future.set_exception(_reportable(error))
-        else:
-            for future, pick in zip(batch, picks, strict=True):
-                future.set_result(pick)
+        for future, outcome in zip(batch, self._engine.pick_each(list(batch.values())), strict=True):
+            if isinstance(outcome, Pick):
+                future.set_result(outcome)
+            else:
+                future.set_exception(_reportable(outcome))
 
 
 def _reportable(error: Exception) -> GrmError:

@@ -13,7 +13,7 @@ from grm_rerank.calibration.vector import fit_vector
 from grm_rerank.errors import InputError
 from grm_rerank.records import Kind
 from grm_rerank.scoring.confidence import Confidence, Feature, answer_features, features_of, lone_signals
-from grm_rerank.scoring.decision import has_rivals, rank
+from grm_rerank.scoring.decision import lacks_rivals, rank
 from grm_rerank.scoring.recipe import Array, Reading, Signal
 
 # The pull of each standardised weight towards zero, which keeps a few separable examples from claiming 1.0.
@@ -93,7 +93,7 @@ def picks(
 ) -> tuple[Array, Array]:
     """Whether each question's pick is right, and its confidence."""
     tops = [
-        rank(each.case, reading, confidence if has_rivals(each.case, kind) else lone)[0]
+        rank(each.case, reading, lone if lacks_rivals(each.case, kind) else confidence)[0]
         for each, reading in zip(labelled, scored, strict=True)
     ]
     right = [each.is_right(top.index) for each, top in zip(labelled, tops, strict=True)]

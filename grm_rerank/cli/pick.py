@@ -91,7 +91,7 @@ def _show(outcome: "Pick") -> None:
     if outcome.answer is not None:
         typer.secho(one_line(outcome.answer.strip()), bold=True)
     elif outcome.reason == "low_confidence":
-        typer.echo(f"Abstained: confidence {outcome.confidence:.2f} is below {outcome.threshold:.2f}.")
+        typer.echo(f"Abstained: confidence {outcome.confidence:.3f} is below {outcome.threshold:g}.")
     else:
         typer.echo("Abstained: every candidate was blank or unusable.")
         return

@@ -87,9 +87,8 @@ class _Draft:
     def absorb(self, following: "_Draft") -> bool:
         """Take over the next row's candidate, if it belongs to the same question."""
         same_id = following.id == self.id
-        if (
-            following.error and same_id and self.id is not None
-        ):  # Else the question would be picked for twice.
+        # A bad row joins its question, which would otherwise be picked for twice.
+        if following.error and same_id and self.id is not None:
             self.error = self.error or following.error
             return True
         if not following.is_single or following.wording != self.wording:

@@ -27,9 +27,11 @@ class Terms:
         return cls(kind or direction.kind, threshold, key)
 
 
-def has_rivals(case: Case, kind: Kind) -> bool:
-    """Without them a softmax or a vote would give the only answer 1.0."""
-    return len(case.answers if kind == "options" else case.rows) > 1
+def lacks_rivals(case: Case, kind: Kind) -> bool:
+    """Whether a softmax or a vote would give the only answer 1.0, so that the lone confidence must judge it."""
+    return (
+        kind != "single" and bool(case.answers) and len(case.answers if kind == "options" else case.rows) == 1
+    )
 
 
 def rank(case: Case, reading: Reading, confidence: Confidence) -> list[RankedAnswer]:
@@ -55,7 +57,7 @@ def rank(case: Case, reading: Reading, confidence: Confidence) -> list[RankedAns
 
 
 def is_calibrated(case: Case, direction: Direction, kind: Kind) -> bool:
-    return kind == direction.kind and (kind == "single" or not case.answers or has_rivals(case, kind))
+    return kind == direction.kind and not lacks_rivals(case, kind)
 
 
 def decide(case: Case, reading: Reading, direction: Direction, terms: Terms) -> Pick:

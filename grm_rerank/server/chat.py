@@ -54,9 +54,8 @@ def add_chat_routes(
         completion = await upstream.sample(_forwarded(request), 1 if request.temperature == 0 else n)
 
         chosen, outcome = completion.choices[0], None
-        if (
-            not chosen.message.tool_calls
-        ):  # The first sample decides, so tools are called as often as without us.
+        # The first sample decides, so tools are called as often as without us.
+        if not chosen.message.tool_calls:
             answers = [choice for choice in completion.choices if not choice.message.tool_calls]
             samples = [Sample(choice.message.content or "", choice.finish_reason) for choice in answers]
             outcome = await pick(Query(question=request.messages, candidates=samples))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import reduce
 from typing import Any, Literal
 
-from grm_rerank.integrations._gating import FALLBACK
+from grm_rerank.integrations._shared import FALLBACK
 from grm_rerank.integrations.langchain.values import UNHEARD, as_candidate, as_question
 from langchain_core.language_models import BaseChatModel, LangSmithParams, LanguageModelInput
 from langchain_core.messages import AIMessage, BaseMessage

@@ -4,7 +4,7 @@ import json
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias
 
-from grm_rerank.integrations._gating import FALLBACK, require_threshold
+from grm_rerank.integrations._shared import FALLBACK, check_gate
 from grm_rerank.integrations.langchain.values import UNHEARD, as_candidate, as_context, as_question, field
 from langchain.agents.middleware import AgentMiddleware, ExtendedModelResponse, ModelRequest, ModelResponse
 from langchain_core.messages import AIMessage
@@ -22,7 +22,7 @@ class AnswerGate(Runnable[dict[str, Any], str]):
     def __init__(
         self, reranker: Reranker, *, threshold: float | None = None, fallback: str = FALLBACK
     ) -> None:
-        require_threshold(threshold, reranker.direction)
+        check_gate(reranker.direction, threshold)
         self._reranker = reranker
         self._threshold = threshold
         self._fallback = fallback
@@ -68,7 +68,7 @@ class AnswerGateMiddleware(AgentMiddleware):
         self, reranker: Reranker, *, threshold: float | None = None, fallback: str = FALLBACK
     ) -> None:
         super().__init__()
-        require_threshold(threshold, reranker.direction)
+        check_gate(reranker.direction, threshold)
         self._reranker = reranker
         self._threshold = threshold
         self._fallback = fallback

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Literal
 
+from grm_rerank.integrations._shared import check_terms, pick_each
 from grm_rerank.integrations.langchain.values import as_candidate, as_context, as_question, field
 from langchain_core.runnables import Runnable, RunnableConfig, run_in_executor
 
@@ -22,6 +23,7 @@ class AnswerPicker(Runnable[dict[str, Any], Pick]):
         threshold: float | None = None,
         key: Callable[[str], Hashable] | Literal["final_line", "json"] | None = None,
     ) -> None:
+        check_terms(threshold, key)
         self._reranker = reranker
         self._threshold = threshold
         self._key = key
@@ -51,9 +53,7 @@ class AnswerPicker(Runnable[dict[str, Any], Pick]):
 
     def _pick_all(self, inputs: list[dict[str, Any]]) -> list[Exception | Pick]:
         queries = [_as_query(each) for each in inputs]
-        sound = [query for query in queries if isinstance(query, Query)]
-        picks = self._reranker.pick_many(sound, threshold=self._threshold, key=self._key, on_error="return")
-        return [next(picks) if isinstance(query, Query) else query for query in queries]
+        return list(pick_each(self._reranker, queries, threshold=self._threshold, key=self._key))
 
 
 def _as_query(given: dict[str, Any]) -> Query | GrmError:

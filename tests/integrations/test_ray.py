@@ -4,6 +4,8 @@ import sys
 import pytest
 from support import ROOT, SMALL, starter
 
+from grm_rerank import InputError
+
 pytestmark = pytest.mark.ray
 
 
@@ -40,6 +42,8 @@ def test_two_actors_pick_as_one_reranker_does(offline_ray, reranker):
     ray.init(address="local", include_dashboard=False, num_cpus=2)
     try:
         dataset = ray.data.from_items(rows, override_num_blocks=6)
+        with pytest.raises(InputError, match="threshold"):
+            pick_dataset(dataset, SMALL, threshold=50)
         found = pick_dataset(dataset, SMALL, dtype="float32", actors=2, num_cpus=0.5, batch_size=4).take_all()
     finally:
         ray.shutdown()
