@@ -16,12 +16,11 @@ store.write_documents([Document(content="The Eiffel Tower was finished in 1889. 
 
 pipeline = Pipeline()
 pipeline.add_component("retriever", InMemoryBM25Retriever(store))
-pipeline.add_component("gate", AnswerGate(*sys.argv[1:2], threshold=0.5))
+pipeline.add_component("gate", AnswerGate(*sys.argv[1:2], threshold=0.4))
 pipeline.connect("retriever.documents", "gate.documents")
 
 # In a full pipeline, connect a chat generator's `replies` to the gate's.
 replies = [ChatMessage.from_assistant(text) for text in ("1925", "1889")]
-[reply] = pipeline.run({"query": "When was the Eiffel Tower finished?", "replies": replies})["gate"][
-    "replies"
-]
+outputs = pipeline.run({"query": "When was the Eiffel Tower finished?", "replies": replies})
+[reply] = outputs["gate"]["replies"]
 print(reply.text, f"(confidence {reply.meta['grm_rerank']['confidence']:.2f})")

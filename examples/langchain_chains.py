@@ -26,7 +26,7 @@ print(reply.text, f"(confidence {reply.response_metadata['grm_rerank']['confiden
 
 documents = [Document("The Eiffel Tower was finished in 1889. It stands in Paris, beside the Seine.")]
 prompt = ChatPromptTemplate.from_template("Context: {context}\n\nQuestion: {question}")
-gate = AnswerGate(Reranker.from_pretrained(model, task="grounded"), threshold=0.5)
+gate = AnswerGate(Reranker.from_pretrained(model, task="grounded"), threshold=0.4)
 chain = RunnablePassthrough.assign(context=lambda _: documents) | gate.around(prompt | llm)
 for question in ("When was the Eiffel Tower finished?", "Who first repainted the Eiffel Tower?"):
     print(question, chain.invoke({"question": question}))

@@ -17,7 +17,7 @@ ANSWERS = [
 
 gate = Reranker.from_pretrained(*sys.argv[1:2], task="grounded")
 for question, answer in ANSWERS:
-    verdict = gate.check(question, answer, context=PASSAGES, threshold=0.5)
+    verdict = gate.check(question, answer, context=PASSAGES, threshold=0.4)
     print(
         f"{question} {answer}: {'passed' if verdict else 'held back'} (confidence {verdict.confidence:.2f})"
     )

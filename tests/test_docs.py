@@ -54,13 +54,15 @@ def test_every_public_name_is_documented():
 @pytest.mark.parametrize(
     ("name", "printed"),
     [
-        ("multiple_choice_agent", "Pass. (confidence 0."),
-        ("rag_gate", "1925: held back"),
-        ("langchain_chains", "(confidence 0."),
-        ("llama_index_gate", "(confidence 0."),
-        ("haystack_pipeline", "(confidence 0."),
+        ("multiple_choice_agent", r"warm\?\n  A\) Metal conducts heat.*deck\?\n  Pass\."),
+        ("rag_gate", r"1889: passed.*1925: held back.*1889: held back"),
+        ("haystack_pipeline", r"^1889 \(confidence 0\."),
+        # These two sample their answers, and the 135M model's are seldom good.
+        ("langchain_chains", r"\(confidence 0\..*finished\? \S.*Tower\? \S"),
+        ("llama_index_gate", r"finished\? \S.*\(confidence 0\..*Tower\? I don't know\."),
     ],
 )
-def test_the_examples_run(name, printed, capsys):
+def test_the_examples_run(name, printed, capsys, monkeypatch):
+    monkeypatch.setattr("grm_rerank.states.hardware.cpu_has_bfloat16", lambda: False)  # Alike on every CPU.
     run_example(name, SMALL)
-    assert printed in capsys.readouterr().out
+    assert re.search(printed, capsys.readouterr().out, re.DOTALL)
