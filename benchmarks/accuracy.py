@@ -174,11 +174,25 @@ class Benchmarks:
         }  # fmt: skip
 
     def int8(self):
-        direction, rows = self.shipped("factual").direction, []
-        for dtype in ("float32", "int8"):
-            reranker = Reranker.from_pretrained(self.model, direction=direction, device="cpu", dtype=dtype)
-            rows.append([dtype, evaluate(reranker, self.data.arc("Dev"), baselines=[]).accuracy.shown(".1%")])
-        print_table(["ARC-Challenge dev questions, shipped `factual`", "Accuracy"], rows)
+        def on_dev(dtype):
+            reranker = Reranker.from_pretrained(self.model, device="cpu", dtype=dtype)
+            return evaluate(reranker, self.data.arc("Dev"), baselines=[])
+
+        exact, quantised = on_dev("float32"), on_dev("int8")
+        pairs = list(zip(exact.results, quantised.results, strict=True))
+        gain = np.array([after.right - before.right for before, after in pairs])
+        moved = [abs(after.pick.confidence - before.pick.confidence) for before, after in pairs]
+        rows = [
+            ["accuracy in float32", exact.accuracy.shown(".1%")],
+            ["accuracy in int8", quantised.accuracy.shown(".1%")],
+            ["difference, paired", bootstrap(np.mean, gain, groups=np.arange(len(gain))).shown("+.1%")],
+            [
+                "the same pick",
+                f"{np.mean([after.pick.index == before.pick.index for before, after in pairs]):.1%}",
+            ],
+            ["change in confidence", f"{np.mean(moved):.3f} on average, {max(moved):.3f} at most"],
+        ]
+        print_table([f"ARC-Challenge, {exact.questions} dev questions", "Shipped `factual`"], rows)
 
 
 def main() -> None:

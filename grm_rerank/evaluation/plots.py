@@ -61,7 +61,8 @@ def draw_series(
     axes.set_xticks(
         steps, places, rotation=20 if bars else 0, ha="right" if bars else "center", parse_math=False
     )
-    axes.legend(fontsize="small")
+    if len(series) > 1:
+        axes.legend(fontsize="small", ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False)
 
 
 def report_figure(report: Report) -> Figure:

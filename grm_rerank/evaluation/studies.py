@@ -36,6 +36,7 @@ class Study:
     subject: str  # what the rows are
     rows: dict[str, dict[str, float]]
     plotted: Sequence[str] = ()  # columns
+    measure: str = "accuracy, %"  # what they hold
     lines: bool = False
     note: str = ""
     curves: dict[str, tuple[Array, Array]] = field(default_factory=dict)  # labels and scores, for an ROC
@@ -56,7 +57,7 @@ class Study:
         else:
             series = {column: [row[column] for row in self.rows.values()] for column in self.plotted}
             plots.draw_series(axes[0], list(self.rows), series, bars=not self.lines)
-            axes[0].set_xlabel(self.subject)
+            axes[0].set(xlabel=self.subject, ylabel=self.measure)
         figure.suptitle(self.title, parse_math=False)
         try:
             write_atomically(path, plots.as_bytes(figure, path.suffix.lstrip(".") or "png"))
@@ -140,7 +141,7 @@ def cosines(lab: Lab, tasks: Sequence[Task]) -> Study:
         if one == other:
             pairs = halves[one]
         rows[name] = {"cosine": float(np.mean([first @ second for first, second in pairs]))}
-    return Study(f"Cosines between directions of {lab.size} questions", "tasks", rows, ["cosine"])
+    return Study(f"Cosines between directions of {lab.size} questions", "tasks", rows, ["cosine"], "cosine")
 
 
 def transfer(lab: Lab, source: Task, targets: Sequence[Task]) -> Study:
