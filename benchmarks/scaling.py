@@ -47,7 +47,7 @@ def measure(candidates, context_tokens):
 def main() -> None:
     print(hardware(torch.device("cpu")), "\n")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        rows = list(pool.map(measure, [100, 1000, 8, 8], [0, 0, 500, 5000]))
+        rows = list(pool.map(measure, [100, 1000, 8, 8, 1], [0, 0, 500, 5000, 5000]))
     print_table(["Candidates", "Context tokens", "Nodes", "Seconds", "Extra MB at the peak"], rows)
 
 

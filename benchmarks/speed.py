@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from machine import hardware, megabytes
 from splits import parser, print_table
-from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer, logging
 
 from grm_rerank import Query, Reranker
 from grm_rerank.calibration.settings import Settings
@@ -43,6 +43,8 @@ def rival(which, name, device, dtype):
     if which in (OURS, INT8):
         reranker = Reranker.from_pretrained(name, device=device, dtype="int8" if which == INT8 else dtype)
         return lambda queries: list(reranker.pick_many(queries))
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
     tokenizer, layer = AutoTokenizer.from_pretrained(name, padding_side="right"), deepest(name)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     if which == PLAIN:
@@ -85,17 +87,16 @@ def products(name, device, dtype):
     """One layer's linear maps, twice over so that they outgrow the CPU's caches, on the fastest kernel that we have."""
     config = AutoConfig.from_pretrained(name, num_hidden_layers=2, vocab_size=64, pad_token_id=0)
     layers = AutoModel.from_config(config, dtype=dtype).layers.to(device)
-    widths = {
-        path: each.in_features for path, each in layers.named_modules() if isinstance(each, torch.nn.Linear)
-    }
-    if (device, dtype) == ("cpu", "float32"):
-        kernels.speed_up(layers, int8=False)
+    linears = [each for each in layers.modules() if isinstance(each, torch.nn.Linear)]
+    packing = (device, dtype) == ("cpu", "float32") and kernels.PackedLinear.is_available()
     rows = token_budget(torch.device(device))
-    inputs = {
-        width: torch.randn(rows, width, dtype=getattr(torch, dtype), device=device)
-        for width in widths.values()
-    }
-    return rows, [(layers.get_submodule(path), inputs[width]) for path, width in widths.items()]
+    return rows, [
+        (
+            kernels.PackedLinear(each) if packing else each,
+            each.weight.new_empty(rows, each.in_features).normal_(),
+        )
+        for each in linears
+    ]
 
 
 def bare_rate(name, device, dtype):
@@ -104,8 +105,9 @@ def bare_rate(name, device, dtype):
     began = time.perf_counter()
     with torch.inference_mode():
         for _ in range(2):
-            outputs = [linear(inputs) for linear, inputs in maps]
-        outputs[-1].cpu()
+            for linear, inputs in maps:
+                outputs = linear(inputs)
+        outputs.cpu()
     return rows * 4 / deepest(name) / (time.perf_counter() - began)
 
 

@@ -129,6 +129,7 @@ class Runner:
         vector: Tensor | None = None,
     ) -> list[Result]:
         device, texts = self._source.device, [request.fed for request in row]
+        as_tree &= len(row) > 1  # A lone text needs no mask, and attention then skips half its work.
         layout = tree_layout(texts, self._source.dtype, device) if as_tree else padded_layout(texts, device)
         states, logprobs = _measure(model, layout, row, layers, vector)
         if not (np.isfinite(states).all() and np.isfinite(logprobs).all()):

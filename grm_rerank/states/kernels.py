@@ -1,15 +1,20 @@
 """Faster linear layers for a CPU. Every PyTorch operator that is not public is used here and nowhere else."""
 
 import math
-from functools import cache
+from functools import cache, partial
 
 import torch
 from scipy.linalg import hadamard
 from torch import Tensor, nn
 
+from grm_rerank.states.taps import Stand, dense_mlp
+
+_TOKENS_IN_A_PIECE = 192
 _ROTATED_TOGETHER = 64
 # Without VNNI, the kernel adds two products in 16 bits, and would saturate on activations of more than 7.
-_ACTIVATION_ZERO = 64
+_LARGEST_ACTIVATION = 63
+_LARGEST_WEIGHT = 127
+_WEIGHT_ZERO = 128
 
 
 def cpu_has_bfloat16() -> bool:
@@ -58,7 +63,10 @@ def _peaks(rows: Tensor) -> Tensor:
 
 
 class Int8Linear(nn.Module):
-    """A linear layer in integers. Each token has its own scale, so its neighbours cannot change its result."""
+    """A linear layer in integers. Each token has its own scale, so its neighbours cannot change its result.
+
+    The weights are the product's left factor: with AVX2, oneDNN lays out the right one anew on every call.
+    """
 
     @staticmethod
     def is_available() -> bool:
@@ -67,19 +75,27 @@ class Int8Linear(nn.Module):
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
         weight = _rotated(linear.weight.detach())
-        scales = _peaks(weight) / 127
-        packed = torch.ops.onednn.qlinear_prepack(weight.div_(scales).round_().to(torch.int8), None)
-        self._weight = (packed, scales.flatten(), torch.zeros(len(scales), dtype=torch.long))
+        scales = _peaks(weight) / _LARGEST_WEIGHT
+        self._weight = weight.div_(scales).round_().add_(_WEIGHT_ZERO).to(torch.uint8)
+        self._scales = scales.flatten()
         self.bias = linear.bias
 
     def forward(self, inputs: Tensor) -> Tensor:
-        rotated = _rotated(inputs)
-        scales = _peaks(rotated) / (_ACTIVATION_ZERO - 1)
-        integers = rotated.div_(scales).add_(_ACTIVATION_ZERO + 0.5).to(torch.uint8)
-        outputs: Tensor = torch.ops.onednn.qlinear_pointwise(
-            integers, 1.0, _ACTIVATION_ZERO, *self._weight, None, 1.0, 0, torch.float32, "none", [], ""
-        ).mul_(scales)
+        rotated = _rotated(inputs.reshape(-1, inputs.shape[-1]))
+        scales = _peaks(rotated) / _LARGEST_ACTIVATION
+        integers = torch.ops.onednn.qlinear_prepack(rotated.div_(scales).round_().to(torch.int8), None)
+        tokens = (integers, scales.flatten(), torch.zeros(len(scales), dtype=torch.long))
+        products: Tensor = torch.ops.onednn.qlinear_pointwise(
+            self._weight, 1.0, _WEIGHT_ZERO, *tokens, None, 1.0, 0, torch.float32, "none", [], ""
+        )
+        outputs = products.T.contiguous().mul_(self._scales).view(*inputs.shape[:-1], -1)
         return outputs if self.bias is None else outputs.add_(self.bias)
+
+
+def _in_pieces(mlp: nn.Module, hidden: Tensor) -> Tensor:
+    """A long row's activations would outgrow the caches, and be paged in afresh at every layer."""
+    count = math.ceil(hidden.shape[-2] / _TOKENS_IN_A_PIECE)
+    return torch.cat([mlp(piece) for piece in hidden.tensor_split(count, dim=-2)], dim=-2)
 
 
 def speed_up(layers: nn.Module, *, int8: bool) -> None:
@@ -91,3 +107,6 @@ def speed_up(layers: nn.Module, *, int8: bool) -> None:
         linear = layers.get_submodule(path)
         assert isinstance(linear, nn.Linear)
         layers.set_submodule(path, kernel(linear))
+    for layer in layers.children():
+        if mlp := dense_mlp(layer):
+            layer.mlp = Stand(mlp, partial(_in_pieces, mlp))

@@ -7,6 +7,7 @@ caller's model. So each pass runs on a shallow copy, which shares every weight a
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from inspect import signature
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ class _DeepEnough(Exception):  # noqa: N818
     """Ends a pass at the deepest layer read, so that no later layer, norm or head runs."""
 
 
-class _Stand(nn.Module):
+class Stand(nn.Module):
     """Stands in for a module: it has the module's attributes, and calls `run` in its place."""
 
     def __init__(self, module: nn.Module, run: Callable[..., Any]) -> None:
@@ -40,6 +41,17 @@ def _with_replaced(module: nn.Module, replacements: Mapping[str, nn.Module]) -> 
         child = copy.get_submodule(name)
         copy._modules[name] = _with_replaced(child, {rest: replacement}) if rest else replacement
     return copy
+
+
+def dense_mlp(layer: nn.Module) -> nn.Module | None:
+    """The layer's MLP, if it is of the usual sort, which maps each token by itself and takes nothing else."""
+    mlp = getattr(layer, "mlp", None)
+    is_usual = (
+        isinstance(mlp, nn.Module)
+        and hasattr(mlp, "down_proj")
+        and len(signature(mlp.forward).parameters) == 1
+    )
+    return mlp if is_usual else None
 
 
 def _only_at(places: Tensor, module: nn.Module, hidden: Tensor) -> Tensor:
@@ -97,20 +109,19 @@ class TappedModel:
         for layer in set(layers) - {self._depth}:
             path = f"{self._layers_name}.{layer - 1}"
             module = original.get_submodule(path)
-            # No later layer attends to the last one's output. Experts' MLPs have other signatures.
-            if layer == last and hasattr(mlp := getattr(module, "mlp", None), "down_proj"):
-                module = _with_replaced(module, {"mlp": _Stand(mlp, partial(_only_at, read, mlp))})
-            parts[path] = _Stand(module, partial(tapped, layer, module))
+            if layer == last and (mlp := dense_mlp(module)):  # No later layer attends to its output.
+                module = _with_replaced(module, {"mlp": Stand(mlp, partial(_only_at, read, mlp))})
+            parts[path] = Stand(module, partial(tapped, layer, module))
         if hasattr(original, "rotary_emb"):  # LongRoPE rewrites its buffers to suit each input.
             parts["rotary_emb"] = _with_replaced(original.rotary_emb, {})
         decoder = _with_replaced(original, parts)
         if self._depth in layers:  # The last entry of `hidden_states` comes after the final norm.
-            decoder = _Stand(decoder, partial(tapped, self._depth, decoder))
+            decoder = Stand(decoder, partial(tapped, self._depth, decoder))
 
         parts = {self._decoder_path: decoder}
         if self._head_path:
             head = self.module.get_submodule(self._head_path)
-            parts[self._head_path] = _Stand(
+            parts[self._head_path] = Stand(
                 head, lambda hidden: head(hidden.flatten(0, 1)[predicting.to(hidden.device)][None])
             )
         model = _with_replaced(self.module, parts) if self._decoder_path else decoder

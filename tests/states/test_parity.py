@@ -108,6 +108,13 @@ def test_the_real_model_matches_in_one_pass_of_only_the_layers_read(small_model,
     assert_matches(reader, small_model, tokenizer, Recipe((30,), READOUTS, ("logprob",)))
 
 
+def test_a_long_text_matches_though_its_mlp_runs_in_pieces(tiny, tokenizer):
+    query = Query(question="When?", candidates=["1889"], context=PASSAGE * 9)
+    [reading] = read(Reader(tiny, device="cpu", dtype="float32"), Recipe((4,), READOUTS), [query])
+    assert len(tokenizer.encode(query.context)) > kernels._TOKENS_IN_A_PIECE
+    np.testing.assert_allclose(reading.states, plain(tiny_model(), tokenizer, query, (4,))[0], atol=1e-4)
+
+
 def test_without_the_packed_kernel_the_plain_one_runs(tiny, tokenizer, monkeypatch):
     monkeypatch.setattr(kernels, "_has", lambda *_: False)
     reader = Reader(tiny, device="cpu", dtype="int8")
