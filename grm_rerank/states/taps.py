@@ -56,10 +56,9 @@ def dense_mlp(layer: nn.Module) -> nn.Module | None:
 
 def _only_at(places: Tensor, module: nn.Module, hidden: Tensor) -> Tensor:
     """What a module that treats each token alone gives at these places, and zeros at the others."""
-    outputs = hidden.new_zeros(hidden.shape)
-    places = places.to(hidden.device)
-    outputs.flatten(0, 1)[places] = module(hidden.flatten(0, 1)[places])
-    return outputs
+    tokens, places = hidden.flatten(0, 1), places.to(hidden.device)
+    outputs: Tensor = module(tokens[places])
+    return outputs.new_zeros(tokens.shape).index_copy_(0, places, outputs).view(hidden.shape)
 
 
 def find_layers(model: nn.Module, count: int) -> str:

@@ -7,7 +7,7 @@ import pytest
 import torch
 from support import OPTIONS, PASSAGE, QUESTION, SMALL, tiny_model
 
-from grm_rerank import InputError, ModelError, Query
+from grm_rerank import InputError, ModelError, Query, Reranker
 from grm_rerank.scoring.case import prepare
 from grm_rerank.scoring.recipe import Recipe
 from grm_rerank.states import kernels
@@ -239,3 +239,9 @@ def test_cuda_matches(small_model, tokenizer, dtype, tolerance):
     reader = Reader(SMALL, dtype=dtype)
     assert reader.source.device.type == "cuda"
     assert_matches(reader, small_model, tokenizer, Recipe((16, 21), READOUTS, ("logprob",)), tolerance)
+
+
+@pytest.mark.cuda
+def test_cuda_scores_on_the_device_as_a_cpu_does(reranker):
+    on_cuda = Reranker.from_pretrained(SMALL, device="cuda", dtype="float32")
+    np.testing.assert_allclose(on_cuda.score(QUESTION, OPTIONS), reranker.score(QUESTION, OPTIONS), atol=1e-3)
