@@ -25,6 +25,7 @@ from transformers.utils import logging as transformers_logging
 
 from grm_rerank.errors import GrmError, InputError, ModelError, first_line
 from grm_rerank.states import kernels
+from grm_rerank.states.attention import attend_in_float64
 from grm_rerank.states.hardware import Device, Dtype, choose_device, choose_number_type, dtype_name
 from grm_rerank.states.taps import TappedModel, find_layers
 
@@ -97,7 +98,7 @@ class ModelFiles:
         self.name = name
         self.device = choose_device(device)
         self.number_type = choose_number_type(dtype, self.device)
-        # With int8, all but the linear layers' products stays in float32.
+        # With int8, the states between the layers stay in float32.
         self.dtype: torch.dtype = getattr(torch, self.number_type.replace("int8", "float32"))
         self._folder = _folder(name, revision, [_WEIGHTS, *_TOKENIZER_FILES])
         self.revision = self._folder.name if self._folder.parent.name == "snapshots" else None
@@ -145,6 +146,8 @@ class ModelFiles:
             )
             if report["missing_keys"]:
                 raise ModelError(f"'{self.name}' lacks weights, such as {min(report['missing_keys'])}")
+            if self.number_type == "int8":
+                attend_in_float64(model)
             return model.to(self.device).eval()
 
 

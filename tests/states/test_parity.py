@@ -134,6 +134,25 @@ def test_int8_is_close_and_no_neighbour_changes_a_token():
         assert (beside_a_giant - quantised(inputs)).norm() < 1e-3 * exact.norm()
 
 
+@pytest.mark.skipif(not kernels.Int8Linear.is_available(), reason="there is no int8 kernel")
+def test_in_int8_the_real_model_is_close_and_no_neighbour_changes_a_state(small_model, tokenizer):
+    reader, recipe = Reader(SMALL, device="cpu", dtype="int8"), Recipe((21,), READOUTS)
+    assert_matches(reader, small_model, tokenizer, recipe, tolerance=0.25)
+    for query, together in zip(QUERIES, read(reader, recipe), strict=True):
+        [alone] = read(reader, recipe, [query.model_copy(update={"candidates": query.candidates[-1:]})])
+        np.testing.assert_allclose(alone.states[0], together.states[-1], atol=1e-5)
+
+
+@pytest.mark.skipif(not kernels.Int8Linear.is_available(), reason="there is no int8 kernel")
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_tiny_models_are_close_in_int8(name, tokenizer, tmp_path):
+    architecture, settings = ARCHITECTURES[name]
+    model = tiny_model(architecture, **copy.deepcopy(settings))
+    model.save_pretrained(tmp_path)
+    reader = Reader(tmp_path, tokenizer=tokenizer, device="cpu", dtype="int8")
+    assert_matches(reader, model, tokenizer, Recipe((1,), READOUTS), tolerance=0.25)
+
+
 def test_a_model_that_ignores_position_ids_is_found_out_on_loading(tokenizer):
     model = tiny_model()
     model.model.rotary_emb.register_forward_pre_hook(
