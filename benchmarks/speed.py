@@ -26,6 +26,7 @@ PLAIN, PADDED, OURS, INT8 = (
     "grm-rerank",
     "grm-rerank, int8",
 )
+SKIPPABLE = {"plain": PLAIN, "padded": PADDED, "int8": INT8}
 
 
 def texts(query):
@@ -138,14 +139,12 @@ def main() -> None:
     arguments.add_argument("--rounds", type=int, default=5, help="of bulk")
     arguments.add_argument("--long-rounds", type=int, default=3)
     arguments.add_argument("--bulk", type=int, default=32, help="questions in a round of bulk")
-    arguments.add_argument(
-        "--without", nargs="+", choices=["padded", "int8"], default=[], help="rivals to skip"
-    )
+    arguments.add_argument("--without", nargs="+", choices=SKIPPABLE, default=[], help="rivals to skip")
     options = arguments.parse_args()
     device = choose_device(options.device)
     model = (options.model, str(device), choose_number_type(options.dtype, device))
-    skipped = {PADDED: "padded" in options.without, INT8: "int8" in options.without or device.type != "cpu"}
-    names = [name for name in (PLAIN, PADDED, OURS, INT8) if not skipped.get(name)]
+    skipped = [SKIPPABLE[name] for name in options.without] + [INT8] * (device.type != "cpu")
+    names = [name for name in (PLAIN, PADDED, OURS, INT8) if name not in skipped]
     workers = {name: ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) for name in names}
     tokenizer = AutoTokenizer.from_pretrained(options.model)
     print(f"{options.model}, {model[2]}, {hardware(device)}\n")
@@ -171,7 +170,7 @@ def main() -> None:
             [
                 name,
                 spread(seconds[name] / len(rounds[0]), ".2f"),
-                spread(seconds[PLAIN] / seconds[name], ".1f"),
+                spread(seconds[names[0]] / seconds[name], ".2f"),
                 f"{given.sum() / seconds[name].sum():.0f}",
                 f"{turns[-1][0][name][1]:.0f}",
             ]
