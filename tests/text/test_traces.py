@@ -1,0 +1,112 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from grm_rerank.text.traces import final_answer, final_answers
+
+ANALYSIS = "<|channel|>analysis<|message|>"
+FINAL = "<|end|><|start|>assistant<|channel|>final<|message|>"
+THINK_PIECES = ["<think>", "</think>", "Paris", " ", "\n"]
+OTHER_PIECES = [
+    "<thinking>",
+    "</thinking>",
+    "[THINK]",
+    "[/THINK]",
+    ANALYSIS,
+    FINAL,
+    "analysis",
+    "assistantfinal",
+]
+
+
+def texts_of(pieces):
+    return st.lists(st.sampled_from(pieces), max_size=8).map("".join)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        " Paris\n",
+        "<think>Lyon?</think>\n\nParis",
+        "Lyon?</think>Paris",
+        "<think>Lyon?</think>Nice<think>No.</think>Paris",
+        "<thinking>Lyon?</thinking> Paris",
+        "[THINK]Lyon?[/THINK]Paris",
+        "Lyon?[/THINK]Paris",
+        f"{ANALYSIS}Lyon?{FINAL}Paris<|return|>",
+        f"<|start|>assistant{ANALYSIS}Lyon?{FINAL}Paris",
+        f"Lyon?{FINAL}Paris<|end|>",
+        "<|channel|>final<|message|>Paris",
+        "<|channel|>final <|constrain|>json<|message|>Paris<|return|>",
+        "analysisLyon?assistantfinalParis",
+        "analysiswe guess Lyon.assistantfinal Paris",
+        "finalParis",
+    ],
+)
+def test_the_answer_follows_the_trace(text):
+    assert final_answer(text) == "Paris"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\n<think>Paris",
+        "<think>Paris</think> ",
+        "<think>Lyon</think><think>Paris",
+        "<thinking>Paris",
+        "[THINK]Paris",
+        f"{ANALYSIS}Paris",
+        f"{ANALYSIS}Paris{FINAL}",
+        "Paris<|end|><|start|>assistant<|channel|>commentary to=functions.search<|message|>{}<|call|>",
+        "analysisThe user wants Paris",
+        "analysis用户",
+    ],
+)
+def test_a_trace_that_never_ends_gives_no_answer(text):
+    assert final_answer(text) == ""
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["analysis", "analysis of variance", "finally", "final exam", "Write <think> first.", "Use <|end|>."],
+)
+def test_an_answer_that_only_looks_like_a_trace_is_kept(text):
+    assert final_answer(text) == text
+
+
+@pytest.mark.parametrize(
+    ("sibling", "is_trace"),
+    [
+        ("Lyon?</think>Paris", True),
+        ("Lyon?[/THINK]Paris", True),
+        (f"Lyon?{FINAL}Paris", True),
+        ("Lyon?assistantfinalParis", True),
+        ("<think>Lyon?</think>Paris", False),
+        (f"{ANALYSIS}Lyon?{FINAL}Paris", False),
+        ("analysisLyon?assistantfinalParis", False),
+        ("Paris", False),
+    ],
+)
+def test_a_sibling_shows_that_the_template_opened_the_trace(sibling, is_trace):
+    answers = final_answers(["Maybe Nice", sibling, "Lille", "Hm.</think>Par"], [True, False, False, False])
+    assert answers[1:] == ["Paris", "Lille", "Par"]
+    assert final_answers(["Maybe Nice", sibling], [True, False])[0] == ("" if is_trace else "Maybe Nice")
+
+
+def test_a_sample_cut_off_after_its_trace_keeps_what_it_wrote():
+    assert final_answers(["Hm.</think>Par", "Hm.</think>Paris"], [True, False]) == ["Par", "Paris"]
+
+
+@settings(derandomize=True, deadline=None)
+@given(texts_of(THINK_PIECES))
+def test_the_last_think_tag_decides(text):
+    after = text.rpartition("</think>")[2].strip()
+    assert final_answer(text) == ("" if after.startswith("<think>") else after)
+
+
+@settings(derandomize=True, deadline=None)
+@given(texts_of(THINK_PIECES + OTHER_PIECES) | st.text())
+def test_the_answer_is_a_stripped_part_of_the_text(text):
+    answer = final_answer(text)
+    assert answer in text
+    assert answer == answer.strip()
