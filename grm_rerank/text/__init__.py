@@ -1,0 +1,1 @@
+"""Pure functions on strings. Nothing here imports the rest of the package."""
