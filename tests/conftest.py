@@ -119,3 +119,19 @@ def passes(monkeypatch):
 
     monkeypatch.setattr(TappedModel, "run", counted)
     return shapes
+
+
+@pytest.fixture
+def offline_ray(tmp_path, monkeypatch):
+    """Without these settings, made before it is imported, Ray contacts public and cloud metadata addresses."""
+    from huggingface_hub.constants import HF_HOME
+
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
+    settings = {
+        "HF_HOME": HF_HOME,
+        "HOME": str(tmp_path),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)

@@ -9,22 +9,6 @@ from grm_rerank import InputError
 pytestmark = pytest.mark.ray
 
 
-@pytest.fixture
-def offline_ray(tmp_path, monkeypatch):
-    """Without these settings, made before it is imported, Ray contacts public and cloud metadata addresses."""
-    from huggingface_hub.constants import HF_HOME
-
-    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
-    settings = {
-        "HF_HOME": HF_HOME,
-        "HOME": str(tmp_path),
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        "RAY_USAGE_STATS_ENABLED": "0",
-    }
-    for name, value in settings.items():
-        monkeypatch.setenv(name, value)
-
-
 def test_two_actors_pick_as_one_reranker_does(offline_ray, reranker):
     assert "ray" not in sys.modules
     import ray

@@ -1,0 +1,89 @@
+"""The two promises, held against what the first release wrote. Its fixtures are never written again."""
+
+import json
+import shutil
+
+import interface
+import pytest
+from support import ROOT, SMALL
+
+from grm_rerank import Direction, Example, Reranker, calibrate, load_examples
+
+FIXTURES = ROOT / "tests" / "fixtures" / "release-1"
+INTERFACE = json.loads((FIXTURES / "interface.json").read_text())
+PICKS = json.loads((FIXTURES / "picks.json").read_text())
+
+
+def assert_holds(found, released):
+    """Everything that the release gave is still there, to rounding. Fields may have been added."""
+    if isinstance(released, dict):
+        for name, value in released.items():
+            assert_holds(found[name], value)
+    elif isinstance(released, list):
+        for pair in zip(found, released, strict=True):
+            assert_holds(*pair)
+    else:
+        assert found == (pytest.approx(released, abs=1e-3) if isinstance(released, float) else released)
+
+
+@pytest.mark.parametrize("part", ["python_names", "results", "flags"])
+def test_every_name_argument_and_flag_is_still_there(part):
+    assert interface.broken(INTERFACE[part], getattr(interface, part)()) == []
+
+
+def test_every_route_is_still_there(tiny_reranker):
+    assert interface.broken(INTERFACE["routes"], interface.routes(tiny_reranker)) == []
+
+
+@pytest.mark.ray
+def test_the_ray_adapter_is_still_there(offline_ray):
+    assert interface.broken(INTERFACE["ray"], interface.python_names(["grm_rerank.integrations.ray"])) == []
+
+
+def test_a_break_would_be_noticed():
+    released = {"f": {}, "f(a)": {"place": 0}, "f(b)": {"place": "keyword"}, "g": {}}
+    current = {"f": {}, "f(a)": {"place": 1}, "f(b)": {"place": 0}, "f(c)": {"required": True}}
+    assert interface.broken(released, current) == ["f(a)", "g", "f(c)"]
+
+
+@pytest.mark.parametrize("name", PICKS)
+def test_its_directions_keep_their_scores_and_certificates(small_model, name, tmp_path):
+    direction = Direction.load(FIXTURES / f"{name}.safetensors")
+    assert_holds(direction.model_dump(), PICKS[name]["fields"])
+    direction.save(tmp_path / "copy")
+    assert Direction.load(tmp_path / "copy") == direction
+    reranker = Reranker.from_pretrained(small_model, direction=direction)
+    for call in PICKS[name]["calls"]:
+        assert_holds(getattr(reranker, call["method"])(**call["arguments"]).model_dump(), call["pick"])
+
+
+def test_its_samples_file_is_read_and_gone_on_from(tiny, tmp_path):
+    path = shutil.copy(FIXTURES / "samples.jsonl", tmp_path)
+    saved = load_examples(path)
+    gold = [Example(question=f"Item {number}?", answers=[str(number)]) for number in range(9)]
+    calibrate(tiny, gold, generator=lambda messages, n: ["7", "8", "no"], n=3, samples=path)
+    assert (len(saved), saved[2].correct, saved[2].cut_off) == (7, [0], [2])
+    assert load_examples(path)[:7] == saved
+    assert [example.correct for example in load_examples(path)[7:]] == [[0], [1]]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("default", []),
+        ("open", ["--task", "open"]),
+        ("grounded", ["--task", "grounded", "--threshold", 0.4]),
+        ("own", ["--direction", FIXTURES / "samples.safetensors"]),
+    ],
+)
+def test_a_batch_that_it_began_is_finished_as_it_would_have_been(command, tmp_path, name, options):
+    whole = (FIXTURES / f"batch-{name}.jsonl").read_bytes()
+    begun = b"".join(whole.splitlines(keepends=True)[:2])
+    out = tmp_path / "out.jsonl"
+    out.write_bytes(whole[: len(begun) + 30])
+    shutil.copy(FIXTURES / f"batch-{name}.jsonl.run", f"{out}.run")
+    loading = ["--model", SMALL, "--dtype", "float32", "--device", "cpu"]
+    assert command("batch", FIXTURES / "batch-input.jsonl", out, *loading, *options)[0] == 0
+    assert out.read_bytes().startswith(begun)
+    for line, released in zip(out.read_bytes().splitlines(), whole.splitlines(), strict=True):
+        assert_holds(json.loads(line), json.loads(released) | {"calibrated": json.loads(line)["calibrated"]})
