@@ -10,11 +10,11 @@ from grm_rerank.calibration.labelled import groups_of, label
 from grm_rerank.calibration.settings import Settings
 from grm_rerank.calibration.tasks import starter_path, task_direction
 from grm_rerank.data import load_examples
-from grm_rerank.engine import Engine
 from grm_rerank.evaluation.baselines import BASELINES, TITLES
-from grm_rerank.scoring.metrics import auroc, bootstrap, calibration_error, paired_p_value, share
-from grm_rerank.scoring.recipe import Recipe
-from grm_rerank.states.reader import Reader
+from grm_rerank.pipeline.pipeline import Engine
+from grm_rerank.pipeline.reader import Reader
+from grm_rerank.prompt.recipe import Recipe
+from grm_rerank.stats.metrics import auroc, bootstrap, calibration_error, paired_p_value, share
 
 DRAWS = 5
 LOGPROBS = [name for name, baseline in BASELINES.items() if baseline.signal == "logprob"]

@@ -4,9 +4,9 @@ import argparse
 
 from splits import MODELS, print_table
 
-from grm_rerank.scoring.fingerprint import MIN_SIMILARITY, similarity
-from grm_rerank.scoring.recipe import layer_at
-from grm_rerank.states.reader import Reader
+from grm_rerank.direction.fingerprint import MIN_SIMILARITY, similarity
+from grm_rerank.pipeline.reader import Reader
+from grm_rerank.prompt.recipe import layer_at
 
 
 def fingerprint(model: str, dtype: str):

@@ -10,8 +10,8 @@ from splits import MODELS, print_table
 from transformers import AutoModelForCausalLM, LlamaConfig
 
 from grm_rerank import Example, Query, Reranker, calibrate
+from grm_rerank.pipeline.decide import Terms
 from grm_rerank.reranker import engine_of
-from grm_rerank.scoring.decision import Terms
 
 
 def measure(candidates, context_tokens):

@@ -15,10 +15,10 @@ from splits import parser, print_table
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer, logging
 
 from grm_rerank import Query, Reranker
+from grm_rerank.backends.local import kernels
+from grm_rerank.backends.local.hardware import choose_device, choose_number_type, token_budget
+from grm_rerank.backends.local.tree import tree_size
 from grm_rerank.calibration.settings import Settings
-from grm_rerank.states import kernels
-from grm_rerank.states.hardware import choose_device, choose_number_type, token_budget
-from grm_rerank.states.tree import tree_size
 
 PLAIN, PADDED, OURS, INT8 = (
     "one pass per candidate",

@@ -6,7 +6,7 @@ from splits import MODELS, parser, print_table
 
 from grm_rerank.evaluation import studies
 from grm_rerank.evaluation.lab import Lab
-from grm_rerank.states.reader import Reader
+from grm_rerank.pipeline.reader import Reader
 
 
 def main() -> None:

@@ -16,10 +16,10 @@ from grm_rerank.errors import (
 if TYPE_CHECKING:
     from grm_rerank.calibration import calibrate
     from grm_rerank.data import load_examples, load_queries
+    from grm_rerank.direction.direction import Direction
     from grm_rerank.evaluation import evaluate
     from grm_rerank.records import Example, Pick, Query, Sample
     from grm_rerank.reranker import Reranker
-    from grm_rerank.scoring.direction import Direction
 
 __all__ = [
     "CertificationError",
@@ -43,7 +43,7 @@ __all__ = [
 
 # Imported on first use, which keeps `import grm_rerank` and `--help` quick.
 _HOMES = {
-    "Direction": "scoring.direction",
+    "Direction": "direction.direction",
     "Example": "records",
     "Pick": "records",
     "Query": "records",

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from grm_rerank.scoring.direction import Direction
+    from grm_rerank.direction.direction import Direction
 
 
 class GrmError(Exception):

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence, Set
 from numbers import Real
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
 
+from numpy.typing import NDArray
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -19,6 +20,7 @@ from pydantic import (
 from grm_rerank.errors import InputError
 from grm_rerank.limits import MAX_CANDIDATES, MAX_QUERY_CHARACTERS, MAX_TEXT_CHARACTERS
 
+Array: TypeAlias = NDArray[Any]
 Kind: TypeAlias = Literal["options", "samples", "single"]
 Message: TypeAlias = Mapping[str, Any]
 Question: TypeAlias = str | Sequence[Message]

@@ -7,22 +7,21 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, Literal, Self, overload
 
+from grm_rerank.backends.local.hardware import Device, Dtype
+from grm_rerank.backends.local.source import Model
 from grm_rerank.calibration.finding import Progress, no_progress
 from grm_rerank.calibration.tasks import mismatch, task_direction
 from grm_rerank.defaults import DEFAULT_MODEL
-from grm_rerank.engine import Engine
+from grm_rerank.direction.direction import Direction
 from grm_rerank.errors import DirectionError, GrmError, GrmWarning, InputError
 from grm_rerank.generators.base import Generator, conversation, draw
 from grm_rerank.generators.embedded import resolved
-from grm_rerank.records import Candidates, Context, Pick, Prompt, Query, Question, Sample
-from grm_rerank.scoring.decision import Terms
-from grm_rerank.scoring.direction import Direction
-from grm_rerank.scoring.keys import Key
-from grm_rerank.scoring.recipe import Array
-from grm_rerank.states.hardware import Device, Dtype
-from grm_rerank.states.reader import Reader
-from grm_rerank.states.source import Model
-from grm_rerank.streams import AsyncPicks, pick_stream, raising
+from grm_rerank.pipeline.decide import Terms
+from grm_rerank.pipeline.pipeline import Engine
+from grm_rerank.pipeline.reader import Reader
+from grm_rerank.pipeline.streams import AsyncPicks, pick_stream, raising
+from grm_rerank.records import Array, Candidates, Context, Pick, Prompt, Query, Question, Sample
+from grm_rerank.text.keys import Key
 
 
 class Reranker:

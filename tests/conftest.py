@@ -109,7 +109,7 @@ def command(capsys):
 @pytest.fixture
 def passes(monkeypatch):
     """The shape of the input of every forward pass from now on."""
-    from grm_rerank.states.taps import TappedModel
+    from grm_rerank.backends.local.taps import TappedModel
 
     shapes, run = [], TappedModel.run
 

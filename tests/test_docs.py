@@ -63,6 +63,8 @@ def test_every_public_name_is_documented():
     ],
 )
 def test_the_examples_run(name, printed, capsys, monkeypatch):
-    monkeypatch.setattr("grm_rerank.states.hardware.cpu_has_bfloat16", lambda: False)  # Alike on every CPU.
+    monkeypatch.setattr(
+        "grm_rerank.backends.local.hardware.cpu_has_bfloat16", lambda: False
+    )  # Alike on every CPU.
     run_example(name, SMALL)
     assert re.search(printed, capsys.readouterr().out, re.DOTALL)

@@ -214,7 +214,7 @@ def test_the_awaitable_twins(tiny_reranker):
     ],
 )
 def test_bad_input_is_refused_before_any_tokenising(tiny_reranker, monkeypatch, arguments, cause):
-    monkeypatch.delattr("grm_rerank.states.prompt.Encoder.encode")
+    monkeypatch.delattr("grm_rerank.prompt.encoder.Encoder.encode")
     with pytest.raises(InputError, match=cause) as caught:
         tiny_reranker.pick(**{"question": "Why?", "candidates": ["so"]} | arguments)
     assert "\n" not in str(caught.value)
@@ -267,7 +267,7 @@ def test_a_tokenizer_of_another_model_is_an_error(tokenizer):
 def test_without_a_network_a_downloaded_model_loads_and_another_is_an_error(reranker):
     script = f"""
 from grm_rerank import ModelError
-from grm_rerank.states.reader import Reader
+from grm_rerank.pipeline.reader import Reader
 print(Reader({SMALL!r}).depth)
 try:
     Reader("nobody/nothing")

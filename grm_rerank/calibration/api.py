@@ -4,22 +4,22 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
+from grm_rerank.backends.local.hardware import Device, Dtype
+from grm_rerank.backends.local.source import Model
 from grm_rerank.calibration.finding import Progress, find_direction, no_progress
 from grm_rerank.calibration.labelled import as_examples
 from grm_rerank.calibration.matching import Judge, default_judge
 from grm_rerank.calibration.sampling import with_samples
 from grm_rerank.calibration.settings import Settings
+from grm_rerank.direction.direction import Direction
 from grm_rerank.errors import InputError
 from grm_rerank.generators.base import Generator, check_count
 from grm_rerank.generators.embedded import OwnModel, resolved
 from grm_rerank.limits import MAX_CALIBRATION_CANDIDATES
+from grm_rerank.pipeline.reader import Reader
+from grm_rerank.prompt.recipe import Method, Signal
 from grm_rerank.records import Example, Kind
-from grm_rerank.scoring.direction import Direction
-from grm_rerank.scoring.keys import Key, key_function
-from grm_rerank.scoring.recipe import Method, Signal
-from grm_rerank.states.hardware import Device, Dtype
-from grm_rerank.states.reader import Reader
-from grm_rerank.states.source import Model
+from grm_rerank.text.keys import Key, key_function
 
 
 def calibrate(

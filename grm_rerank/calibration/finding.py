@@ -8,7 +8,6 @@ from typing import TypeAlias
 
 import numpy as np
 
-from grm_rerank.calibration.certify import Outcomes, best_error, certify, groups_needed
 from grm_rerank.calibration.fit import Fit, check_contrast, fit, picks
 from grm_rerank.calibration.labelled import (
     Labelled,
@@ -20,13 +19,14 @@ from grm_rerank.calibration.labelled import (
 )
 from grm_rerank.calibration.settings import Settings
 from grm_rerank.calibration.vector import ridge_for
+from grm_rerank.direction.direction import Direction, HeldOut, question_hash
 from grm_rerank.errors import CertificationError, InputError
+from grm_rerank.pipeline.reader import Reader
+from grm_rerank.prompt.recipe import Reading, Recipe
 from grm_rerank.records import Example, Kind
-from grm_rerank.scoring.direction import Direction, HeldOut, question_hash
-from grm_rerank.scoring.keys import Key, key_name
-from grm_rerank.scoring.metrics import auroc
-from grm_rerank.scoring.recipe import Reading, Recipe
-from grm_rerank.states.reader import Reader
+from grm_rerank.stats.bound import Outcomes, best_error, certify, groups_needed
+from grm_rerank.stats.metrics import auroc
+from grm_rerank.text.keys import Key, key_name
 
 logger = logging.getLogger(__name__)
 

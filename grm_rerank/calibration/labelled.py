@@ -13,10 +13,9 @@ from scipy.sparse.csgraph import connected_components
 
 from grm_rerank.data import load_examples
 from grm_rerank.errors import InputError
-from grm_rerank.records import Example, Kind, Prompt
-from grm_rerank.scoring.case import Case, prepare
-from grm_rerank.scoring.keys import Key
-from grm_rerank.scoring.recipe import Array
+from grm_rerank.prompt.case import Case, prepare
+from grm_rerank.records import Array, Example, Kind, Prompt
+from grm_rerank.text.keys import Key
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeAlias
 
-from grm_rerank.scoring.keys import Key, key_function
+from grm_rerank.text.keys import Key, key_function
 
 # judge(question, candidate, gold answers) -> whether the candidate is right
 Judge: TypeAlias = Callable[[str, str, list[str]], bool]

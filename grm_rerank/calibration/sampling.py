@@ -10,10 +10,10 @@ from pathlib import Path
 from grm_rerank.calibration.matching import Judge
 from grm_rerank.errors import GrmError, InputError
 from grm_rerank.generators.base import EngineGenerator, Generator, conversation, draw
+from grm_rerank.prompt.case import final_answer
 from grm_rerank.records import Example, Prompt, Sample
-from grm_rerank.scoring.case import final_answer
-from grm_rerank.scoring.keys import function_name
 from grm_rerank.storage import cache_folder, write_atomically
+from grm_rerank.text.keys import function_name
 
 logger = logging.getLogger(__name__)
 

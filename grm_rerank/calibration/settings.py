@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from grm_rerank.errors import InputError
+from grm_rerank.prompt.recipe import Method, Readout, Recipe, Signal, layer_at
 from grm_rerank.records import Kind, Record
-from grm_rerank.scoring.recipe import Method, Readout, Recipe, Signal, layer_at
 
 _PAPER_FRACTIONS = (0.6, 0.65, 0.7, 0.75)
 _WHITENED_FRACTIONS = (0.55, 0.7)

@@ -9,10 +9,10 @@ from pathlib import Path
 from grm_rerank.calibration.finding import Progress, find_direction
 from grm_rerank.calibration.settings import Settings
 from grm_rerank.data import load_examples
+from grm_rerank.direction.direction import Direction, recipe_of
+from grm_rerank.direction.fingerprint import MIN_SIMILARITY, similarity
 from grm_rerank.errors import DirectionError, GrmError, GrmWarning
-from grm_rerank.scoring.direction import Direction, recipe_of
-from grm_rerank.scoring.fingerprint import MIN_SIMILARITY, similarity
-from grm_rerank.states.reader import Reader
+from grm_rerank.pipeline.reader import Reader
 from grm_rerank.storage import cache_folder, shipped_folder, shipped_paths
 
 logger = logging.getLogger(__name__)

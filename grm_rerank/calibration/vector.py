@@ -6,7 +6,8 @@ import numpy as np
 from scipy.linalg import solve
 
 from grm_rerank.errors import InputError
-from grm_rerank.scoring.recipe import Array, Method, Recipe
+from grm_rerank.prompt.recipe import Method, Recipe
+from grm_rerank.records import Array
 
 # Ridges are multiples of the Gram matrix's mean diagonal.
 _RIDGE = 2.0

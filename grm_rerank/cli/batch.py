@@ -40,9 +40,9 @@ def batch(
     # Counting gives the bar its length, and finds a fault of the whole file before any work is done.
     total = sum(1 for _ in scan_queries(source, columns=columns, sheet=sheet))
 
-    from grm_rerank.batching.files import holding, run_batch
+    from grm_rerank.pipeline.decide import Terms
+    from grm_rerank.pipeline.files import holding, run_batch
     from grm_rerank.reranker import engine_of
-    from grm_rerank.scoring.decision import Terms
 
     with holding(out):
         engine = engine_of(options.open_reranker(model, task, direction, device, dtype))

@@ -10,7 +10,7 @@ from grm_rerank.cli import options, studies
 from grm_rerank.cli.output import show_rows
 
 if TYPE_CHECKING:
-    from grm_rerank.scoring.direction import Direction
+    from grm_rerank.direction.direction import Direction
 
 app = typer.Typer(help="List and inspect directions, and run the paper's studies.", rich_markup_mode=None)
 
@@ -24,7 +24,7 @@ def _without_subcommand(context: typer.Context, as_json: options.Json = False) -
 @app.command("list")
 def shipped(as_json: options.Json = False) -> None:
     """List the shipped directions."""
-    from grm_rerank.scoring.direction import Direction
+    from grm_rerank.direction.direction import Direction
     from grm_rerank.storage import shipped_paths
 
     found = [(path, Direction.load(path)) for path in shipped_paths()]
@@ -46,7 +46,7 @@ def show(
     file: Annotated[Path, typer.Argument(help="A direction file.")], as_json: options.Json = False
 ) -> None:
     """Describe a direction file."""
-    from grm_rerank.scoring.direction import Direction
+    from grm_rerank.direction.direction import Direction
 
     show_direction(Direction.load(file), as_json)
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from grm_rerank.generators.embedded import OwnModel
     from grm_rerank.records import Example
     from grm_rerank.reranker import Reranker
-    from grm_rerank.scoring.keys import Key
+    from grm_rerank.text.keys import Key
 
 Model = Annotated[str | None, Option("--model", help=f"A hub name or a folder.  [default: {DEFAULT_MODEL}]")]
 Task = Annotated[
@@ -93,7 +93,7 @@ def open_generator(
 
 
 def named_key(name: str | None) -> "Key":
-    from grm_rerank.scoring.keys import key_named
+    from grm_rerank.text.keys import key_named
 
     if name is not None and key_named(name) is None:
         raise InputError(f"--key must be final_line or json, not {name!r}")

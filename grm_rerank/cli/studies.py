@@ -59,7 +59,7 @@ def _command(name: str) -> Callable[..., None]:
         from grm_rerank.calibration.labelled import halves, sample_of
         from grm_rerank.evaluation import studies
         from grm_rerank.evaluation.lab import Lab
-        from grm_rerank.states.reader import Reader
+        from grm_rerank.pipeline.reader import Reader
 
         titles = [file.stem for file in files]
         titles = titles if len(set(titles)) == len(files) else list(map(str, files))

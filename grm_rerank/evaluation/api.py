@@ -9,19 +9,19 @@ from grm_rerank.calibration.labelled import as_examples, infer_kind, label, samp
 from grm_rerank.calibration.matching import Judge, default_judge
 from grm_rerank.calibration.sampling import with_samples
 from grm_rerank.calibration.settings import Settings
+from grm_rerank.direction.direction import question_hash, recipe_of
 from grm_rerank.errors import InputError
 from grm_rerank.evaluation.baselines import BASELINES, CONTROL, choose
 from grm_rerank.evaluation.report import Report
 from grm_rerank.evaluation.summary import Trial, summarise
 from grm_rerank.generators.base import Generator
 from grm_rerank.generators.embedded import OwnModel, resolved
+from grm_rerank.pipeline.decide import Terms, decide
+from grm_rerank.prompt.case import Case
+from grm_rerank.prompt.recipe import Reading, Recipe
 from grm_rerank.records import Example, Kind
 from grm_rerank.reranker import Reranker, engine_of
-from grm_rerank.scoring.case import Case
-from grm_rerank.scoring.decision import Terms, decide
-from grm_rerank.scoring.direction import question_hash, recipe_of
-from grm_rerank.scoring.keys import Key
-from grm_rerank.scoring.recipe import Reading, Recipe
+from grm_rerank.text.keys import Key
 
 
 def evaluate(

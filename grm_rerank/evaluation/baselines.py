@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import log_softmax
 
 from grm_rerank.errors import InputError
-from grm_rerank.records import Kind
-from grm_rerank.scoring.case import Case
-from grm_rerank.scoring.recipe import Array, Reading, Signal
+from grm_rerank.prompt.case import Case
+from grm_rerank.prompt.recipe import Reading, Signal
+from grm_rerank.records import Array, Kind
 
 CEILING = "any_right"
 CONTROL = "question_removed"

@@ -9,12 +9,12 @@ from grm_rerank.calibration.finding import Progress, no_progress, usable
 from grm_rerank.calibration.labelled import Labelled, label
 from grm_rerank.calibration.settings import Settings
 from grm_rerank.calibration.vector import fit_vector, ridge_for
+from grm_rerank.direction.direction import question_hash
 from grm_rerank.errors import InputError
 from grm_rerank.evaluation.baselines import BASELINES, credit
-from grm_rerank.records import Example
-from grm_rerank.scoring.direction import question_hash
-from grm_rerank.scoring.recipe import Array, Method, Reading, Readout, Recipe, layer_at
-from grm_rerank.states.reader import Reader
+from grm_rerank.pipeline.reader import Reader
+from grm_rerank.prompt.recipe import Method, Reading, Readout, Recipe, layer_at
+from grm_rerank.records import Array, Example
 
 FRACTIONS = (0.5, 0.6, 0.65, 0.7, 0.75, 0.8, 0.9)
 PAPER_FRACTION = 0.7

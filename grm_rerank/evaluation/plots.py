@@ -9,8 +9,8 @@ from sklearn.metrics import roc_curve
 
 from grm_rerank.errors import needs_extra
 from grm_rerank.evaluation.report import Report
-from grm_rerank.scoring.metrics import auroc, reliability
-from grm_rerank.scoring.recipe import Array
+from grm_rerank.records import Array
+from grm_rerank.stats.metrics import auroc, reliability
 
 with needs_extra("plots"):
     from matplotlib.axes import Axes

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from grm_rerank.errors import GrmError
 from grm_rerank.records import Kind, Pick, Record
-from grm_rerank.scoring.estimate import Estimate
+from grm_rerank.stats.estimate import Estimate
 from grm_rerank.storage import write_atomically
 
 

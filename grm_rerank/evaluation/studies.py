@@ -22,8 +22,8 @@ from grm_rerank.evaluation.lab import (
     logprobs,
 )
 from grm_rerank.evaluation.tables import Table
-from grm_rerank.scoring.metrics import auroc
-from grm_rerank.scoring.recipe import Array
+from grm_rerank.records import Array
+from grm_rerank.stats.metrics import auroc
 from grm_rerank.storage import write_atomically
 
 _STYLES = {"AUROC": ".3f", "cosine": ".2f", "questions": ".0f"}

@@ -9,10 +9,9 @@ from scipy.stats import norm, t
 from grm_rerank.calibration.labelled import Labelled, groups_of
 from grm_rerank.evaluation.baselines import BASELINES, CEILING, CONTROL, TITLES, credit
 from grm_rerank.evaluation.report import Comparison, OperatingPoint, QuestionResult, Report
-from grm_rerank.records import Kind, Pick
-from grm_rerank.scoring.estimate import Estimate
-from grm_rerank.scoring.metrics import auroc, bootstrap, calibration_error, paired_p_value, share
-from grm_rerank.scoring.recipe import Array
+from grm_rerank.records import Array, Kind, Pick
+from grm_rerank.stats.estimate import Estimate
+from grm_rerank.stats.metrics import auroc, bootstrap, calibration_error, paired_p_value, share
 
 _CURVE_POINTS = 50
 _FEWEST_GROUPS = 10  # Resampling fewer says nothing about the groups that were not seen.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from grm_rerank.evaluation.baselines import CONTROL, TITLES
 from grm_rerank.evaluation.report import Report
-from grm_rerank.scoring.estimate import Estimate
+from grm_rerank.stats.estimate import Estimate
 
 
 @dataclass(frozen=True)

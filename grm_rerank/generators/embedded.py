@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from grm_rerank.defaults import MAX_TOKENS, TEMPERATURE
 from grm_rerank.generators.base import SHORT_ANSWERS, Generator
 from grm_rerank.generators.transformers import TransformersGenerator
-from grm_rerank.states.reader import Reader
+from grm_rerank.pipeline.reader import Reader
 
 # A reasoning model would spend a short answer's tokens on thinking.
 NO_THINKING = {"enable_thinking": False}

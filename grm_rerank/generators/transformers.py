@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from jinja2 import TemplateError
 
+from grm_rerank.backends.local.hardware import Device, Dtype
+from grm_rerank.backends.local.source import Model, open_model
 from grm_rerank.errors import InputError
 from grm_rerank.generators.base import Conversation, EngineGenerator, Sampling
 from grm_rerank.records import Sample, message_text
-from grm_rerank.states.hardware import Device, Dtype
-from grm_rerank.states.source import Model, open_model
 
 _SEQUENCES_PER_BATCH = 32
 _GLOBAL_RANDOM_STATE = threading.Lock()  # `generate` draws from torch's.

@@ -13,18 +13,18 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import Field, StrictInt
 from starlette.exceptions import HTTPException
 
-from grm_rerank.batching.worker import Worker, WorkerStoppedError
 from grm_rerank.defaults import ServerSettings
 from grm_rerank.errors import GeneratorError, GrmError, InputError
+from grm_rerank.pipeline.decide import Terms
+from grm_rerank.pipeline.worker import Worker, WorkerStoppedError
 from grm_rerank.records import Kind, Pick, Prompt, Query, Sample, Text, describe
 from grm_rerank.reranker import Reranker, engine_of
-from grm_rerank.scoring.decision import Terms
-from grm_rerank.scoring.keys import Key
 from grm_rerank.server.chat import add_chat_routes
 from grm_rerank.server.guard import Guard
 from grm_rerank.server.metrics import Metrics, Timed
 from grm_rerank.server.responses import error_response
 from grm_rerank.server.upstream import Upstream
+from grm_rerank.text.keys import Key
 
 Threshold = Annotated[float | None, Field(ge=0, le=1, strict=True)]
 

@@ -9,8 +9,8 @@ import threading
 import uvicorn
 from fastapi import FastAPI
 
-from grm_rerank.batching.worker import THREAD_NAME
 from grm_rerank.errors import GrmError
+from grm_rerank.pipeline.worker import THREAD_NAME
 
 logger = logging.getLogger(__name__)
 

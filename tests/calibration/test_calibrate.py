@@ -8,7 +8,7 @@ from support import marked, starter, tiny_model
 from grm_rerank import CertificationError, Example, InputError, Reranker, calibrate, evaluate
 from grm_rerank.calibration import vector
 from grm_rerank.calibration.labelled import assign_folds, halves, infer_kind, label
-from grm_rerank.scoring.recipe import layer_at
+from grm_rerank.prompt.recipe import layer_at
 
 
 def singles(count):

@@ -1,0 +1,1 @@
+"""Tokens and spans -> states."""

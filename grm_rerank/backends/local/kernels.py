@@ -1,0 +1,112 @@
+"""Faster linear layers for a CPU. Every PyTorch operator that is not public is used here and nowhere else."""
+
+import math
+from functools import cache, partial
+
+import torch
+from scipy.linalg import hadamard
+from torch import Tensor, nn
+
+from grm_rerank.backends.local.taps import Stand, dense_mlp
+
+_TOKENS_IN_A_PIECE = 192
+_ROTATED_TOGETHER = 64
+# Without VNNI, the kernel adds two products in 16 bits, and would saturate on activations of more than 7.
+_LARGEST_ACTIVATION = 63
+_LARGEST_WEIGHT = 127
+_WEIGHT_ZERO = 128
+
+
+def cpu_has_bfloat16() -> bool:
+    """Without hardware for it, bfloat16 runs at a quarter of float32's speed."""
+    probes = ("_is_avx512_bf16_supported", "_is_amx_tile_supported")
+    return any(getattr(torch.cpu, probe, bool)() for probe in probes)
+
+
+def _has(namespace: object, *operators: str) -> bool:
+    on_x86 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith(
+        "AVX"
+    )
+    return on_x86 and all(hasattr(namespace, operator) for operator in operators)
+
+
+class PackedLinear(nn.Module):
+    """A float32 linear layer whose weights are laid out for oneDNN once, and not on every call."""
+
+    @staticmethod
+    def is_available() -> bool:
+        return _has(torch.ops.mkldnn, "_reorder_linear_weight", "_linear_pointwise")
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self._weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), 256)
+        self.bias = linear.bias
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self.bias, "none", [], "")
+        return outputs
+
+
+@cache
+def _rotation(size: int) -> Tensor:
+    return torch.from_numpy(hadamard(size) / math.sqrt(size)).float()
+
+
+def _rotated(rows: Tensor) -> Tensor:
+    """Spread each outlier over its neighbouring channels. Rotating both factors leaves their product as it was."""
+    size = math.gcd(rows.shape[-1], _ROTATED_TOGETHER)
+    return (rows.reshape(-1, size) @ _rotation(size)).view(rows.shape)
+
+
+def _peaks(rows: Tensor) -> Tensor:
+    return torch.maximum(rows.amax(-1, keepdim=True), -rows.amin(-1, keepdim=True)).clamp_(min=1e-12)
+
+
+class Int8Linear(nn.Module):
+    """A linear layer in integers. Each token has its own scale, so its neighbours cannot change its result.
+
+    The weights are the product's left factor: with AVX2, oneDNN lays out the right one anew on every call.
+    """
+
+    @staticmethod
+    def is_available() -> bool:
+        return _has(torch.ops.onednn, "qlinear_prepack", "qlinear_pointwise")
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        weight = _rotated(linear.weight.detach())
+        scales = _peaks(weight) / _LARGEST_WEIGHT
+        self._weight = weight.div_(scales).round_().add_(_WEIGHT_ZERO).to(torch.uint8)
+        self._scales = scales.flatten()
+        self.bias = linear.bias
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        rotated = _rotated(inputs.reshape(-1, inputs.shape[-1]))
+        scales = _peaks(rotated) / _LARGEST_ACTIVATION
+        integers = torch.ops.onednn.qlinear_prepack(rotated.div_(scales).round_().to(torch.int8), None)
+        tokens = (integers, scales.flatten(), torch.zeros(len(scales), dtype=torch.long))
+        products: Tensor = torch.ops.onednn.qlinear_pointwise(
+            self._weight, 1.0, _WEIGHT_ZERO, *tokens, None, 1.0, 0, torch.float32, "none", [], ""
+        )
+        outputs = products.T.contiguous().mul_(self._scales).view(*inputs.shape[:-1], -1)
+        return outputs if self.bias is None else outputs.add_(self.bias)
+
+
+def _in_pieces(mlp: nn.Module, hidden: Tensor) -> Tensor:
+    """A long row's activations would outgrow the caches, and be paged in afresh at every layer."""
+    count = math.ceil(hidden.shape[-2] / _TOKENS_IN_A_PIECE)
+    return torch.cat([mlp(piece) for piece in hidden.tensor_split(count, dim=-2)], dim=-2)
+
+
+def speed_up(layers: nn.Module, *, int8: bool) -> None:
+    """Replace the linear layers in place, one by one, so that the weights are never held twice."""
+    kernel = Int8Linear if int8 else PackedLinear
+    if not kernel.is_available():
+        return
+    for path in [path for path, module in layers.named_modules() if type(module) is nn.Linear]:
+        linear = layers.get_submodule(path)
+        assert isinstance(linear, nn.Linear)
+        layers.set_submodule(path, kernel(linear))
+    for layer in layers.children():
+        if mlp := dense_mlp(layer):
+            layer.mlp = Stand(mlp, partial(_in_pieces, mlp))

@@ -1,0 +1,100 @@
+"""Token lists -> the rows of a forward pass: a prefix tree, or a right-padded batch."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise, takewhile
+from operator import eq
+from typing import TypeAlias
+
+import numpy as np
+import torch
+
+from grm_rerank.records import Array
+
+Tokens: TypeAlias = tuple[int, ...]
+
+# When ending a row early, sixteen tokens of unused room weigh as much as one token computed twice.
+_ROOM_PER_TOKEN = 16
+
+
+@dataclass(frozen=True)
+class Layout:
+    inputs: dict[str, torch.Tensor]  # the model's arguments
+    places: list[Array]  # for each text, where its tokens lie in the flattened output
+
+
+def _shared(texts: Sequence[Tokens]) -> list[int]:
+    """How many tokens each text shares with the one before."""
+    return [0, *(sum(takewhile(bool, map(eq, before, text))) for before, text in pairwise(texts))]
+
+
+def tree_size(texts: Sequence[Tokens]) -> int:
+    """The nodes in the tree of these sorted texts."""
+    return sum(map(len, texts)) - sum(_shared(texts))
+
+
+def tree_rows(texts: Sequence[Tokens], budget: int) -> Iterator[slice]:
+    """Cut sorted texts into rows that hold their first text and at most `budget` more nodes.
+
+    A row ends where the next text shares little with it, so that a context and its answers stay together.
+    """
+    shared = _shared(texts)
+    start = 0
+    while start < len(texts):
+        used, stop, costs = 0, start + 1, {}
+        while stop < len(texts):
+            costs[stop] = shared[stop] - used / _ROOM_PER_TOKEN
+            used += len(texts[stop]) - shared[stop]
+            if used > budget:
+                stop = min(costs, key=costs.__getitem__)
+                break
+            stop += 1
+        yield slice(start, stop)
+        start = stop
+
+
+def tree_layout(texts: Sequence[Tokens], dtype: torch.dtype, device: torch.device) -> Layout:
+    """One row of nodes, in which a node's position is its depth and it sees only its ancestors."""
+    tokens: list[int] = []
+    depths: list[int] = []
+    places = []
+    path = np.zeros(0, dtype=np.int64)
+    for text, shared in zip(texts, _shared(texts), strict=True):
+        path = np.concatenate([path[:shared], len(tokens) + np.arange(len(text) - shared)])
+        places.append(path)
+        tokens += text[shared:]
+        depths += range(shared, len(text))
+
+    # The nodes are in depth-first order, so those that see a node run from it to its last descendant.
+    last_descendant = np.zeros(len(tokens), dtype=np.int64)
+    for path in places:
+        last_descendant[path] = np.maximum(last_descendant[path], path[-1])
+    nodes = torch.arange(len(tokens), device=device)
+    hidden = (nodes[:, None] < nodes) | (nodes[:, None] > torch.from_numpy(last_descendant).to(device))
+    # Additive, since eager attention would add a boolean mask as ones and zeros.
+    mask = torch.zeros(hidden.shape, dtype=dtype, device=device).masked_fill_(hidden, torch.finfo(dtype).min)
+    inputs = {
+        "input_ids": torch.tensor([tokens], device=device),
+        "position_ids": torch.tensor([depths], device=device),
+        "attention_mask": mask[None, None],
+    }
+    return Layout(inputs, places)
+
+
+def padded_rows(texts: Sequence[Tokens], budget: int) -> Iterator[slice]:
+    """Cut texts, longest first, into batches that hold their first text and at most `budget` more tokens."""
+    start = 0
+    while start < len(texts):
+        stop = start + 1 + budget // len(texts[start])
+        yield slice(start, stop)
+        start = stop
+
+
+def padded_layout(texts: Sequence[Tokens], device: torch.device) -> Layout:
+    width = max(map(len, texts))
+    lengths = torch.tensor([len(text) for text in texts], device=device)
+    inputs = {
+        "input_ids": torch.tensor([text + (0,) * (width - len(text)) for text in texts], device=device),
+        "attention_mask": (torch.arange(width, device=device) < lengths[:, None]).long(),
+    }
+    return Layout(inputs, [row * width + np.arange(len(text)) for row, text in enumerate(texts)])

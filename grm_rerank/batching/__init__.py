@@ -1,1 +1,0 @@
-"""Work in bulk: the server's queue, and files that can be resumed."""

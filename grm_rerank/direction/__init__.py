@@ -1,0 +1,1 @@
+"""States -> score -> confidence, and the file that holds a direction."""

@@ -1,0 +1,136 @@
+"""The direction, and its file."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import numpy as np
+import safetensors.numpy
+from pydantic import ConfigDict, Field, PositiveInt, model_validator
+from safetensors import SafetensorError, safe_open
+
+from grm_rerank.direction.confidence import Confidence, features_of, lone_signals
+from grm_rerank.errors import DirectionError, GrmError, InputError, first_line
+from grm_rerank.prompt.recipe import CONTEXT_TEMPLATE, TEMPLATE, Method, Readout, Recipe, Signal
+from grm_rerank.records import Array, Example, Kind, Prompt, Record
+from grm_rerank.storage import write_atomically
+
+FORMAT_VERSION = 1
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+def question_hash(example: Example) -> str:
+    """Names a question with its context, whatever its case and spacing, without giving it away."""
+    passages = Prompt(question=example.question, context=example.context).passages
+    words = " ".join([*passages, example.question]).casefold().split()
+    return hashlib.sha256(" ".join(words).encode()).hexdigest()[:16]
+
+
+class HeldOut(Record):
+    """How the direction did on questions that it was not fitted to."""
+
+    questions: PositiveInt
+    accuracy: Share
+    auroc: Share | None  # of "the pick is right"; None if all picks were right, or none
+    answered: Share | None = None  # the share that the certified threshold lets through
+
+
+class Direction(Record):
+    """What calibration found: a vector, how to read the states that it scores, and how far to trust it.
+
+    docs/direction-file.md describes each field.
+    """
+
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    format_version: Literal[1] = 1
+    model: str
+    revision: str | None
+    depth: PositiveInt
+    kind: Kind
+    template: str = TEMPLATE
+    context_template: str = CONTEXT_TEMPLATE
+    layers: list[PositiveInt] = Field(min_length=1)
+    readouts: list[Readout] = Field(min_length=1)
+    method: Method
+    signals: list[Signal]
+    confidence: Confidence = Field(repr=False)
+    lone_confidence: Confidence = Field(repr=False)
+    n: PositiveInt | None
+    key: str | None
+    threshold: Share | None = None
+    max_error: Share | None = None
+    held_out: HeldOut
+    data: str
+    question_hashes: list[str] = Field(repr=False)
+    vector: Array = Field(exclude=True, repr=False)
+    fingerprint: Array = Field(exclude=True, repr=False)
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.vector.ndim != 3 or self.vector.shape[:2] != (len(self.readouts), len(self.layers)):
+            raise ValueError("the vector's shape does not match the readouts and layers")
+        if not (abs(np.linalg.norm(self.vector) - 1) < 1e-3 and np.isfinite(self.fingerprint).all()):
+            raise ValueError("the vector or the fingerprint is damaged")
+        if max(self.layers) > self.depth:
+            raise ValueError("a layer lies past the model's depth")
+        if (self.template, self.context_template) != (TEMPLATE, CONTEXT_TEMPLATE):
+            raise ValueError("its template is not one that this version fills")
+        if (self.threshold is None) != (self.max_error is None):
+            raise ValueError("threshold and max_error go together")
+        if set(self.confidence.weights) != set(features_of(self.signals)):
+            raise ValueError("the confidence model does not match the signals")
+        if set(self.lone_confidence.weights) != set(features_of(lone_signals(self.signals))):
+            raise ValueError("the lone confidence model does not match the signals")
+        return self
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Direction)
+            and self.model_dump() == other.model_dump()
+            and np.array_equal(self.vector, other.vector)
+            and np.array_equal(self.fingerprint, other.fingerprint)
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one `.safetensors` file. If that fails, a file already there stays whole."""
+        arrays = {"vector": self.vector, "fingerprint": self.fingerprint}
+        content = safetensors.numpy.save(
+            {name: np.ascontiguousarray(array, dtype=np.float32) for name, array in arrays.items()},
+            metadata={"format_version": str(self.format_version), "direction": self.model_dump_json()},
+        )
+        try:
+            write_atomically(Path(path).expanduser(), content)
+        except OSError as error:
+            raise GrmError(f"cannot save the direction to {path}: {error.strerror}") from error
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        if not Path(path).expanduser().is_file():
+            raise DirectionError(f"there is no direction file at {path}")
+        try:
+            with safe_open(Path(path).expanduser(), framework="numpy") as file:
+                metadata = file.metadata() or {}
+                if not {"format_version", "direction"} <= metadata.keys():
+                    raise DirectionError(f"{path} holds tensors, but no direction")
+                if (version := int(metadata["format_version"])) > FORMAT_VERSION:
+                    raise DirectionError(
+                        f"{path} is of a newer format, version {version}, and this grm-rerank reads up to "
+                        f"{FORMAT_VERSION}: upgrade it"
+                    )
+                arrays = {name: file.get_tensor(name) for name in ("vector", "fingerprint")}
+            return cls(**json.loads(metadata["direction"]), **arrays)
+        except DirectionError:
+            raise
+        except OSError as error:
+            raise DirectionError(f"cannot read {path}: {first_line(error)}") from error
+        except (SafetensorError, InputError, ValueError, TypeError, RecursionError) as error:
+            message = f"{path} is cut short, damaged or not a direction file: {first_line(error)}"
+            raise DirectionError(message) from error
+
+
+def recipe_of(direction: Direction) -> Recipe:
+    return Recipe(tuple(direction.layers), tuple(direction.readouts), tuple(direction.signals))

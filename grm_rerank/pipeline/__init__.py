@@ -1,0 +1,1 @@
+"""The one path of every query: route, prepare, read, decide."""

@@ -1,0 +1,90 @@
+"""Many queries, picked lazily and in order, several to a pass."""
+
+import asyncio
+from collections.abc import AsyncIterator, Generator, Iterable, Iterator, Mapping
+from typing import Any, Generic, TypeVar
+
+from grm_rerank.errors import GrmError, InputError
+from grm_rerank.pipeline.decide import Terms
+from grm_rerank.pipeline.pipeline import Engine, Job
+from grm_rerank.records import Pick, Query
+
+Outcome = TypeVar("Outcome", bound=Pick | GrmError)
+
+# Several rows' worth are read ahead, so that few rows end half full.
+_ROWS_AHEAD = 6
+_MOST_QUERIES_AHEAD = 128
+
+
+def pick_stream(engine: Engine, queries: Iterable[Any], terms: Terms) -> Iterator[Pick | GrmError]:
+    """A pick or an error for each query. An error among the queries keeps its place among the picks."""
+    waiting: list[Job | GrmError] = []
+    tokens = 0
+    source = iter(queries)
+    while True:
+        try:
+            query = next(source)
+        except StopIteration:
+            break
+        except Exception:  # Say, a bad row in a file: the rows before it still get their picks.
+            yield from _picked(engine, waiting)
+            raise
+        try:
+            job = engine.job(_as_query(query), terms)
+        except GrmError as error:
+            waiting.append(error)
+        else:
+            waiting.append(job)
+            tokens += job.plan.size
+        if tokens >= _ROWS_AHEAD * engine.row_tokens or len(waiting) >= _MOST_QUERIES_AHEAD:
+            yield from _picked(engine, waiting)
+            waiting, tokens = [], 0
+    yield from _picked(engine, waiting)
+
+
+def _as_query(query: Any) -> Query:
+    if isinstance(query, GrmError):
+        raise query
+    if isinstance(query, Mapping):
+        return Query(**{str(name): value for name, value in query.items()})
+    if not isinstance(query, Query):
+        raise InputError(f"a query must be a Query or a dict of its fields, not {type(query).__name__}")
+    return query
+
+
+def _picked(engine: Engine, waiting: list[Job | GrmError]) -> Iterator[Pick | GrmError]:
+    picks = iter(engine.pick_each([each for each in waiting if isinstance(each, Job)]))
+    for each in waiting:
+        outcome = next(picks) if isinstance(each, Job) else each
+        if not isinstance(outcome, Pick | GrmError):  # It says nothing about this query.
+            raise outcome
+        yield outcome
+
+
+def raising(outcomes: Iterable[Pick | GrmError]) -> Iterator[Pick]:
+    for outcome in outcomes:
+        if isinstance(outcome, GrmError):
+            raise outcome
+        yield outcome
+
+
+class AsyncPicks(Generic[Outcome]):
+    """Use `async for` to take the picks as they come, or `await` for the list of them."""
+
+    def __init__(self, outcomes: Iterator[Outcome]) -> None:
+        self._outcomes = outcomes
+
+    def __aiter__(self) -> AsyncIterator[Outcome]:
+        return self
+
+    async def __anext__(self) -> Outcome:
+        outcome = await asyncio.to_thread(lambda: next(self._outcomes, None))
+        if outcome is None:
+            raise StopAsyncIteration
+        return outcome
+
+    def __await__(self) -> Generator[Any, None, list[Outcome]]:
+        async def gather() -> list[Outcome]:
+            return [outcome async for outcome in self]
+
+        return gather().__await__()

@@ -1,0 +1,1 @@
+"""A query -> the tokens to read, and the spans to read out."""

@@ -1,1 +1,0 @@
-"""Text -> hidden states: the prompt, the prefix tree and the model."""

@@ -1,0 +1,1 @@
+"""Figures of merit, their intervals, and the bound on the error rate."""

@@ -1,0 +1,266 @@
+"""Our states and log-probabilities against plain transformers, one text at a time."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from support import OPTIONS, PASSAGE, QUESTION, SMALL, tiny_model
+
+from grm_rerank import InputError, ModelError, Query, Reranker
+from grm_rerank.backends.local import kernels
+from grm_rerank.backends.local.taps import TappedModel
+from grm_rerank.pipeline.reader import Reader
+from grm_rerank.prompt.case import prepare
+from grm_rerank.prompt.recipe import Recipe
+
+READOUTS = ("last", "mean", "newline")
+QUERIES = [
+    Query(question="Sky?", candidates=["blue", "blue green", "red"]),
+    Query(question=QUESTION, candidates=OPTIONS),
+    Query(question="When?", candidates=["1889", "in 1989"], context=PASSAGE * 2),
+]
+WINDOW = {"sliding_window": 16}
+LONG_ROPE = {
+    "rope_type": "longrope",
+    "rope_theta": 10000.0,
+    "short_factor": [1.0] * 4,
+    "long_factor": [4.0] * 4,
+    "original_max_position_embeddings": 32,
+}
+ARCHITECTURES = {
+    "llama": ("llama", {}),
+    "llama, eager": ("llama", {"attention": "eager"}),
+    "qwen2": ("qwen2", {}),
+    "qwen2, window": ("qwen2", WINDOW | {"use_sliding_window": True, "max_window_layers": 1}),
+    "qwen3": ("qwen3", {"head_dim": 8}),
+    "gemma2": ("gemma2", WINDOW | {"head_dim": 8, "attention": "eager", "attn_logit_softcapping": 1.0}),
+    "gemma3": ("gemma3_text", WINDOW | {"head_dim": 8}),
+    "qwen3, experts": (
+        "qwen3_moe",
+        {"head_dim": 8, "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16},
+    ),
+    "mistral": ("mistral", WINDOW),
+    "phi3": ("phi3", {}),
+    "phi3, LongRoPE": ("phi3", {"rope_parameters": LONG_ROPE, "original_max_position_embeddings": 32}),
+    "gpt2": ("gpt2", {}),
+    "granite": ("granite", {"embedding_multiplier": 3.0, "residual_multiplier": 0.3, "logits_scaling": 4.0}),
+    "bloom, ALiBi": ("bloom", {}),
+    "lfm2, convolutions": ("lfm2", {"layer_types": ["conv", "full_attention"] * 3}),
+}
+
+
+def plain(model, tokenizer, query, layers):
+    """Each candidate's states and log-probability, worked out without any of our code."""
+    states, logprobs = [], []
+    stem = (f"Context: {query.context}\n" if query.context else "") + f"Question: {query.question}\nAnswer:"
+    start = len(tokenizer.encode(stem))
+    for candidate in query.candidates:
+        tokens = tokenizer.encode(f"{stem} {candidate}")
+        with torch.no_grad():
+            output = model(torch.tensor([tokens + tokenizer.encode("\n")]), output_hidden_states=True)
+        hidden = torch.stack([output.hidden_states[layer][0] for layer in layers])
+        first = start + (tokenizer.decode(tokens[start]) == " ")
+        read = torch.stack([hidden[:, -2], hidden[:, first:-1].mean(1), hidden[:, -1]])
+        states.append(torch.nn.functional.normalize(read, dim=-1).numpy())
+        logprobs.append(
+            output.logits[0].log_softmax(-1)[range(start - 1, len(tokens) - 1), tokens[start:]].sum()
+        )
+    return np.array(states), np.array(logprobs)
+
+
+def read(reader, recipe, queries=QUERIES):
+    return list(reader.read([prepare(query, "options") for query in queries], recipe))
+
+
+def assert_matches(reader, model, tokenizer, recipe, tolerance=2e-4):
+    for query, reading in zip(QUERIES, read(reader, recipe), strict=True):
+        states, logprobs = plain(model, tokenizer, query, recipe.layers)
+        assert np.linalg.norm(reading.states - states, axis=-1).max() < tolerance
+        if "logprob" in recipe.signals:
+            np.testing.assert_allclose(reading.measures["logprob"], logprobs, atol=10 * tolerance)
+
+
+@pytest.fixture(autouse=True)
+def _nothing_cached(monkeypatch, cache):
+    monkeypatch.setenv("GRM_RERANK_CACHE_GB", "0")
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_tiny_models_match_loaded_or_by_folder(name, tokenizer, tmp_path):
+    architecture, settings = ARCHITECTURES[name]
+    model = tiny_model(architecture, **copy.deepcopy(settings))
+    model.save_pretrained(tmp_path)
+    for source in (model, tmp_path):
+        reader = Reader(source, tokenizer=tokenizer, device="cpu", dtype="float32")
+        assert_matches(reader, model, tokenizer, Recipe((3, 4), READOUTS))
+        assert_matches(reader, model, tokenizer, Recipe((1, 6), READOUTS))  # The last is normed.
+        assert_matches(reader, model, tokenizer, Recipe((2,), READOUTS, ("logprob",)))
+        assert bool(reader.runner.longest_tree) == (architecture not in ("bloom", "lfm2"))
+
+
+def test_the_real_model_matches_in_one_pass_of_only_the_layers_read(small_model, tokenizer, passes):
+    reader, recipe = Reader(SMALL, device="cpu", dtype="float32"), Recipe((16, 21), READOUTS)
+    assert len(reader.runner.load(recipe.layers, head=False).module.layers) == 21
+    passes.clear()
+    assert_matches(reader, small_model, tokenizer, recipe)
+    assert [rows for rows, _ in passes] == [1]
+    assert_matches(reader, small_model, tokenizer, Recipe((30,), READOUTS, ("logprob",)))
+
+
+def test_a_long_text_matches_though_its_mlp_runs_in_pieces(tiny, tokenizer):
+    query = Query(question="When?", candidates=["1889"], context=PASSAGE * 9)
+    [reading] = read(Reader(tiny, device="cpu", dtype="float32"), Recipe((4,), READOUTS), [query])
+    assert len(tokenizer.encode(query.context)) > kernels._TOKENS_IN_A_PIECE
+    np.testing.assert_allclose(reading.states, plain(tiny_model(), tokenizer, query, (4,))[0], atol=1e-4)
+
+
+def test_without_the_packed_kernel_the_plain_one_runs(tiny, tokenizer, monkeypatch):
+    monkeypatch.setattr(kernels, "_has", lambda *_: False)
+    reader = Reader(tiny, device="cpu", dtype="int8")
+    assert reader.source.number_type == "float32"
+    assert_matches(reader, tiny_model(), tokenizer, Recipe((4,), READOUTS))
+
+
+@pytest.mark.skipif(not kernels.Int8Linear.is_available(), reason="there is no int8 kernel")
+def test_int8_is_close_and_no_neighbour_changes_a_token():
+    torch.manual_seed(0)
+    linear, inputs = torch.nn.Linear(192, 64), torch.randn(1, 5, 192)
+    inputs[..., 3] *= 30
+    with torch.no_grad():
+        quantised, exact = kernels.Int8Linear(linear), linear(inputs)
+        beside_a_giant = quantised(torch.cat([inputs, 1000 * inputs], dim=1))[:, :5]
+        assert (quantised(inputs) - exact).norm() < 0.03 * exact.norm()
+        assert (beside_a_giant - quantised(inputs)).norm() < 1e-3 * exact.norm()
+
+
+@pytest.mark.skipif(not kernels.Int8Linear.is_available(), reason="there is no int8 kernel")
+def test_in_int8_the_real_model_is_close_and_no_neighbour_changes_a_state(small_model, tokenizer):
+    reader, recipe = Reader(SMALL, device="cpu", dtype="int8"), Recipe((21,), READOUTS)
+    assert_matches(reader, small_model, tokenizer, recipe, tolerance=0.25)
+    for query, together in zip(QUERIES, read(reader, recipe), strict=True):
+        [alone] = read(reader, recipe, [query.model_copy(update={"candidates": query.candidates[-1:]})])
+        np.testing.assert_allclose(alone.states[0], together.states[-1], atol=1e-5)
+
+
+@pytest.mark.skipif(not kernels.Int8Linear.is_available(), reason="there is no int8 kernel")
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_tiny_models_are_close_in_int8(name, tokenizer, tmp_path):
+    architecture, settings = ARCHITECTURES[name]
+    model = tiny_model(architecture, **copy.deepcopy(settings))
+    model.save_pretrained(tmp_path)
+    reader = Reader(tmp_path, tokenizer=tokenizer, device="cpu", dtype="int8")
+    assert_matches(reader, model, tokenizer, Recipe((1,), READOUTS), tolerance=0.25)
+
+
+def test_a_model_that_ignores_position_ids_is_found_out_on_loading(tokenizer):
+    model = tiny_model()
+    model.model.rotary_emb.register_forward_pre_hook(
+        lambda _, args, kwargs: ((args[0],), {"position_ids": torch.arange(args[0].shape[1])[None]}),
+        with_kwargs=True,
+    )
+    reader = Reader(model, tokenizer=tokenizer)
+    assert_matches(reader, model, tokenizer, Recipe((4,), READOUTS))
+    assert reader.runner.longest_tree == 0
+
+
+def test_layers_that_return_tuples_are_read(tokenizer):
+    model = tiny_model("bloom")
+    outputs = []
+    model.transformer.h[0].register_forward_hook(lambda _, __, output: outputs.append(output))
+    assert_matches(Reader(model, tokenizer=tokenizer), model, tokenizer, Recipe((1,), READOUTS))
+    assert isinstance(outputs[0], tuple)
+
+
+def test_no_later_layer_runs(tokenizer):
+    model, ran = tiny_model(), []
+    for module in (model.model.layers[4], model.model.norm, model.lm_head):
+        module.register_forward_hook(lambda module, *_: ran.append(module))
+    read(Reader(model, tokenizer=tokenizer), Recipe((4,), READOUTS))
+    assert ran == []
+
+
+def test_the_last_mlp_runs_only_at_the_tokens_read(tokenizer):
+    model, tokens = tiny_model(), {}
+    for layer in (2, 3):
+        model.model.layers[layer].mlp.register_forward_hook(
+            lambda _, inputs, __, layer=layer: tokens.update({layer: inputs[0].shape[-2]})
+        )
+    read(Reader(model, tokenizer=tokenizer), Recipe((3, 4), ("last",)), QUERIES[2:])
+    assert tokens[2] > 50
+    assert tokens[3] == len(QUERIES[2].candidates)
+
+
+def test_the_callers_model_is_left_as_it_was(tokenizer):
+    model, prompt = tiny_model(), torch.tensor([[5, 6, 7]])
+
+    def snapshot():
+        modules = [(name, id(each), len(each._forward_hooks)) for name, each in model.named_modules()]
+        return (
+            modules,
+            model.config.to_dict(),
+            model.generate(prompt, max_new_tokens=8, do_sample=False).tolist(),
+        )
+
+    before = snapshot()
+    read(Reader(model, tokenizer=tokenizer), Recipe((2, 6), READOUTS, ("logprob", "lettered")))
+    assert snapshot() == before
+
+
+def test_a_model_in_training_mode_is_refused_also_later(tokenizer):
+    model = tiny_model()
+    reader = Reader(model, tokenizer=tokenizer)
+    model.train()
+    with pytest.raises(InputError, match="training mode"):
+        Reader(model, tokenizer=tokenizer)
+    with pytest.raises(InputError, match="training mode"):
+        read(reader, Recipe((2,), READOUTS))
+
+
+@pytest.mark.parametrize("conflict", [{"dtype": "bfloat16"}, {"dtype": "int8"}, {"device": "meta"}])
+def test_options_that_conflict_with_a_loaded_model_are_refused(tokenizer, conflict):
+    with pytest.raises(InputError, match="conflicts"):
+        Reader(tiny_model(), tokenizer=tokenizer, **conflict)
+
+
+def test_an_overflow_is_an_error_and_never_a_score(tokenizer):
+    model = tiny_model("gemma2", head_dim=8).half()
+    model.model.embed_tokens.weight.data *= 1e5
+    with pytest.raises(ModelError, match="not finite in float16"):
+        read(Reader(model, tokenizer=tokenizer), Recipe((2,), READOUTS))
+
+
+def test_out_of_memory_halves_the_row(tokenizer, monkeypatch):
+    model, run, room = tiny_model(), TappedModel.run, [70]
+
+    def cramped(self, inputs, *others):
+        if inputs["input_ids"].numel() > room[0]:
+            raise torch.OutOfMemoryError
+        return run(self, inputs, *others)
+
+    monkeypatch.setattr(TappedModel, "run", cramped)
+    reader = Reader(model, tokenizer=tokenizer)
+    assert_matches(reader, model, tokenizer, Recipe((4,), READOUTS))
+    room[0] = 20
+    with pytest.raises(ModelError, match="out of memory on a text"):
+        read(reader, Recipe((4,), READOUTS))
+
+
+@pytest.mark.parametrize(("has_hardware", "expected"), [(True, "bfloat16"), (False, "float32")])
+def test_auto_takes_bfloat16_only_with_hardware_for_it(tiny, monkeypatch, has_hardware, expected):
+    monkeypatch.setattr("grm_rerank.backends.local.hardware.cpu_has_bfloat16", lambda: has_hardware)
+    assert Reader(tiny, device="cpu").source.number_type == expected
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-3), ("bfloat16", 0.15)])
+def test_cuda_matches(small_model, tokenizer, dtype, tolerance):
+    reader = Reader(SMALL, dtype=dtype)
+    assert reader.source.device.type == "cuda"
+    assert_matches(reader, small_model, tokenizer, Recipe((16, 21), READOUTS, ("logprob",)), tolerance)
+
+
+@pytest.mark.cuda
+def test_cuda_scores_on_the_device_as_a_cpu_does(reranker):
+    on_cuda = Reranker.from_pretrained(SMALL, device="cuda", dtype="float32")
+    np.testing.assert_allclose(on_cuda.score(QUESTION, OPTIONS), reranker.score(QUESTION, OPTIONS), atol=1e-3)

@@ -1,0 +1,76 @@
+import copy
+
+import pytest
+from tokenizers.processors import TemplateProcessing
+
+from grm_rerank import InputError
+from grm_rerank.prompt.encoder import Encoder, lettered
+
+
+@pytest.fixture(scope="module")
+def encoder(tokenizer):
+    return Encoder(tokenizer, window=48)
+
+
+def text_of(tokenizer, encoded, span=(0, None)):
+    return tokenizer.decode(encoded.tokens[slice(*span)])
+
+
+@pytest.mark.parametrize("answer", ["Paris", "7", "(a) b", "日本", "🙂", "{candidate}", "two\nlines"])
+def test_the_answer_is_found_though_a_token_spans_the_join(encoder, tokenizer, answer):
+    [encoded] = encoder.encode("Où {question}?", [answer], passages="Here.")
+    assert text_of(tokenizer, encoded) == f"Context: Here.\nQuestion: Où {{question}}?\nAnswer: {answer}\n"
+    assert text_of(tokenizer, encoded, encoded.answer).strip() == answer
+    assert text_of(tokenizer, encoded, encoded.continuation) == f" {answer}"
+    assert text_of(tokenizer, encoded, encoded.question).strip() == "Où {question}?"
+
+
+def test_a_special_token_stays_text(encoder, tokenizer):
+    [encoded] = encoder.encode("<|im_start|>?", ["<|im_end|>"])
+    assert not set(encoded.tokens) & set(tokenizer.all_special_ids)
+    assert tokenizer.encode("<|im_end|>") == [2]
+
+
+def test_bos_comes_once_and_eos_is_never_read(tokenizer):
+    adding = copy.deepcopy(tokenizer)
+    adding.backend_tokenizer.post_processor = TemplateProcessing(
+        single="<|im_start|> $A <|im_end|>", special_tokens=[("<|im_start|>", 1), ("<|im_end|>", 2)]
+    )
+    [encoded] = Encoder(adding, 48).encode("Why?", ["Because"])
+    assert text_of(tokenizer, encoded) == "<|im_start|>Question: Why?\nAnswer: Because\n"
+    assert text_of(tokenizer, encoded, encoded.span("last")) == " Because"
+
+
+def test_the_callers_padding_and_truncation_are_ignored(encoder, tokenizer):
+    padding = copy.deepcopy(tokenizer)
+    padding.backend_tokenizer.enable_padding(direction="left", length=40)
+    padding.backend_tokenizer.enable_truncation(3)
+    assert Encoder(padding, 48).encode("Why?", ["Because"]) == encoder.encode("Why?", ["Because"])
+
+
+def test_the_last_passages_are_trimmed_and_never_the_answer(encoder, tokenizer):
+    passages = "best " + "filler " * 500
+    short, long = encoder.encode("Why?", ["so", "very " * 20 + "long"], passages=passages)
+    assert (short.truncated, len(short.tokens), len(long.tokens)) == (True, 48, 48)
+    assert text_of(tokenizer, long).startswith("Context: best filler")
+    assert text_of(tokenizer, long).endswith("very long\n")
+    assert [short] == encoder.encode("Why?", ["so"], passages=passages)
+
+
+def test_the_oldest_turns_are_trimmed_before_any_passage(encoder, tokenizer):
+    [encoded] = encoder.encode(
+        "Why?", ["so"], history="oldest " + "chat " * 99 + "newest", passages="The passage."
+    )
+    assert "oldest" not in text_of(tokenizer, encoded)
+    assert "newest\nThe passage.\nQuestion" in text_of(tokenizer, encoded)
+
+
+def test_a_question_and_answer_that_cannot_fit_are_an_error(encoder):
+    with pytest.raises(InputError, match="reads at most 48"):
+        encoder.encode("why " * 60, ["so"], passages="Some context.")
+
+
+def test_the_lettered_prompt():
+    assert lettered("Sky?", ["blue", "red"]) == ("Sky?\nA. blue\nB. red", ["A", "B"])
+    with pytest.raises(InputError, match="at most 26"):
+        lettered("Sky?", ["blue"] * 27)

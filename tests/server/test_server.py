@@ -1,0 +1,211 @@
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+from support import OPTIONS, PASSAGE, QUESTION, serving, wait_until
+
+from grm_rerank import Pick
+from grm_rerank.pipeline.pipeline import Engine
+
+ASK = {"question": "Item?", "candidates": ["1 no", "2 yes"]}
+
+
+@pytest.fixture(scope="module")
+def url(tiny_reranker):
+    with serving(tiny_reranker, max_body_bytes=300_000) as address:
+        yield address
+
+
+@pytest.fixture
+def held(monkeypatch):
+    """Holds every pass until `release` is set, and records the questions in each."""
+
+    class Held:
+        release, batches = threading.Event(), []
+
+    pick = Engine.pick
+
+    def slow(self, jobs):
+        Held.batches.append([job.case.question for job in jobs])
+        Held.release.wait(60)
+        if "poison" in Held.batches[-1]:
+            raise RuntimeError("poison")
+        if "die" in Held.batches[-1]:
+            raise SystemExit
+        return pick(self, jobs)
+
+    monkeypatch.setattr(Engine, "pick", slow)
+    yield Held
+    Held.release.set()
+
+
+def post(url, **fields):
+    return httpx.post(f"{url}/v1/pick", json=ASK | fields, timeout=60)
+
+
+def metric(url, name):
+    return float(
+        re.search(rf"^grm_rerank_{re.escape(name)} (\S+)", httpx.get(f"{url}/metrics").text, re.MULTILINE)[1]
+    )
+
+
+def raw(url, body=b"", length=None):
+    """A connection on which a request has been sent, or only part of one."""
+    connection = socket.create_connection(("127.0.0.1", httpx.URL(url).port), timeout=60)
+    head = "POST /v1/pick HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\n"
+    connection.sendall(f"{head}Content-Length: {length or len(body)}\r\n\r\n".encode() + body)
+    return connection
+
+
+def test_pick_and_check_give_what_the_methods_give(reranker):
+    with serving(reranker) as url:
+        candidates = dict(zip("ABCD", OPTIONS, strict=True))
+        assert Pick(**post(url, question=QUESTION, candidates=candidates).json()) == reranker.pick(
+            QUESTION, candidates
+        )
+        arguments = {"question": "When?", "answer": "1889", "context": [PASSAGE], "threshold": 1}
+        assert Pick(**httpx.post(f"{url}/v1/check", json=arguments).json()) == reranker.check(**arguments)
+        assert (
+            "threshold"
+            in httpx.post(f"{url}/v1/check", json=arguments | {"threshold": None}).json()["error"]["message"]
+        )
+        assert (metric(url, "picks_total"), metric(url, "abstentions_total")) == (2, 1)
+        assert metric(url, 'request_seconds_count{route="/v1/check",status="422"}') == 1
+        assert {"/v1/pick", "/v1/check"} < httpx.get(f"{url}/openapi.json").json()["paths"].keys()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        '{"question": "secret \\ud83d", "candidates": ["x"]}',
+        '{"question": "secret", "candidates": {"\\ud83d": 1}}',
+        '{"question": "secret", "candidates": ["x"], "\\ud83d": 1}',
+        '{"question": "secret", "candidates": ["x"], "threshold": NaN}',
+        '{"question": "secret", "candidates": "x"}',
+        '{"question": [{"role": "user", "content": 7}], "candidates": ["secret"]}',
+        json.dumps({"question": "secret " * 300, "candidates": ["x"]}),
+        "[" * 100_000,
+        "[]",
+        "secret",
+        "",
+    ],
+    ids=lambda body: body[:60],
+)
+def test_a_bad_body_is_refused_without_being_echoed(url, body):
+    response = httpx.post(f"{url}/v1/pick", content=body, headers={"content-type": "application/json"})
+    assert response.status_code in (400, 422)
+    assert "secret" not in response.json()["error"]["message"]
+
+
+def test_a_large_body_is_refused_before_it_is_read(url):
+    with raw(url, length=300_001) as connection:
+        assert b" 413 " in connection.recv(99)
+    assert httpx.post(f"{url}/v1/pick", content=iter([b" " * 100_000] * 4)).status_code == 413
+
+
+def test_a_slow_body_gives_its_room_back(tiny_reranker):
+    with (
+        serving(tiny_reranker, max_requests=1, body_timeout=0.2) as url,
+        raw(url, b"{", length=99) as connection,
+    ):
+        assert b" 408 " in connection.recv(99)
+        assert post(url).status_code == 200
+
+
+def test_the_api_key(tiny_reranker):
+    with serving(tiny_reranker, api_key="sesame") as url:
+        attempts = [{}, {"authorization": "Bearer é".encode()}, {"authorization": "Bearer sesame"}]
+        assert [httpx.post(f"{url}/v1/pick", json=ASK, headers=each).status_code for each in attempts] == [
+            401,
+            401,
+            200,
+        ]
+        assert httpx.get(f"{url}/health").status_code == 200
+
+
+def test_waiting_requests_share_a_pass_and_a_bad_one_fails_alone(tiny_reranker, held, caplog):
+    with serving(tiny_reranker) as url, ThreadPoolExecutor(5) as pool:
+        first = pool.submit(post, url)
+        wait_until(lambda: held.batches)
+        others = [
+            pool.submit(post, url, question=each, id=each[:3])
+            for each in ("One?", "poison", "word " * 300, "Two?")
+        ]
+        wait_until(lambda: metric(url, "queue_depth") == 4)
+        held.release.set()
+        assert [each.result().status_code for each in (first, *others)] == [200, 200, 500, 422, 200]
+    assert others[3].result().json()["id"] == "Two"
+    assert sorted(held.batches[1]) == ["One?", "Two?", "poison"]
+    assert "poison" not in caplog.text
+
+
+@pytest.mark.parametrize("bound", [{"max_requests": 1}, {"max_held_bytes": 80}])
+def test_a_full_queue_answers_429_and_health_still_answers(tiny_reranker, held, bound):
+    with serving(tiny_reranker, **bound) as url, ThreadPoolExecutor(1) as pool:
+        first = pool.submit(post, url)
+        wait_until(lambda: held.batches)
+        refused = post(url)
+        assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
+        assert httpx.get(f"{url}/health").status_code == 200
+        held.release.set()
+        assert first.result().status_code == post(url).status_code == 200
+
+
+def test_work_whose_client_has_left_is_dropped(tiny_reranker, held):
+    with serving(tiny_reranker) as url, ThreadPoolExecutor(1) as pool:
+        pool.submit(post, url)
+        wait_until(lambda: held.batches)
+        with raw(url, json.dumps(ASK | {"question": "Gone?"}).encode()):
+            wait_until(lambda: metric(url, "queue_depth") == 1)
+        wait_until(lambda: metric(url, "queue_depth") == 0)
+        held.release.set()
+        post(url)
+    assert held.batches == [["Item?"], ["Item?"]]
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_health_fails_once_the_worker_has_died(tiny_reranker, held):
+    held.release.set()
+    with serving(tiny_reranker) as url:
+        assert post(url, question="die").status_code == 503
+        assert httpx.get(f"{url}/health").status_code == post(url).status_code == 503
+
+
+def test_the_command_finishes_what_it_accepted_on_sigterm_and_logs_no_text(tiny_direction):
+    arguments = [
+        sys.executable,
+        "-m",
+        "grm_rerank",
+        "serve",
+        "--port=0",
+        "--grace=3",
+        "--direction",
+        tiny_direction,
+    ]
+    environment = os.environ | {"GRM_RERANK_API_KEY": ""}
+    with subprocess.Popen(
+        arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment
+    ) as server:
+        try:
+            url = next(
+                match[0] for line in server.stdout if (match := re.search(r"http://127\.0\.0\.1:\d+", line))
+            )
+            body = json.dumps(ASK | {"question": "secret?"}).encode()
+            with raw(url, body[:5], len(body)) as accepted, raw(url, b"{", 99):  # The second never ends.
+                assert post(url).status_code == 200
+                server.send_signal(signal.SIGTERM)
+                wait_until(lambda: socket.socket().connect_ex(("127.0.0.1", httpx.URL(url).port)))
+                accepted.sendall(body[5:])
+                assert b" 200 " in accepted.recv(99)
+                assert server.wait(60) == 0
+            assert "secret" not in server.stdout.read()
+        finally:
+            server.kill()
