@@ -1,0 +1,128 @@
+"""Where a text's citation marks are. What is cut goes unchecked, so a doubtful mark is left in."""
+
+import re
+from collections.abc import Iterator
+
+# Repeats are bounded and give nothing back, which keeps the time linear.
+_NUMBER = r"[1-9]\d{0,2}"  # [0, 1] is an interval and [1889] a year
+_AND = r"(?: [ ]? [,;&\uff0c、] [ ]? (?:and[ ])? | [ ] (?:and|or|und) [ ] | [-\u2013:和] )"
+_NUMBERS = rf"[ _:-]?+[ ]?+\#? \d{{1,3}}+ (?: {_AND} \#? \d{{1,3}}+ ){{0,20}}+"
+_SOURCE_WORD = r"""(?: (?:passage|source|doc|document|ref|reference|citation|cite|context|chunk|snippet|excerpt)s?
+    | quellen? | dokumente? | passagen | 来源 | 资料 | 文档 | 文献 | 段落 | 参考 )"""
+_PLACE = rf"""(?: (?:page|section|chapter|paragraph|line|step|point|item|part|fact|tip)s?
+    | pp?\. | seite | s\. | abschnitt ) {_NUMBERS} (?:\.\d{{1,2}})?"""
+_URL = r"https?://[^\s()\[\]]{1,500}+"
+_FILE = r"[\w./-]{1,100} \. (?:pdf|docx?|txt|md|html?|csv|xlsx?|pptx?|json|com|org|gov|edu)"
+# Not any words at all: "(Source: Lake Victoria)" may be the answer to a question about a river.
+_TITLE = r"""(?: [^\W\d]{1,20} [ ] ){0,3}
+    (?: handbook | manual | guide | policy | report | faq | documentation | website | wikipedia | \w{0,20}handbuch )"""
+_SEE = r"""(?: see (?:[ ]also)? | cf\. | from | (?:as[ ])?per | according[ ]to | based[ ]on | siehe | vgl\. | laut
+    | (?:as[ ])? (?:stated|mentioned|described|noted|specified|outlined|suggested) [ ] in ) [ ]"""
+_NUMBERED = rf"(?: {_SOURCE_WORD} {_NUMBERS} | {_FILE} (?= ,[ ]? {_PLACE} ) )"
+_NAMED = rf"(?: {_NUMBERED} | {_URL} | {_FILE} | {_TITLE} )"
+_REFERENCE = rf"""(?: (?:{_SEE})? {_NUMBERED} (?: {_AND} (?: {_NUMBERED} | {_PLACE} ) ){{0,20}}+
+    | {_SOURCE_WORD} (?: [:\uff1a][ ]? | [ ] (?={_SOURCE_WORD}) ) {_NAMED}
+      (?: {_AND} (?: {_NAMED} | {_PLACE} ) ){{0,20}}+ )"""
+_TARGET = r"\( (?: https?:// | \# ) (?: [^\s()] | \([^\s()]{0,100}\) ){0,500}+ \)"  # of a Markdown link
+_BARE = rf"{_NUMBER} (?: {_AND} {_NUMBER} ){{0,20}}"
+
+# These can be nothing but citations.
+_CERTAIN = rf"""
+      \[ \^ (?: \d{{1,3}} | (?:note|fn|ref|source)[_-]?\d{{0,3}} ) \^? \] (?:\[{_NUMBER}\])? (?:{_TARGET})?
+    | \[ (?: {_BARE} | \[{_BARE}\] | {_SOURCE_WORD} ) \] {_TARGET}
+    | \[ [ ]? {_REFERENCE} [ ]? \] (?:{_TARGET})?
+    | [(\uff08【] [ ]? {_REFERENCE} \.? [ ]? [)\uff09】]
+    | 【 \d{{1,3}} (?::\d{{1,3}})? † [\w./-]{{0,100}} 】
+    | <sup> (?: \[{_BARE}\] (?:{_TARGET})? ,? ){{1,20}} </sup>
+"""
+_BRACKETED = rf"\[\[ {_BARE} \]\] | [\[【\uff3b] {_BARE} [\]】\uff3d]"  # or a list, or an index
+_RAISED = rf"<sup> {_BARE} </sup> | [⁰¹²³⁴-⁹]++ (?: [,˒⁻] [⁰¹²³⁴-⁹]++ )*+"  # or a power
+_MARK = rf"(?: {_CERTAIN} | {_BRACKETED} | {_RAISED} )"
+_RUN_OF_MARKS = re.compile(
+    rf"""(?: (?P<certain>{_CERTAIN}) | (?P<bracketed>{_BRACKETED}) | {_RAISED} )
+    (?: [,;\u2013-]? [ ]? (?=[\[(【<\uff08\uff3b]) {_MARK} )*+""",
+    re.VERBOSE | re.IGNORECASE,
+)
+
+# The next patterns look at a few characters on one side of a mark.
+_REACH = 30
+_BEFORE_AN_INDEX = re.compile(
+    r"""(?: (?<![\w'\u2019°]) [a-zA-Z]\d? | [a-z][_.]\w*\w\w | [\\$][a-z]+ | [a-z]\([^()]*\) | [\[\]]
+    | \b (?:arr|array|list|lst|args|argv|nums|items|values|row|xs|vec|dp|matrix) ) \Z""",
+    re.VERBOSE,
+)
+_BEFORE_A_VALUE = re.compile(  # the sentence would break off without it
+    r"""(?: [=:<>+\u2208(\[{是为] | \b (?: is | are | was | be | becomes? | equals? | gives? | get | returns? | prints?
+    | yields? | outputs? | interval | range | list | array | vector | shape | the | a | of | in | to | from | by
+    | and | or | see | ist | sind | ergibt | laut ) ) [\s*]* \Z""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_AFTER_A_VALUE = re.compile(r" ?(?:[=+]|\.[a-z_]+\(|\[-?\d)")
+_LONG_WORD = re.compile(r"[^\W\d]{4}\Z")
+_UNIT = re.compile(r"(?:meter|metre|inch|inche|feet|foot|yard|mile|second)s?\Z")
+_SPACED_LETTER = re.compile(r"[^\W\u3040-\u9fff]")
+_CODE = re.compile(
+    r"""^[ \t]*+ (?P<fence> `{3,}+ (?![^\n]*`) | ~{3,}+ ) (?s:.*?) (?: \n[ \t]*+ (?P=fence) [`~]*+ | \Z )
+    | (?<!`) (?P<ticks>`{1,3}+) [^`\n]++ (?P=ticks)""",
+    re.VERBOSE | re.MULTILINE,
+)
+
+
+def citation_spans(text: str) -> list[tuple[int, int]]:
+    """The ordered [start, end) spans to cut, so that the text reads as if it had never cited anything."""
+    spans: list[tuple[int, int]] = []
+    for marks in _RUN_OF_MARKS.finditer(_without_code(text)):
+        if _is_citation(text, marks):
+            spans.append(_with_space(text, *marks.span(), floor=spans[-1][1] if spans else 0))
+    # When the marks are all there is, as in "[1, 2]", they are the answer.
+    return spans if any(map(str.isalnum, "".join(_outside(text, spans)))) else []
+
+
+def without_citations(text: str) -> str:
+    return "".join(_outside(text, citation_spans(text)))
+
+
+def code_blocks(text: str) -> list[tuple[int, int]]:
+    """The spans of fenced code. A fence that is never closed runs to the end."""
+    return [code.span() for code in _CODE.finditer(text) if code["fence"]]
+
+
+def _without_code(text: str) -> str:
+    return _CODE.sub(lambda code: "`" * len(code[0]), text)
+
+
+def _is_citation(text: str, marks: re.Match[str]) -> bool:
+    start, end = marks.span()
+    before, after = text[max(start - _REACH, 0) : start], text[end : end + _REACH]
+    if _SPACED_LETTER.match(before[-1:]) and _SPACED_LETTER.match(after):
+        return False  # cutting it would join two words
+    if marks["certain"]:
+        return True
+    if marks["bracketed"]:
+        numbers = [int(number) for number in re.findall(r"\d+", marks["bracketed"])]
+        is_subject = not before.rpartition("\n")[2].strip() and after.lstrip(" ")[:1].islower()
+        is_value = (
+            _BEFORE_AN_INDEX.search(before) or _BEFORE_A_VALUE.search(before) or _AFTER_A_VALUE.match(after)
+        )
+        return numbers == sorted(set(numbers)) and not is_subject and not is_value
+    if marks[0].startswith("<") and _LONG_WORD.search(before) and not _UNIT.search(before):
+        return True
+    return before.endswith(tuple('.,;:!?"\u201d。\uff0c')) and not _SPACED_LETTER.match(after)  # not ¹⁴C
+
+
+def _with_space(text: str, start: int, end: int, floor: int) -> tuple[int, int]:
+    """Take the space before a mark, or the space after one that opens its line."""
+    left = start
+    while left > floor and text[left - 1] in " \t\u00a0":
+        left -= 1
+    if left == 0 or text[left - 1] == "\n":
+        return start, end + text.startswith(" ", end)
+    return (start if _SPACED_LETTER.match(text, end) else left), end
+
+
+def _outside(text: str, spans: list[tuple[int, int]]) -> Iterator[str]:
+    position = 0
+    for start, end in spans:
+        yield text[position:start]
+        position = end
+    yield text[position:]

@@ -1,0 +1,121 @@
+import re
+import time
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from grm_rerank.text.citations import citation_spans, without_citations
+
+MARKS = [
+    *["[1]", "[1, 2]", "[1][2]", "[1] [2]", "[1], [3]", "[1-3]", "[[1]]", "[^1]", "[^1^][1]", "【1】"],
+    *[
+        "[doc1]",
+        "[doc_0]",
+        "[Source 2]",
+        "[cite: 1, 2]",
+        "[1](http://a.org/b_(c))",
+        "[source](https://a.org)",
+    ],
+    *[
+        "(passage 2)",
+        "( Passage 2)",
+        "(Passages 1 and 3)",
+        "(Passages 1, 2, and 3)",
+        "(Passage 1 & Passage 2)",
+    ],
+    *["(Passage 1, Step 4)", "(as stated in passage 2)", "(Reference passage 1)", "(Sources: Passage 1, 3)"],
+    *["(Source: x.pdf)", "(Source: Staff Handbook, p. 3)", "[Source: https://a.org/b]", "(x.pdf, page 3)"],
+    *["(Quelle: x.pdf)", "(siehe Dokument 2)", "\uff08来源1\uff09", "【4:0†source】", "<sup>[1]</sup>"],
+]
+
+
+@pytest.mark.parametrize("mark", MARKS)
+@pytest.mark.parametrize(
+    "template", ["Marta Oken{}", "It was Marta Oken{}.", "It was her.{} She left.", "In 1889{}, she left."]
+)
+@pytest.mark.parametrize("space", ["", " "])
+def test_a_mark_goes_with_its_space(template: str, space: str, mark: str) -> None:
+    assert without_citations(template.format(space + mark)) == template.format("")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("She left.¹ He stayed,²˒³ too.", "She left. He stayed, too."),
+        ("Marta Oken<sup>1</sup> left.<sup>2, 3</sup>", "Marta Oken left."),
+        ("[1] Marta Oken", "Marta Oken"),
+        ("Marta [1]Oken", "Marta Oken"),
+        ("她创立了面包店[1]后离开。[2]", "她创立了面包店后离开。"),
+        ("Use `a [1]` here [2].", "Use `a [1]` here."),
+    ],
+)
+def test_other_places(text: str, expected: str) -> None:
+    assert without_citations(text) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *["", "[1, 2]", " [1, 2].", "(passage 2)", "Answer: [1, 2]", "The result is [1, 2].", "x = [1]"],
+        *[
+            "Take a[1] now",
+            "Use sys.argv[1].",
+            "my_list[2]",
+            "grid[1][2] = 3",
+            "m[0][1]",
+            "f(x)[1]",
+            r"\sqrt[3]{8}",
+        ],
+        *["It lies within [0, 1].", "It holds [3, 1, 2].", "According to [1], she left.", "[1] says so."],
+        *["20 m²", "(a+b)²", "10<sup>3</sup>", "5 km<sup>2</sup>", "5 miles<sup>2</sup>", "Both ¹²C,¹⁴C"],
+        *[
+            "It opened (1889).",
+            "It opened [1889].",
+            "Two (2) cups",
+            "It is banned (Article 5).",
+            "Match [^abc]",
+        ],
+        *[
+            "The Nile (source: Lake Victoria)",
+            "Pay (Source: x.pdf, which says $50)",
+            "Pay (passage 2 says $50)",
+        ],
+        *["Ask [Marta Oken](https://a.org).", "- [x] done", "```\nprint [1]\n```", "Run:\n~~~\necho [1]"],
+    ],
+)
+def test_what_could_be_a_claim_stays(text: str) -> None:
+    assert citation_spans(text) == []
+
+
+@settings(derandomize=True, deadline=None)
+@given(
+    st.lists(st.sampled_from([*MARKS, " ", "  ", "\n", ".", ",", "Oken", "`", "²", "(", "]"])).map("".join)
+)
+def test_spans_are_ordered_and_spare_the_words(text: str) -> None:
+    edges = [edge for span in citation_spans(text) for edge in span]
+    assert edges == sorted(edges)
+    assert all(0 <= edge <= len(text) for edge in edges)
+    assert len(re.findall("Oken", without_citations(text))) == text.count("Oken")
+
+
+@pytest.mark.parametrize(
+    "unit",
+    [
+        "[",
+        " ",
+        "`",
+        "~",
+        "²",
+        "[1]",
+        "a [1] ",
+        "[1](http://",
+        "(Source: ",
+        "```a\n",
+        "(doc 1" + ", doc 1:1" * 25,
+    ],
+)
+def test_time_is_linear(unit: str) -> None:
+    started = time.process_time()
+    citation_spans(unit * (50_000 // len(unit)))
+    assert time.process_time() - started < 2
