@@ -75,6 +75,34 @@ def is_worked_solution(text: str) -> bool:
     return bool(calculations) and (len(lines) > 1 or len(_SENTENCE_END.findall(ending)) in (1, 2))
 
 
+def is_calculation(text: str) -> bool:
+    """Whether a text is a formula, a single sum or a boxed result, to be compared by its value."""
+    if len(text) > LONGEST_FORMULA // 2:
+        return False
+    is_formula = re.search(r"[=\\^√]|[\w)] ?[+*] ?[\w(]| - ", text) is not None and not _is_prose(text)
+    return is_formula or bool(_BOX.search(text) or _CALCULATION.search(text))
+
+
+def stated_answer(text: str, worked: bool) -> str:
+    """The part of a text that holds its answer.
+
+    That is its last box, or what follows "the answer is" or the like, or a worked solution's last line.
+    """
+    if boxed := _boxed(text):
+        return re.sub(r"\\text[a-z]*\{([^{}]*)\}", r"\1", boxed)
+    ending = text.rstrip()[-_ENDING:]
+    markers = list(_MARKER.finditer(ending))
+    if markers and (rest := ending[markers[-1].end() :].strip()):
+        return rest
+    return (_lines_that_say_anything(ending) or [text])[-1] if worked else text
+
+
+def option_letter(text: str) -> str | None:
+    """The capital in "B", "(B) Paris", "option B" or "B is correct"."""
+    letter = _LETTER.search(text)
+    return "".join(letter.groups("")) if letter else None
+
+
 def _boxed(text: str) -> str | None:
     """What the last box holds, or "" if it was cut off. An empty box only echoes the prompt."""
     boxes = [box for box in _BOX.finditer(text) if text[box.end() : box.end() + 1] != "}"]
@@ -97,8 +125,8 @@ def _lines_that_say_anything(text: str) -> list[str]:
 
 def _value_in(line: str, solution: str, after_marker: bool) -> Value | None:
     """The value that a line gives, be it a bare formula or a sentence."""
-    if letter := _LETTER.search(line):
-        return "".join(letter.groups("")).casefold()
+    if letter := option_letter(line):
+        return letter.casefold()
     if len(line) > LONGEST_FORMULA:
         line = [part for part in _SENTENCE_END.split(line) if part][-1]
     line = _CONTRAST.sub("", line)

@@ -10,8 +10,8 @@ from grm_rerank.text.arithmetic import calculate
 Value: TypeAlias = Fraction | str
 
 LONGEST_FORMULA = 400  # Anything longer is compared as text.
-_SCALES = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12, "万": 4, "亿": 8}
-SCALE = "|".join(_SCALES)
+SCALES = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12, "万": 4, "亿": 8}
+SCALE = "|".join(SCALES)
 # A verbose pattern. Between two prices, as in "$5 and $6", there is no formula.
 DELIMITED_FORMULA = r"""\$\$ [^$]{1,400}+ \$\$ | \\\( .{1,400}? \\\) | \\\[ .{1,400}? \\\]
     | \$ (?=\S) (?![\d,.]++\ [a-zA-Z]{2}) [^$]{1,400}+ (?<=\S) \$ (?!\d)"""
@@ -113,7 +113,7 @@ def _single(plain: str) -> Value:
     # "x = 5" and "2 + 3 = 5" give 5, but the equation "x + y = 5" is an answer as a whole.
     if right and (_NAME.fullmatch(first) or not re.search(r"(?<![\\a-z])[a-z]", first)):
         plain = right
-    formula = _UNIT.sub("", _SCALED.sub(lambda scale: f"*10^{_SCALES[scale[1]]}", plain))
+    formula = _UNIT.sub("", _SCALED.sub(lambda scale: f"*10^{SCALES[scale[1]]}", plain))
     is_word = formula.strip("()").isalpha()
     number = None if is_word else calculate(formula)
     if number is None:
