@@ -11,7 +11,7 @@ from grm_rerank.prompt.recipe import layer_at
 
 def fingerprint(model: str, dtype: str):
     reader = Reader(model, device="cpu", dtype=dtype)
-    return reader.fingerprint(layer_at(0.7, reader.depth))
+    return reader.fingerprint(layer_at(0.7, reader.model.depth))
 
 
 def main() -> None:

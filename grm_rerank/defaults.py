@@ -7,6 +7,8 @@ if TYPE_CHECKING:
     from grm_rerank.text.keys import Key
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+AUTO = "auto"  # the task that stands for whichever fits each call
+CONTEXT_CACHE_GB = 1.0
 TEMPERATURE = 0.7
 MAX_TOKENS = 32  # for the short answers of the commands and of the scorer's own model
 

@@ -144,6 +144,16 @@ class Prompt(Record):
         return message_text(self.messages[self.last_user_turn or 0])
 
     @property
+    def earlier_turns(self) -> list[dict[str, Any]]:
+        return self.messages[: self.last_user_turn]
+
+    @property
+    def tool_results(self) -> list[str]:
+        """What tools have returned since the question."""
+        later = self.messages[self.last_user_turn :]
+        return [text for turn in later if turn["role"] == "tool" and (text := message_text(turn))]
+
+    @property
     def passages(self) -> list[str]:
         passages = [self.context] if isinstance(self.context, str) else self.context or []
         return [passage for passage in passages if passage.strip()]
@@ -285,6 +295,8 @@ class Pick(Record):
     truncated: bool
     id: str | int | None
     ranking: list[RankedAnswer]
+    task: str | None = None
+    too_long: list[int] = Field(default_factory=list)
 
     def __bool__(self) -> bool:
         return not self.abstained

@@ -4,10 +4,12 @@ import os
 from dataclasses import replace
 from typing import Any, Literal
 
-from grm_rerank.integrations._shared import FALLBACK, check_gate
+from grm_rerank.integrations._shared import FALLBACK
 
 from grm_rerank import Direction, Reranker, Sample
 from grm_rerank.errors import needs_extra
+from grm_rerank.gating import passed_text, require_threshold, summary
+from grm_rerank.pipeline.route import Terms
 
 with needs_extra("haystack"):
     from haystack import Document, component, default_from_dict, default_to_dict
@@ -36,7 +38,8 @@ class AnswerGate:
         device: str = "auto",
         dtype: str = "auto",
     ) -> None:
-        check_gate(None if direction is None else Direction.load(direction), threshold, key)
+        if Terms(threshold=threshold, key=key).threshold is None:
+            require_threshold(None if direction is None else Direction.load(direction), ("single", "samples"))
         self._loading: dict[str, Any] = {
             "model": model,
             "task": task or (None if direction else "grounded"),
@@ -78,7 +81,9 @@ class AnswerGate:
             pick = self._reranker.answer(query, lambda *_: samples, n=len(samples), **terms)
         else:
             pick = self._reranker.pick(query, samples, **terms)
-        best = ChatMessage.from_assistant(self._fallback) if pick.index is None else replies[pick.index]
-        return {
-            "replies": [replace(best, _meta=best.meta | {"grm_rerank": pick.model_dump(exclude={"ranking"})})]
-        }
+        best, passed = replies[pick.index or 0] if pick else None, passed_text(pick)
+        if best is None:
+            best = ChatMessage.from_assistant(self._fallback)
+        elif passed != best.text:
+            best = ChatMessage.from_assistant(passed, meta=best.meta, name=best.name)
+        return {"replies": [replace(best, _meta=best.meta | {"grm_rerank": summary(pick)})]}

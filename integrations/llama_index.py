@@ -7,6 +7,7 @@ from grm_rerank.integrations._shared import FALLBACK, check_gate
 
 from grm_rerank import Reranker
 from grm_rerank.errors import needs_extra
+from grm_rerank.gating import passed_text, summary
 
 with needs_extra("llama-index"):
     from llama_index.core.base.base_query_engine import BaseQueryEngine
@@ -35,7 +36,7 @@ class GatedQueryEngine(BaseQueryEngine):
         threshold: float | None = None,
         fallback: str = FALLBACK,
     ) -> None:
-        check_gate(reranker.direction, threshold)
+        check_gate(reranker, threshold)
         super().__init__(engine.callback_manager)
         self._engine = engine
         self._reranker = reranker
@@ -60,8 +61,10 @@ class GatedQueryEngine(BaseQueryEngine):
         text = str(response) if getattr(response, "response", None) else ""  # An empty one prints as "None".
         passages = [node.get_content() for node in response.source_nodes]
         pick = self._reranker.check(query.query_str, text, context=passages, threshold=self._threshold)
-        metadata = {"grm_rerank": pick.model_dump(exclude={"ranking"})}
-        if not pick:
+        metadata = {"grm_rerank": summary(pick)}
+        if (passed := passed_text(pick)) is None:
             return Response(self._fallback, response.source_nodes, metadata)
         response.metadata = (response.metadata or {}) | metadata
+        if passed != text:
+            return Response(passed, response.source_nodes, response.metadata)
         return response

@@ -5,10 +5,11 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Literal
 
 import pyarrow as pa
-from grm_rerank.integrations._shared import check_terms, pick_each
 
-from grm_rerank import Direction, GrmError, Pick, Query, Reranker, load_queries
+from grm_rerank import Direction, GrmError, Pick, Query, Reranker
+from grm_rerank.data import row_query
 from grm_rerank.errors import needs_extra
+from grm_rerank.pipeline.route import Terms
 
 with needs_extra("ray"):
     import ray.data
@@ -26,10 +27,11 @@ _RANKED = [
 # Spelt out, since a batch in which every row abstained would leave Arrow no type to infer.
 _RESULT = pa.struct(
     [
-        *((name, pa.string()) for name in ("answer", "label", "reason")),
+        *((name, pa.string()) for name in ("answer", "label", "reason", "task")),
         ("index", pa.int64()),
         *((name, pa.float64()) for name in ("confidence", "threshold")),
         *((name, pa.bool_()) for name in ("abstained", "certified", "calibrated", "truncated")),
+        ("too_long", pa.list_(pa.int64())),
         ("ranking", pa.list_(pa.struct(_RANKED))),
     ]
 )
@@ -55,7 +57,7 @@ def pick_dataset(
 
     `num_cpus` and `num_gpus` are for each actor. Leave some CPU unclaimed, or reading will wait for ever.
     """
-    check_terms(threshold, key)
+    Terms(None, threshold, key, task)  # A wrong one fails here, and not on another machine.
     if direction is not None and not isinstance(direction, Direction):
         direction = Direction.load(direction)  # Here, since the other machines may not have the file.
     loading = {"model": model, "task": task, "direction": direction, "device": device, "dtype": dtype}
@@ -82,7 +84,7 @@ class _Picker:
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         queries = [self._query(row) for row in batch.to_pylist()]
-        outcomes = pick_each(self._reranker, queries, **self._picking)
+        outcomes = list(self._reranker.pick_many(queries, on_error="return", **self._picking))
         results = [each.model_dump(exclude={"id"}) if isinstance(each, Pick) else None for each in outcomes]
         errors = [None if isinstance(each, Pick) else str(each) for each in outcomes]
         batch = batch.drop_columns([name for name in ("pick", "error") if name in batch.column_names])
@@ -98,7 +100,4 @@ class _Picker:
             else value
             for name, value in row.items()
         }
-        try:
-            return next(load_queries([tidied], columns=self._columns), None) or GrmError("the row is blank")
-        except GrmError as error:  # Every row is read as the first of its own list.
-            return GrmError(str(error).partition("row 1: ")[2] or str(error))
+        return row_query(tidied, self._columns)

@@ -46,7 +46,9 @@ def small_model():
 
 @pytest.fixture(scope="session")
 def reranker():
-    return Reranker.from_pretrained(SMALL, device="cpu", dtype="float32")
+    loaded = Reranker.from_pretrained(SMALL, device="cpu", dtype="float32")
+    loaded.pipeline.warm_up()  # Or the first test to count passes would count those of finding a direction.
+    return loaded
 
 
 @pytest.fixture(scope="session")

@@ -15,8 +15,10 @@ import uvicorn
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from grm_rerank import Example, load_examples
+from grm_rerank.backends.local.backend import LocalBackend
 from grm_rerank.calibration.tasks import starter_path
 from grm_rerank.defaults import ServerSettings
+from grm_rerank.pipeline.reader import Reader
 from grm_rerank.server import bind, create_app
 
 ROOT = Path(__file__).parent.parent
@@ -46,6 +48,10 @@ def tiny_model(architecture="llama", *, seed=0, attention=None, **settings):
     torch.manual_seed(seed)
     config = AutoConfig.for_model(architecture, **_SHAPE | settings)
     return AutoModelForCausalLM.from_config(config, attn_implementation=attention).eval()
+
+
+def local_reader(model, **options):
+    return Reader(LocalBackend(model, **options))
 
 
 def starter(task, count):

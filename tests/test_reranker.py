@@ -106,7 +106,7 @@ def test_check_without_a_threshold_warns_once(tiny, tiny_direction):
     with warnings.catch_warnings(record=True, action="always") as caught:
         assert fresh.check("Item?", "1 no")
         assert fresh.check("Item?", "2 no")
-    assert ["no threshold" in str(each.message) for each in caught] == [True]
+    assert sum("no threshold" in str(each.message) for each in caught) == 1
 
 
 def test_all_of_the_above_warns(tiny_reranker):
@@ -267,10 +267,10 @@ def test_a_tokenizer_of_another_model_is_an_error(tokenizer):
 def test_without_a_network_a_downloaded_model_loads_and_another_is_an_error(reranker):
     script = f"""
 from grm_rerank import ModelError
-from grm_rerank.pipeline.reader import Reader
-print(Reader({SMALL!r}).depth)
+from grm_rerank.backends.local.backend import LocalBackend
+print(LocalBackend({SMALL!r}).model.depth)
 try:
-    Reader("nobody/nothing")
+    LocalBackend("nobody/nothing")
 except ModelError as error:
     print(error)
 """

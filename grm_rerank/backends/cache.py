@@ -11,10 +11,8 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from grm_rerank.backends.local.forward import Request, Result
-from grm_rerank.backends.local.tree import Tokens
+from grm_rerank.backends.protocol import Request, Result, Span, Tokens
 from grm_rerank.errors import GrmWarning, InputError
-from grm_rerank.prompt.encoder import Span
 from grm_rerank.records import Array
 from grm_rerank.storage import cache_folder, write_atomically
 
@@ -47,7 +45,7 @@ class StateCache:
             raise InputError("GRM_RERANK_CACHE_GB must be a number of gigabytes") from None
 
     def get(self, request: Request, layers: Sequence[int]) -> Result | None:
-        arrays = self._read(request.tokens)
+        arrays = self._read(request.tokens) if self._limit > 0 else {}
         try:
             states = [[arrays[_state_name(layer, span)] for layer in layers] for span in request.pooled]
             return Result(np.array(states), [arrays[_logprobs_name(span)] for span in request.predicted])

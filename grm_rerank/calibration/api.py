@@ -4,8 +4,9 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
+from grm_rerank.backends.local.backend import LocalBackend
 from grm_rerank.backends.local.hardware import Device, Dtype
-from grm_rerank.backends.local.source import Model
+from grm_rerank.backends.local.weights import Model
 from grm_rerank.calibration.finding import Progress, find_direction, no_progress
 from grm_rerank.calibration.labelled import as_examples
 from grm_rerank.calibration.matching import Judge, default_judge
@@ -69,11 +70,13 @@ def calibrate(
             f"the examples have {count:,} candidates, and the limit is {MAX_CALIBRATION_CANDIDATES:,}; "
             "a few hundred questions are enough"
         )
-    reader = Reader(model, device=device, dtype=dtype, revision=revision, tokenizer=tokenizer)
+    reader = Reader(LocalBackend(model, device=device, dtype=dtype, revision=revision, tokenizer=tokenizer))
 
     if not all(example.candidates for example in examples):
         settings = settings.model_copy(update={"kind": kind or ("samples" if n > 1 else "single")})
-        settings.recipe(settings.kind or "samples", reader.depth)  # Fails now, and not after the sampling.
-        sampler, judge = resolved(generator, reader, seed), judge or default_judge(key)
+        settings.recipe(
+            settings.kind or "samples", reader.model.depth
+        )  # Fails now, and not after the sampling.
+        sampler, judge = resolved(generator, reader.backend, seed), judge or default_judge(key)
         examples = with_samples(examples, sampler, n=n, judge=judge, samples=samples, progress=progress)
     return find_direction(reader, examples, settings, key=key, progress=progress)

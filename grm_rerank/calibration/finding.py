@@ -22,7 +22,8 @@ from grm_rerank.calibration.vector import ridge_for
 from grm_rerank.direction.direction import Direction, HeldOut, question_hash
 from grm_rerank.errors import CertificationError, InputError
 from grm_rerank.pipeline.reader import Reader
-from grm_rerank.prompt.recipe import Reading, Recipe
+from grm_rerank.prompt.plan import Reading
+from grm_rerank.prompt.recipe import Recipe
 from grm_rerank.records import Example, Kind
 from grm_rerank.stats.bound import Outcomes, best_error, certify, groups_needed
 from grm_rerank.stats.metrics import auroc
@@ -46,14 +47,14 @@ def find_direction(
     progress: Progress = no_progress,
 ) -> Direction:
     kind = settings.kind or infer_kind(examples)
-    recipe = settings.recipe(kind, reader.depth, grounded=mostly_have_context(examples))
+    recipe = settings.recipe(kind, reader.model.depth, grounded=mostly_have_context(examples))
     if kind == "options" and (odd := [each for each in examples if len(each.correct) != 1]):
         raise InputError(
             f"options have exactly one right candidate, and {odd[0].question!r:.60} has {len(odd[0].correct)}; "
             "use kind='samples'"
         )
     parts = halves(examples, settings.seed) if settings.max_error else (examples, [])
-    learn, test = (usable(label(part, kind, key), kind) for part in parts)
+    learn, test = (usable(label(part, kind, key, reader.prepare), kind) for part in parts)
     check_contrast(learn, kind, halved=bool(settings.max_error))
     labelled = learn + test
 
@@ -66,9 +67,9 @@ def find_direction(
     recipe, fitted = fit_best(learn, read(learn, recipe, 0), recipe, kind, settings)
     usual_count = mode(len(each.case.rows) for each in labelled)
     direction = Direction(
-        model=reader.source.name,
-        revision=reader.source.revision,
-        depth=reader.depth,
+        model=reader.model.name,
+        revision=reader.model.revision,
+        depth=reader.model.depth,
         kind=kind,
         layers=list(recipe.layers),
         readouts=list(recipe.readouts),
@@ -81,6 +82,9 @@ def find_direction(
         held_out=_held_out(Outcomes(fitted.pick_right, fitted.pick_confidence, groups_of(learn))),
         data=settings.description or f"{len(labelled)} examples of kind '{kind}'",
         question_hashes=sorted({question_hash(example) for example in examples}),
+        context=_have_contexts(labelled),
+        answer_lengths=_usual_lengths(labelled),
+        number_type=reader.model.number_type,
         vector=fitted.vector,
         fingerprint=reader.fingerprint(max(recipe.layers)),
     )
@@ -126,6 +130,17 @@ def fit_best(
         for choice, read in choices.items()
     }
     return min(fits.items(), key=lambda item: item[1].loss)
+
+
+def _have_contexts(labelled: Sequence[Labelled]) -> bool | None:
+    """None if there are enough of both sorts to speak for either."""
+    share = np.mean([bool(each.case.background.passages) for each in labelled])
+    return None if 0.1 <= share <= 0.9 else bool(share > 0.5)
+
+
+def _usual_lengths(labelled: Sequence[Labelled]) -> tuple[int, int]:
+    shortest, longest = np.percentile([len(text) for each in labelled for text in each.case.texts], [1, 99])
+    return int(shortest), int(longest)
 
 
 def _held_out(outcomes: Outcomes, threshold: float | None = None) -> HeldOut:

@@ -11,9 +11,10 @@ from scipy.special import expit
 from grm_rerank.calibration.labelled import FOLDS, Labelled, assign_folds
 from grm_rerank.calibration.vector import fit_vector
 from grm_rerank.direction.confidence import Confidence, Feature, answer_features, features_of, lone_signals
+from grm_rerank.direction.ranking import lacks_rivals, rank
 from grm_rerank.errors import InputError
-from grm_rerank.pipeline.decide import lacks_rivals, rank
-from grm_rerank.prompt.recipe import Reading, Signal
+from grm_rerank.prompt.plan import Reading
+from grm_rerank.prompt.recipe import Signal
 from grm_rerank.records import Array, Kind
 
 # The pull of each standardised weight towards zero, which keeps a few separable examples from claiming 1.0.

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any
@@ -14,7 +14,7 @@ from scipy.sparse.csgraph import connected_components
 from grm_rerank.data import load_examples
 from grm_rerank.errors import InputError
 from grm_rerank.prompt.case import Case, prepare
-from grm_rerank.records import Array, Example, Kind, Prompt
+from grm_rerank.records import Array, Example, Kind, Prompt, Query
 from grm_rerank.text.keys import Key
 
 logger = logging.getLogger(__name__)
@@ -84,7 +84,12 @@ def mostly_have_context(examples: Sequence[Example]) -> bool:
     return sum(bool(example.context) for example in examples) > len(examples) / 2
 
 
-def label(examples: Sequence[Example], kind: Kind, key: Key = None) -> list[Labelled]:
+def label(
+    examples: Sequence[Example],
+    kind: Kind,
+    key: Key = None,
+    prepare: Callable[[Query, Kind, Key], Case] = prepare,
+) -> list[Labelled]:
     if not examples:
         return []
     if kind == "single":

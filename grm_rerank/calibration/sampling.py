@@ -10,10 +10,10 @@ from pathlib import Path
 from grm_rerank.calibration.matching import Judge
 from grm_rerank.errors import GrmError, InputError
 from grm_rerank.generators.base import EngineGenerator, Generator, conversation, draw
-from grm_rerank.prompt.case import final_answer
 from grm_rerank.records import Example, Prompt, Sample
 from grm_rerank.storage import cache_folder, write_atomically
 from grm_rerank.text.keys import function_name
+from grm_rerank.text.traces import final_answers
 
 logger = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ def _line(example: Example) -> bytes:
 
 
 def _labelled(example: Example, samples: list[Sample], judge: Judge) -> Example:
-    answers = [final_answer(sample.text) for sample in samples]
+    answers = final_answers([sample.text for sample in samples], [sample.cut_off for sample in samples])
     try:
         right = {
             text for text in set(answers) if text and judge(example.question, text, example.answers or [])

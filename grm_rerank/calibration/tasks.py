@@ -9,7 +9,7 @@ from pathlib import Path
 from grm_rerank.calibration.finding import Progress, find_direction
 from grm_rerank.calibration.settings import Settings
 from grm_rerank.data import load_examples
-from grm_rerank.direction.direction import Direction, recipe_of
+from grm_rerank.direction.direction import Direction, digest_of, recipe_of
 from grm_rerank.direction.fingerprint import MIN_SIMILARITY, similarity
 from grm_rerank.errors import DirectionError, GrmError, GrmWarning
 from grm_rerank.pipeline.reader import Reader
@@ -28,9 +28,9 @@ STARTER_TASKS = {
 def mismatch(reader: Reader, direction: Direction) -> str | None:
     """Why the direction is not this model's, if it is not. To compare states, it loads the model."""
     made_for = (direction.depth, direction.vector.shape[-1])
-    if made_for != (reader.depth, reader.width):
-        return "{} layers of width {}, not {} of {}".format(*made_for, reader.depth, reader.width)
-    reader.load(recipe_of(direction))
+    if made_for != (reader.model.depth, reader.model.width):
+        return "{} layers of width {}, not {} of {}".format(*made_for, reader.model.depth, reader.model.width)
+    reader.backend.load(direction.layers, head=recipe_of(direction).needs_head)
     alike = similarity(direction.fingerprint, reader.fingerprint(max(direction.layers)))
     return None if alike >= MIN_SIMILARITY else f"their fingerprints have a cosine of {alike:.2f}"
 
@@ -43,9 +43,19 @@ def task_direction(reader: Reader, task: str, progress: Progress) -> Direction:
         return _starter_direction(reader, task, progress)
     tasks = ", ".join(sorted({path.stem for path in shipped_paths()} | set(STARTER_TASKS)))
     raise DirectionError(
-        f"there is no {task!r} direction for {reader.source.name} (the tasks are {tasks}). Make one from your own "
-        f"examples with `grm-rerank calibrate examples.jsonl --model {reader.source.name} --out my.safetensors`"
+        f"there is no {task!r} direction for {reader.model.name} (the tasks are {tasks}). Make one from your own "
+        f"examples with `grm-rerank calibrate examples.jsonl --model {reader.model.name} --out my.safetensors`"
     )
+
+
+def earlier_direction(task: str, digest: str) -> Direction | None:
+    """The direction that a task had when a batch was begun, though a later release has given it another."""
+    paths = [*shipped_paths(), *(cache_folder() / "directions").glob("*.safetensors")]
+    for path in paths:
+        with suppress(DirectionError):
+            if f"{path.stem}-".startswith(f"{task}-") and digest_of(found := Direction.load(path)) == digest:
+                return found
+    return None
 
 
 def starter_path(task: str) -> Path:
@@ -54,7 +64,7 @@ def starter_path(task: str) -> Path:
 
 def _starter_direction(reader: Reader, task: str, progress: Progress) -> Direction:
     # Hashing the weights at every start would be slow. The fingerprint catches new ones under an old name.
-    identity = repr((reader.source.name, reader.source.revision, STARTER_TASKS[task])).encode()
+    identity = repr((reader.model.name, reader.model.revision, STARTER_TASKS[task])).encode()
     name = hashlib.sha256(identity + starter_path(task).read_bytes()).hexdigest()[:16]
     path = cache_folder() / "directions" / f"{task}-{name}.safetensors"
     with suppress(DirectionError):
@@ -64,7 +74,7 @@ def _starter_direction(reader: Reader, task: str, progress: Progress) -> Directi
         "No '%s' direction ships for %s: calibrating one from the starter set, once. "
         "Your own examples will do better.",
         task,
-        reader.source.name,
+        reader.model.name,
     )
     direction = find_direction(
         reader, load_examples(starter_path(task)), STARTER_TASKS[task], progress=progress

@@ -7,6 +7,7 @@ import typer
 
 from grm_rerank.cli import options
 from grm_rerank.cli.output import progress_bars, say
+from grm_rerank.defaults import CONTEXT_CACHE_GB
 from grm_rerank.errors import InputError
 
 
@@ -18,6 +19,10 @@ def batch(
     direction: options.DirectionFile = None,
     threshold: options.Threshold = None,
     key: options.KeyName = None,
+    each_row: Annotated[
+        bool, typer.Option("--each-row", help="Judge each row alone, though its neighbour asks the same.")
+    ] = False,
+    context_cache_gb: options.ContextCache = CONTEXT_CACHE_GB,
     column: options.Columns = None,
     sheet: options.Sheet = None,
     device: options.Device = "auto",
@@ -38,25 +43,19 @@ def batch(
         options.named_key(key),
     )
     # Counting gives the bar its length, and finds a fault of the whole file before any work is done.
-    total = sum(1 for _ in scan_queries(source, columns=columns, sheet=sheet))
+    total = sum(1 for _ in scan_queries(source, columns=columns, sheet=sheet, joining="never"))
 
-    from grm_rerank.pipeline.decide import Terms
-    from grm_rerank.pipeline.files import holding, run_batch
-    from grm_rerank.reranker import engine_of
+    from grm_rerank.calibration.tasks import earlier_direction
+    from grm_rerank.pipeline.files import Batch, holding
+    from grm_rerank.pipeline.route import Terms
 
-    with holding(out):
-        engine = engine_of(options.open_reranker(model, task, direction, device, dtype))
-        terms = Terms.of(engine.direction, None, threshold, chosen_key)
-        with progress_bars() as bar:
-            tally = run_batch(
-                engine,
-                terms,
-                source,
-                out,
-                columns=columns,
-                sheet=sheet,
-                progress=lambda done: bar("picking", done, total),
-            )
+    with holding(out), progress_bars() as bar:
+        pipeline = options.open_reranker(
+            model, task, direction, device, dtype, bar, context_cache_gb
+        ).pipeline
+        terms = Terms(threshold=threshold, key=chosen_key)
+        work = Batch(pipeline, terms, source, out, columns, sheet, each_row, earlier_direction)
+        tally = work.run(lambda done: bar("picking", done, total))
     if as_json:
         typer.echo(json.dumps(tally._asdict()))
     if tally.errors:

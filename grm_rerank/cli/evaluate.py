@@ -56,8 +56,8 @@ def evaluate(
     from grm_rerank import evaluation
     from grm_rerank.evaluation.tables import heading, report_tables
 
-    reranker = options.open_reranker(model, task, direction, device, dtype)
     with progress_bars() as progress:
+        reranker = options.open_reranker(model, task, direction, device, dtype, progress)
         found = evaluation.evaluate(
             reranker,
             examples,

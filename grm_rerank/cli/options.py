@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from grm_rerank.cli.output import progress_bars
-from grm_rerank.defaults import DEFAULT_MODEL
+from grm_rerank.defaults import CONTEXT_CACHE_GB, DEFAULT_MODEL
 from grm_rerank.errors import InputError
 from grm_rerank.limits import MAX_CANDIDATES
 
 if TYPE_CHECKING:
+    from grm_rerank.calibration.finding import Progress
     from grm_rerank.generators import Generator
     from grm_rerank.generators.embedded import OwnModel
     from grm_rerank.records import Example
@@ -19,7 +19,13 @@ if TYPE_CHECKING:
 
 Model = Annotated[str | None, Option("--model", help=f"A hub name or a folder.  [default: {DEFAULT_MODEL}]")]
 Task = Annotated[
-    str | None, Option("--task", help="factual (the default), knowledge, truthful, open or grounded.")
+    str | None,
+    Option(
+        "--task", help="auto (the default: whichever fits), factual, knowledge, truthful, open or grounded."
+    ),
+]
+ContextCache = Annotated[
+    float, Option("--context-cache-gb", min=0, help="Memory for contexts that have been read.")
 ]
 DirectionFile = Annotated[
     Path | None, Option("--direction", help="A file from `calibrate`, in place of a task.")
@@ -59,14 +65,25 @@ SamplesFile = Annotated[
 
 
 def open_reranker(
-    model: str | None, task: str | None, direction: Path | None, device: str, dtype: str
+    model: str | None,
+    task: str | None,
+    direction: Path | None,
+    device: str,
+    dtype: str,
+    progress: "Progress",
+    context_cache_gb: float = CONTEXT_CACHE_GB,
 ) -> "Reranker":
     from grm_rerank.reranker import Reranker
 
-    with progress_bars() as progress:
-        return Reranker.from_pretrained(
-            model, task=task, direction=direction, device=device, dtype=dtype, progress=progress
-        )
+    return Reranker.from_pretrained(
+        model,
+        task=task,
+        direction=direction,
+        device=device,
+        dtype=dtype,
+        progress=progress,
+        context_cache_gb=context_cache_gb,
+    )
 
 
 def open_generator(

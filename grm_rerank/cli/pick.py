@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from grm_rerank.cli import options
-from grm_rerank.cli.output import one_line, show_rows
+from grm_rerank.cli.output import one_line, progress_bars, show_rows
 from grm_rerank.defaults import MAX_TOKENS, TEMPERATURE
 
 if TYPE_CHECKING:
@@ -33,11 +33,12 @@ def pick(
     # Bad input should not have to wait for a model to load.
     query = Query(question=question, candidates=candidates or [], context=context)
     threshold, chosen_key = checked_threshold(threshold), options.named_key(key)
-    reranker = options.open_reranker(model, task, direction, device, dtype)
-    _finish(
-        reranker.pick(question, query.candidates, context=context, threshold=threshold, key=chosen_key),
-        as_json,
-    )
+    with progress_bars() as progress:
+        reranker = options.open_reranker(model, task, direction, device, dtype, progress)
+        outcome = reranker.pick(
+            question, query.candidates, context=context, threshold=threshold, key=chosen_key
+        )
+    _finish(outcome, as_json)
 
 
 def answer(
@@ -50,7 +51,7 @@ def answer(
     max_tokens: options.MaxTokens = MAX_TOKENS,
     seed: Annotated[int | None, typer.Option(help="For sampling.")] = None,
     model: options.Model = None,
-    task: Annotated[str | None, typer.Option(help="A shipped direction.  [default: open]")] = None,
+    task: options.Task = None,
     direction: options.DirectionFile = None,
     context: options.Context = None,
     threshold: options.Threshold = None,
@@ -67,15 +68,16 @@ def answer(
     sampler = options.open_generator(
         generator, base_url, vllm, device, dtype, temperature=temperature, max_tokens=max_tokens, seed=seed
     )
-    reranker = options.open_reranker(model, task or (None if direction else "open"), direction, device, dtype)
 
     from grm_rerank.generators.embedded import resolved
-    from grm_rerank.reranker import engine_of
 
-    sampler = resolved(sampler, engine_of(reranker).reader)
-    _finish(
-        reranker.answer(question, sampler, n=n, context=context, threshold=threshold, key=chosen_key), as_json
-    )
+    with progress_bars() as progress:
+        reranker = options.open_reranker(model, task, direction, device, dtype, progress)
+        sampler = resolved(sampler, reranker.pipeline.reader.backend)
+        outcome = reranker.answer(
+            question, sampler, n=n, context=context, threshold=threshold, key=chosen_key
+        )
+    _finish(outcome, as_json)
 
 
 def _finish(outcome: "Pick", as_json: bool) -> None:
@@ -103,7 +105,7 @@ def _show(outcome: "Pick") -> None:
             for each in outcome.ranking
         ],
     )
-    if not outcome.calibrated:
-        typer.echo("The direction is for another kind of question, so the probabilities are only a guide.")
+    if outcome.too_long:
+        typer.echo(f"{len(outcome.too_long)} of the candidates lost for being too long for the model.")
     if outcome.truncated:
         typer.echo("The context was trimmed to fit the model.")

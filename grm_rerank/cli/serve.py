@@ -6,7 +6,8 @@ from typing import Annotated
 from typer import Option
 
 from grm_rerank.cli import options
-from grm_rerank.defaults import ServerSettings
+from grm_rerank.cli.output import progress_bars
+from grm_rerank.defaults import CONTEXT_CACHE_GB, ServerSettings
 from grm_rerank.errors import InputError
 
 _USUAL = ServerSettings()
@@ -16,7 +17,7 @@ def serve(
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8080,
     model: options.Model = None,
-    task: Annotated[str | None, Option(help="[default: open with --upstream, else factual]")] = None,
+    task: options.Task = None,
     direction: options.DirectionFile = None,
     threshold: options.Threshold = None,
     key: options.KeyName = None,
@@ -39,6 +40,7 @@ def serve(
     ] = _USUAL.max_held_bytes,
     max_body_bytes: Annotated[int, Option(min=1, help="A larger body gets 413.")] = _USUAL.max_body_bytes,
     grace: Annotated[int, Option(min=0, help="Seconds to finish accepted requests after SIGTERM.")] = 30,
+    context_cache_gb: options.ContextCache = CONTEXT_CACHE_GB,
     device: options.Device = "auto",
     dtype: options.Dtype = "auto",
 ) -> None:
@@ -67,10 +69,10 @@ def serve(
         api_key=os.environ.get("GRM_RERANK_API_KEY"),
         upstream_api_key=os.environ.get("GRM_RERANK_UPSTREAM_API_KEY"),
     )
-    task = task or ("open" if upstream and not direction else None)
     with bind(host, port) as listener:  # A port in use should not show only after the model has loaded.
-        run(
-            create_app(options.open_reranker(model, task, direction, device, dtype), settings),
-            listener,
-            grace,
-        )
+        with progress_bars() as progress:
+            reranker = options.open_reranker(
+                model, task, direction, device, dtype, progress, context_cache_gb
+            )
+            reranker.pipeline.warm_up()
+        run(create_app(reranker, settings), listener, grace)

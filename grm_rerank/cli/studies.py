@@ -56,6 +56,7 @@ def _command(name: str) -> Callable[..., None]:
             options.check_output(plot, *files)
             import_module("grm_rerank.evaluation.plots")
 
+        from grm_rerank.backends.local.backend import LocalBackend
         from grm_rerank.calibration.labelled import halves, sample_of
         from grm_rerank.evaluation import studies
         from grm_rerank.evaluation.lab import Lab
@@ -66,7 +67,7 @@ def _command(name: str) -> Callable[..., None]:
         named = [(title, sample_of(each, limit, seed)) for title, each in zip(titles, sets, strict=True)]
         (title, first), *others = named
         with progress_bars() as progress:
-            reader = Reader(model or DEFAULT_MODEL, device=device, dtype=dtype)
+            reader = Reader(LocalBackend(model or DEFAULT_MODEL, device=device, dtype=dtype))
             lab = Lab(reader, size=size, draws=draws, seed=seed, progress=progress)
             if name == "cosines":
                 found = studies.cosines(lab, [lab.task(*each) for each in named])

@@ -5,6 +5,6 @@
 """
 
 from grm_rerank.data.examples import load_examples
-from grm_rerank.data.queries import QueryRow, load_queries, scan_queries
+from grm_rerank.data.queries import Joining, QueryRow, load_queries, row_query, scan_queries
 
-__all__ = ["QueryRow", "load_examples", "load_queries", "scan_queries"]
+__all__ = ["Joining", "QueryRow", "load_examples", "load_queries", "row_query", "scan_queries"]

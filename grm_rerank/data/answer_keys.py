@@ -21,14 +21,14 @@ _LABEL = re.compile(r"(?:(?:option|choice)\s*)?\(?(\w+?)(?:[.):]|\.0+)?", re.IGN
 _LEADING_LETTER = re.compile(r"^\(?[A-Z][.):]\s+")
 
 
-class Reading(Enum):
+class Notation(Enum):
     LABEL = "a label"
     TEXT = "an option's text"
     FROM_0 = "counted from 0"
     FROM_1 = "counted from 1"
 
 
-POSITIONS = {0: Reading.FROM_0, 1: Reading.FROM_1}
+POSITIONS = {0: Notation.FROM_0, 1: Notation.FROM_1}
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,21 +38,21 @@ class AnswerKey:
     place: Place
     column: str
     value: Any
-    readings: dict[Reading, list[int]]
+    readings: dict[Notation, list[int]]
 
 
-def allowed_readings(field: str, value: Any, index_base: int | None) -> list[Reading]:
+def allowed_readings(field: str, value: Any, index_base: int | None) -> list[Notation]:
     """The readings that the user's options leave open."""
     if field in ("answer_letter", "answer_text"):
-        return [Reading.LABEL if field == "answer_letter" else Reading.TEXT]
+        return [Notation.LABEL if field == "answer_letter" else Notation.TEXT]
     if index_base is not None and all(map(is_position, _parts(value))):
         return [POSITIONS[index_base]]
-    return list(Reading)
+    return list(Notation)
 
 
 def possible_readings(
-    value: Any, column: str, options: Options, allowed: Sequence[Reading]
-) -> dict[Reading, list[int]]:
+    value: Any, column: str, options: Options, allowed: Sequence[Notation]
+) -> dict[Notation, list[int]]:
     """Every allowed way to read an answer, which may name several options, as in "A, C"."""
     if not isinstance(value, list) and (readings := _readings([as_text(value)], options, allowed)):
         return readings
@@ -70,9 +70,9 @@ def is_position(value: Any) -> bool:
     return bool(_POSITION.fullmatch(as_text(value).strip()))
 
 
-def settle(keys: Sequence[AnswerKey]) -> Reading:
+def settle(keys: Sequence[AnswerKey]) -> Notation:
     """The one reading that fits every row, or an error that says what would settle it."""
-    fitting = list(Reading)
+    fitting = list(Notation)
     for key in keys:
         if not key.readings.keys() & fitting:
             raise key.place.error(
@@ -80,7 +80,7 @@ def settle(keys: Sequence[AnswerKey]) -> Reading:
                 f"{_either(fitting)}; write them all one way"
             )
         fitting = [reading for reading in fitting if reading in key.readings]
-    if Reading.LABEL in fitting:  # Options labelled 1 to 4 say how they are counted.
+    if Notation.LABEL in fitting:  # Options labelled 1 to 4 say how they are counted.
         fitting = [reading for reading in fitting if reading not in POSITIONS.values()]
     for key in keys:
         if any(key.readings[reading] != key.readings[fitting[0]] for reading in fitting):
@@ -99,7 +99,7 @@ def _parts(value: Any) -> list[str]:
     return [as_text(part).strip() for part in parts]
 
 
-def _readings(parts: list[str], options: Options, allowed: Sequence[Reading]) -> dict[Reading, list[int]]:
+def _readings(parts: list[str], options: Options, allowed: Sequence[Notation]) -> dict[Notation, list[int]]:
     readings = {}
     for reading in allowed:
         named = [_named(part.strip(), options, reading) for part in parts]
@@ -108,14 +108,14 @@ def _readings(parts: list[str], options: Options, allowed: Sequence[Reading]) ->
     return readings
 
 
-def _named(answer: str, options: Options, reading: Reading) -> list[int]:
-    if reading is Reading.TEXT:
+def _named(answer: str, options: Options, reading: Notation) -> list[int]:
+    if reading is Notation.TEXT:
         return _with_text(answer, options.texts) if answer else []
-    if reading is Reading.LABEL:
+    if reading is Notation.LABEL:
         index = _with_label(answer, options.labels or [])
     else:
         position = _POSITION.fullmatch(answer)
-        index = int(position[1]) - (reading is Reading.FROM_1) if position else -1
+        index = int(position[1]) - (reading is Notation.FROM_1) if position else -1
     return [index] if 0 <= index < len(options.texts) else []
 
 
@@ -138,12 +138,12 @@ def _with_text(answer: str, texts: list[str]) -> list[int]:
     return []
 
 
-def _either(readings: list[Reading]) -> str:
+def _either(readings: list[Notation]) -> str:
     return " or ".join(reading.value for reading in readings)
 
 
-def _option_for(reading: Reading, column: str) -> str:
+def _option_for(reading: Notation, column: str) -> str:
     if reading in POSITIONS.values():
-        base = int(reading is Reading.FROM_1)
+        base = int(reading is Notation.FROM_1)
         return f"index_base={base} / --index-base {base}"
-    return column_option("answer_text" if reading is Reading.TEXT else "answer_letter", column)
+    return column_option("answer_text" if reading is Notation.TEXT else "answer_letter", column)

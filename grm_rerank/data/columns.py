@@ -40,7 +40,7 @@ def plain_name(name: object) -> str:
 
 
 @dataclass(frozen=True)
-class Layout:
+class ColumnNames:
     """The file's name for each of our fields, and for each option or wrong answer that has its own column."""
 
     fields: dict[str, Any]
@@ -78,7 +78,7 @@ class Columns:
                 found[ours] = unclaimed.pop(present[0])
         return found
 
-    def _layout(self, names: tuple[Any, ...]) -> Layout:
+    def _layout(self, names: tuple[Any, ...]) -> ColumnNames:
         refuse_repeats(names)
         unclaimed = {plain_name(name): name for name in names}
         fields = self._fields(unclaimed)
@@ -94,7 +94,7 @@ class Columns:
         if "answer" in unclaimed and "answer" not in self.chosen:
             fields.setdefault("candidate", unclaimed["answer"])  # It stands beside a `correct_answer`.
         wrong_answers = [name for plain, name in unclaimed.items() if _WRONG_ANSWER.fullmatch(plain)]
-        return Layout(fields, options, wrong_answers, frozenset(self.chosen))
+        return ColumnNames(fields, options, wrong_answers, frozenset(self.chosen))
 
 
 def refuse_repeats(names: Iterable[object]) -> None:

@@ -1,6 +1,6 @@
 """Labelled rows, in each of their shapes, as examples."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,10 +15,11 @@ from grm_rerank.data.answer_keys import (
 from grm_rerank.data.answers import gold_answers, listed_answers, lists_wrong_answers, right_and_wrong
 from grm_rerank.data.columns import Columns, plain_name
 from grm_rerank.data.fields import Fields
+from grm_rerank.data.joining import question_keys, wording
 from grm_rerank.data.options import Options, lists_options, read_options
 from grm_rerank.data.rows import Place, column_option, quoted
 from grm_rerank.data.sources import Source, read_rows, source_name
-from grm_rerank.data.values import as_list, as_mark, as_text, is_tick, unpacked, wording
+from grm_rerank.data.values import as_list, as_mark, as_text, is_tick, unpacked
 from grm_rerank.errors import InputError
 from grm_rerank.records import Example
 
@@ -150,19 +151,18 @@ def _gathered(drafts: list[_Draft]) -> list[_Draft]:
     singles = [draft for draft in drafts if draft.mark is not None]
     words = {draft.mark for draft in singles}
     only_ticks = len(words) == 2 and "" in words and any(is_tick(word or "") for word in words)
-    # Ids that never repeat number the rows. Others keep apart questions that are worded alike.
-    ids = {draft.values["id"] for draft in singles}
-    ids_name_questions = None not in ids and len(ids) < len(singles)
-    firsts: dict[tuple[Any, ...], _Draft] = {}
+    wordings = [
+        (wording(each.values["question"], each.values["context"]), each.values["group"]) for each in singles
+    ]
+    keys = iter(question_keys(wordings, [draft.values["id"] for draft in singles]))
+    firsts: dict[Hashable, _Draft] = {}
     gathered = []
     for draft in drafts:
         if draft.mark is None:
             gathered.append(draft)
             continue
         values = draft.values
-        question_id = values["id"] if ids_name_questions else None
-        identity = (wording(values["question"]), wording(values["context"]), values["group"], question_id)
-        first = firsts.setdefault(identity, draft)
+        first = firsts.setdefault(next(keys), draft)
         if first is draft:
             values["correct"] = []
             gathered.append(draft)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from grm_rerank.data.columns import Columns, Layout
+from grm_rerank.data.columns import ColumnNames, Columns
 from grm_rerank.data.rows import Row, Unreadable, column_option, quoted
 from grm_rerank.data.values import as_text, is_blank, plain, unpacked
 from grm_rerank.errors import InputError
@@ -20,7 +20,7 @@ class Fields:
         if isinstance(row.cells, Unreadable):
             raise InputError(row.cells.cause)
         self.place = row.place
-        self.layout: Layout = columns.layout(tuple(row.cells))
+        self.layout: ColumnNames = columns.layout(tuple(row.cells))
         self._cells = row.cells
         self._values = {ours: row.cells[theirs] for ours, theirs in self.layout.fields.items()}
         if self.layout.wrong_answers:

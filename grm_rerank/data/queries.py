@@ -2,18 +2,24 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import groupby
+from operator import itemgetter
+from typing import Any, Literal, TypeAlias
 
 from grm_rerank.data.answers import lists_wrong_answers
 from grm_rerank.data.columns import Columns
 from grm_rerank.data.fields import Fields
+from grm_rerank.data.joining import RowId, question_keys, wording
 from grm_rerank.data.options import lists_options, read_options
 from grm_rerank.data.rows import Place, Row
 from grm_rerank.data.sources import Source, read_rows
-from grm_rerank.data.values import as_text, wording
+from grm_rerank.data.values import as_text
 from grm_rerank.errors import InputError
 from grm_rerank.limits import MAX_CANDIDATES
 from grm_rerank.records import Query, Sample
+
+# Whether neighbouring rows that hold one answer each to the same question are its candidates. A log's are not.
+Joining: TypeAlias = Literal["always", "never", "unless_a_log"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,8 +27,12 @@ class QueryRow:
     """A query, or the error that stands in its place. `number` is its (first) row, as errors count them."""
 
     number: int
-    id: str | int | None
+    ids: list[RowId]  # one for each row that it was made from
     query: Query | InputError
+
+    @property
+    def id(self) -> RowId:
+        return self.ids[0]
 
 
 def load_queries(
@@ -39,33 +49,44 @@ def load_queries(
 
 
 def scan_queries(
-    source: Source, *, columns: Mapping[str, str] | None = None, sheet: str | None = None
+    source: Source,
+    *,
+    columns: Mapping[str, str] | None = None,
+    sheet: str | None = None,
+    joining: Joining = "always",
 ) -> Iterator[QueryRow]:
     """Like `load_queries`, but a bad row yields its error. A fault of the whole file still raises."""
     names = Columns(columns)
-    gathering: _Draft | None = None
+    run: list[_Draft] = []
     for row in read_rows(source, names, sheet):
         draft = _Draft.of(row, names)
-        if gathering and gathering.absorb(draft):
+        if run and run[-1].is_continued_by(draft):
+            run.append(draft)
             continue
-        if gathering:
-            yield gathering.finished()
-        gathering = draft if draft.is_single else None
-        if not gathering:
-            yield draft.finished()
-    if gathering:
-        yield gathering.finished()
+        yield from _joined(run, joining)
+        run = [draft] if draft.is_single and joining != "never" else []
+        if not run:
+            yield _finished([draft])
+    yield from _joined(run, joining)
+
+
+def row_query(cells: Mapping[str, Any], columns: Mapping[str, str] | None = None) -> Query | InputError:
+    """One row by itself. Its error names no place, since the caller knows where the row is."""
+    draft = _Draft.of(Row(Place("", 1), cells), Columns(columns))
+    try:
+        return draft.error or Query(**draft.prompt, candidates=draft.candidates, id=draft.id)
+    except InputError as error:
+        return error
 
 
 @dataclass
 class _Draft:
     place: Place
-    id: str | int | None = None
+    id: RowId = None
     prompt: dict[str, Any] = field(default_factory=dict)
     candidates: Any = None
     error: InputError | None = None
     is_single: bool = False  # The row holds one candidate, and the next rows may hold more.
-    id_names_question: bool = False
 
     @classmethod
     def of(cls, row: Row, names: Columns) -> "_Draft":
@@ -77,38 +98,41 @@ class _Draft:
             draft.is_single = not lists_options(fields)
             draft.candidates = [_lone_candidate(fields)] if draft.is_single else _candidates(fields)
         except InputError as error:
-            draft.error = row.place.error(error)
+            draft.error = error
         return draft
 
-    @property
-    def wording(self) -> list[str]:
-        return [wording(text) for text in self.prompt.values()]
-
-    def absorb(self, following: "_Draft") -> bool:
-        """Take over the next row's candidate, if it belongs to the same question."""
-        same_id = following.id == self.id
+    def is_continued_by(self, following: "_Draft") -> bool:
         # A bad row joins its question, which would otherwise be picked for twice.
-        if following.error and same_id and self.id is not None:
-            self.error = self.error or following.error
+        if following.error and following.id == self.id and self.id is not None:
+            following.prompt = self.prompt
             return True
-        if not following.is_single or following.wording != self.wording:
-            return False
-        if self.id_names_question and not same_id:
-            return False
-        self.id_names_question = same_id
-        self.error = self.error or following.error
-        if not self.error:
-            self.candidates += following.candidates
-            if len(self.candidates) > MAX_CANDIDATES:
-                self.error = self.place.error(f"the question has over {MAX_CANDIDATES:,} rows of candidates")
-        return True
+        return following.is_single and wording(*following.prompt.values()) == wording(*self.prompt.values())
 
-    def finished(self) -> QueryRow:
-        try:
-            query = self.error or Query(**self.prompt, candidates=self.candidates, id=self.id)
-        except InputError as error:
-            query = self.place.error(error)
-        return QueryRow(self.place.row, self.id, query)
+
+def _joined(run: list[_Draft], joining: Joining) -> Iterator[QueryRow]:
+    """The queries in neighbouring rows that are worded alike."""
+    keys = question_keys([()] * len(run), [draft.id for draft in run])
+    for _, pairs in groupby(zip(keys, run, strict=True), key=itemgetter(0)):
+        drafts = [draft for _, draft in pairs]
+        share_an_id = all(draft.id is not None and draft.id == drafts[0].id for draft in drafts)
+        if joining == "unless_a_log" and drafts[0].prompt["context"] is not None and not share_an_id:
+            yield from (_finished([draft]) for draft in drafts)
+        else:
+            yield _finished(drafts)
+
+
+def _finished(drafts: list[_Draft]) -> QueryRow:
+    first, ids = drafts[0], [draft.id for draft in drafts]
+    for draft in drafts:
+        if draft.error:
+            return QueryRow(first.place.row, ids, draft.place.error(draft.error))
+    try:
+        if len(drafts) > MAX_CANDIDATES:
+            raise InputError(f"the question has over {MAX_CANDIDATES:,} rows of candidates")
+        candidates = [draft.candidates[0] for draft in drafts] if first.is_single else first.candidates
+        return QueryRow(first.place.row, ids, Query(**first.prompt, candidates=candidates, id=first.id))
+    except InputError as error:
+        return QueryRow(first.place.row, ids, first.place.error(error))
 
 
 def _lone_candidate(fields: Fields) -> str:

@@ -41,11 +41,6 @@ def as_text(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def wording(text: str | list[Any] | None) -> str:
-    """What two rows must share to hold the same text: a stray or no-break space makes no difference."""
-    return " ".join(str(text or "").split())
-
-
 def as_mark(value: Any) -> bool:
     word = as_text(value).strip().casefold()
     if word not in _RIGHT | _WRONG:

@@ -8,7 +8,8 @@ from pydantic import FiniteFloat
 from scipy.special import expit, softmax
 
 from grm_rerank.prompt.case import Case
-from grm_rerank.prompt.recipe import Reading, Signal
+from grm_rerank.prompt.plan import Reading
+from grm_rerank.prompt.recipe import Signal
 from grm_rerank.records import Array, Record
 from grm_rerank.text.overlap import agreement, overlaps
 
@@ -55,7 +56,7 @@ def answer_features(
         features["agreement"] = agreement(case.texts, shares)[rows]
     if "answer_in_sentence" in names:
         texts = [case.texts[row] for row in rows]
-        features |= overlaps(case.question, texts, f"{case.history}\n{case.passages}")
+        features |= overlaps(case.question, texts, case.background.text)
     return speakers, features
 
 

@@ -1,23 +1,17 @@
-"""The direction, and its file."""
+"""The direction."""
 
 import hashlib
-import json
 import os
-from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import numpy as np
-import safetensors.numpy
-from pydantic import ConfigDict, Field, PositiveInt, model_validator
-from safetensors import SafetensorError, safe_open
+from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
 
+from grm_rerank.direction import file
 from grm_rerank.direction.confidence import Confidence, features_of, lone_signals
-from grm_rerank.errors import DirectionError, GrmError, InputError, first_line
+from grm_rerank.errors import InputError
 from grm_rerank.prompt.recipe import CONTEXT_TEMPLATE, TEMPLATE, Method, Readout, Recipe, Signal
 from grm_rerank.records import Array, Example, Kind, Prompt, Record
-from grm_rerank.storage import write_atomically
-
-FORMAT_VERSION = 1
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -46,7 +40,7 @@ class Direction(Record):
 
     model_config = ConfigDict(arbitrary_types_allowed=True)
 
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     model: str
     revision: str | None
     depth: PositiveInt
@@ -66,6 +60,10 @@ class Direction(Record):
     held_out: HeldOut
     data: str
     question_hashes: list[str] = Field(repr=False)
+    # What the examples were like. None is unknown or, for `context`, both.
+    context: bool | None = None
+    answer_lengths: tuple[NonNegativeInt, NonNegativeInt] | None = None
+    number_type: str | None = None
     vector: Array = Field(exclude=True, repr=False)
     fingerprint: Array = Field(exclude=True, repr=False)
 
@@ -97,39 +95,19 @@ class Direction(Record):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one `.safetensors` file. If that fails, a file already there stays whole."""
-        arrays = {"vector": self.vector, "fingerprint": self.fingerprint}
-        content = safetensors.numpy.save(
-            {name: np.ascontiguousarray(array, dtype=np.float32) for name, array in arrays.items()},
-            metadata={"format_version": str(self.format_version), "direction": self.model_dump_json()},
-        )
-        try:
-            write_atomically(Path(path).expanduser(), content)
-        except OSError as error:
-            raise GrmError(f"cannot save the direction to {path}: {error.strerror}") from error
+        file.write(path, self.model_dump(), {"vector": self.vector, "fingerprint": self.fingerprint})
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        if not Path(path).expanduser().is_file():
-            raise DirectionError(f"there is no direction file at {path}")
+        fields = file.read(path)
         try:
-            with safe_open(Path(path).expanduser(), framework="numpy") as file:
-                metadata = file.metadata() or {}
-                if not {"format_version", "direction"} <= metadata.keys():
-                    raise DirectionError(f"{path} holds tensors, but no direction")
-                if (version := int(metadata["format_version"])) > FORMAT_VERSION:
-                    raise DirectionError(
-                        f"{path} is of a newer format, version {version}, and this grm-rerank reads up to "
-                        f"{FORMAT_VERSION}: upgrade it"
-                    )
-                arrays = {name: file.get_tensor(name) for name in ("vector", "fingerprint")}
-            return cls(**json.loads(metadata["direction"]), **arrays)
-        except DirectionError:
-            raise
-        except OSError as error:
-            raise DirectionError(f"cannot read {path}: {first_line(error)}") from error
-        except (SafetensorError, InputError, ValueError, TypeError, RecursionError) as error:
-            message = f"{path} is cut short, damaged or not a direction file: {first_line(error)}"
-            raise DirectionError(message) from error
+            return cls(**fields)
+        except InputError as error:
+            raise file.damaged(path, error) from error
+
+
+def digest_of(direction: Direction) -> str:
+    return file.digest(direction.model_dump(), direction.vector)
 
 
 def recipe_of(direction: Direction) -> Recipe:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from statistics import mode
 
 from grm_rerank.calibration.finding import Progress, no_progress
 from grm_rerank.calibration.labelled import as_examples, infer_kind, label, sample_of
@@ -16,11 +17,13 @@ from grm_rerank.evaluation.report import Report
 from grm_rerank.evaluation.summary import Trial, summarise
 from grm_rerank.generators.base import Generator
 from grm_rerank.generators.embedded import OwnModel, resolved
-from grm_rerank.pipeline.decide import Terms, decide
-from grm_rerank.prompt.case import Case
-from grm_rerank.prompt.recipe import Reading, Recipe
-from grm_rerank.records import Example, Kind
-from grm_rerank.reranker import Reranker, engine_of
+from grm_rerank.pipeline.pipeline import Pipeline
+from grm_rerank.pipeline.route import Terms
+from grm_rerank.prompt.case import Background, Case
+from grm_rerank.prompt.plan import Reading
+from grm_rerank.prompt.recipe import Recipe
+from grm_rerank.records import Example, Kind, Query
+from grm_rerank.reranker import Reranker
 from grm_rerank.text.keys import Key
 
 
@@ -44,25 +47,27 @@ def evaluate(
     Questions that the direction was calibrated on are left out, and `limit` draws that many of the rest.
     Examples with only gold answers are sampled and labelled as in `calibrate`.
     """
-    reader, direction = engine_of(reranker).reader, reranker.direction
-    given = as_examples(examples)
+    pipeline, given = reranker.pipeline, as_examples(examples)
+    reader = pipeline.reader
+    unsampled = not all(example.candidates for example in given)
+    kind = Settings(kind=kind).kind or (
+        ("samples" if n > 1 else "single") if unsampled else infer_kind(given)
+    )
+    # Samples go to `answer` and single answers to `check`. Options go to `pick`, whatever the direction's kind.
+    terms = Terms(None if kind == "options" else kind, key=key)
+    route = pipeline.route(_typical_query(pipeline, given, terms), terms)
+    direction = route.direction
     seen = set(direction.question_hashes)
     unseen = [example for example in given if question_hash(example) not in seen]
     if not unseen:
         raise InputError(f"the direction was calibrated on all {len(given)} questions; evaluate it on others")
     chosen = sample_of(unseen, limit, seed)
 
-    unsampled = not all(example.candidates for example in chosen)
-    kind = Settings(kind=kind).kind or (
-        ("samples" if n > 1 else "single") if unsampled else infer_kind(unseen)
-    )
-    # Samples go to `answer` and single answers to `check`. Options go to `pick`, whatever the direction's kind.
-    terms = Terms.of(direction, None if kind == "options" else kind, None, key)
     names = choose(baselines, kind, max(len(example.candidates) for example in chosen))
     if unsampled:
-        sampler, judge = resolved(generator, reader, seed), judge or default_judge(terms.key)
+        sampler, judge = resolved(generator, reader.backend, seed), judge or default_judge(route.key)
         chosen = with_samples(chosen, sampler, n=n, judge=judge, samples=samples, progress=progress)
-    labelled = label(chosen, kind, terms.key)
+    labelled = label(chosen, kind, route.key, reader.prepare)
     cases = [each.case for each in labelled]
 
     def read(stage: str, cases: Sequence[Case], recipe: Recipe) -> list[Reading]:
@@ -77,7 +82,7 @@ def evaluate(
     readings = read("reading", cases, replace(recipe, signals=tuple(signals)))
     controls: Sequence[Reading | None] = [None] * len(cases)
     if CONTROL in names:
-        blanked = [replace(case, question="", history="", passages="") for case in cases]
+        blanked = [replace(case, question="", background=Background()) for case in cases]
         controls = read("reading without the questions", blanked, replace(recipe, signals=()))
 
     trials = []
@@ -86,14 +91,26 @@ def evaluate(
         if each.case.texts:
             values = {name: BASELINES[name].values(each.case, reading) for name in names if name in BASELINES}
             values |= {CONTROL: control.states} if control else {}
-        trials.append(Trial(each, decide(each.case, reading, direction, terms), reading.states, values))
+        trials.append(Trial(each, pipeline.decide(each.case, route, reading), reading.states, values))
     left_out = len(given) - len(unseen)
     return summarise(
         trials,
         names,
-        model=reader.source.name,
+        model=reader.model.name,
         kind=kind,
         made_for=direction.kind,
         left_out=left_out,
         seed=seed,
     )
+
+
+def _typical_query(pipeline: Pipeline, examples: Sequence[Example], terms: Terms) -> Query:
+    """One of those that go to the commonest task, since a report is of one direction."""
+    queries = [
+        each.query()
+        if each.candidates
+        else Query(question=each.question, context=each.context, candidates=[""])
+        for each in examples
+    ]
+    tasks = [pipeline.task_for(query, terms) for query in queries]
+    return queries[tasks.index(mode(tasks))]

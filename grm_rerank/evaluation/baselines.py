@@ -8,7 +8,8 @@ from scipy.special import log_softmax
 
 from grm_rerank.errors import InputError
 from grm_rerank.prompt.case import Case
-from grm_rerank.prompt.recipe import Reading, Signal
+from grm_rerank.prompt.plan import Reading
+from grm_rerank.prompt.recipe import Signal
 from grm_rerank.records import Array, Kind
 
 CEILING = "any_right"

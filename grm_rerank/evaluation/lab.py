@@ -13,7 +13,8 @@ from grm_rerank.direction.direction import question_hash
 from grm_rerank.errors import InputError
 from grm_rerank.evaluation.baselines import BASELINES, credit
 from grm_rerank.pipeline.reader import Reader
-from grm_rerank.prompt.recipe import Method, Reading, Readout, Recipe, layer_at
+from grm_rerank.prompt.plan import Reading
+from grm_rerank.prompt.recipe import Method, Readout, Recipe, layer_at
 from grm_rerank.records import Array, Example
 
 FRACTIONS = (0.5, 0.6, 0.65, 0.7, 0.75, 0.8, 0.9)
@@ -52,12 +53,12 @@ class Lab:
     ) -> None:
         self.size, self._draws, self._seed = size, draws, seed
         self._reader, self._progress = reader, progress
-        self._whitened = Settings().recipe("options", reader.depth)
+        self._whitened = Settings().recipe("options", reader.model.depth)
         layers = {*self._whitened.layers, *map(self.layer, FRACTIONS)}
         self._recipe = Recipe(tuple(sorted(layers)), (*self._whitened.readouts, "prompt"), ("logprob",))
 
     def layer(self, fraction: float) -> int:
-        return layer_at(fraction, self._reader.depth)
+        return layer_at(fraction, self._reader.model.depth)
 
     def task(self, name: str, pool: Sequence[Example], test: Sequence[Example] = ()) -> Task:
         seen = set(map(question_hash, pool))
@@ -69,7 +70,7 @@ class Lab:
     def _read(self, name: str, examples: Sequence[Example]) -> list[Question]:
         if any(len(example.correct) != 1 for example in examples):
             raise InputError(f"{name}: the studies need options, of which exactly one is right")
-        labelled = usable(label(examples, "options"), "options")
+        labelled = usable(label(examples, "options", None, self._reader.prepare), "options")
         cases = [each.case for each in labelled]
         readings = self._reader.read(cases, self._recipe, lambda done: self._progress(name, done, len(cases)))
         return list(map(Question, labelled, readings))

@@ -1,5 +1,6 @@
 """Samples from any server that speaks OpenAI's chat API: `vllm serve`, Ollama, llama.cpp or a hosted one."""
 
+import asyncio
 import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,8 @@ from typing import Any
 from pydantic import HttpUrl
 
 from grm_rerank.errors import InputError, needs_extra
-from grm_rerank.generators.base import Conversation, EngineGenerator, Sampling, top_up
+from grm_rerank.generators.base import Conversation, EngineGenerator, Sampling
+from grm_rerank.generators.completions import Completions
 from grm_rerank.records import Sample
 
 _CONCURRENT_REQUESTS = 8
@@ -57,31 +59,21 @@ class OpenAIGenerator(EngineGenerator):
         super().__init__(f"{model!r}, at {url.host}:{url.port}{url.path}, {extra_body=}", sampling)
         self._model = model
         self._extra_body = extra_body
-        self._rejections = (openai.BadRequestError, openai.UnprocessableEntityError)
-        self._takes_n = True
+        self._threads = ThreadPoolExecutor(_CONCURRENT_REQUESTS)
+        self._completions = Completions(
+            lambda request: asyncio.wrap_future(self._threads.submit(self._post, request))
+        )
 
     def _sample(self, conversations: Sequence[Conversation], n: int) -> list[list[Sample]]:
-        def complete(messages: Conversation) -> list[Sample]:
-            return top_up(lambda missing: self._some(messages, missing, drawn=n - missing), n)
+        options = {"model": self._model} | self._sampling.model_dump(exclude={"system"}, exclude_none=True)
 
-        with ThreadPoolExecutor(_CONCURRENT_REQUESTS) as pool:
+        def complete(messages: Conversation) -> list[Sample]:
+            completion = asyncio.run(self._completions.sample(options | {"messages": messages}, n))
+            return [choice.sample for choice in completion.choices]
+
+        with ThreadPoolExecutor(_CONCURRENT_REQUESTS) as pool:  # The caller's thread may have a loop running.
             return list(pool.map(complete, conversations))
 
-    def _some(self, messages: Conversation, n: int, drawn: int) -> list[Sample]:
-        if n == 1 or not self._takes_n:
-            return self._request(messages, 1, drawn)
-        try:
-            return self._request(messages, n, drawn)
-        except self._rejections:
-            samples = self._request(messages, 1, drawn)  # If this fails too, `n` was not the trouble.
-            self._takes_n = False
-            return samples
-
-    def _request(self, messages: Conversation, n: int, drawn: int) -> list[Sample]:
-        options = self._sampling.model_dump(exclude={"system"}, exclude_none=True)
-        if "seed" in options:
-            options["seed"] += drawn  # vLLM seeds sample i with seed + i; the same seed would repeat one.
-        reply = self._client.chat.completions.create(
-            model=self._model, messages=messages, n=n, extra_body=self._extra_body, **options
-        )
-        return [Sample(choice.message.content or "", choice.finish_reason) for choice in reply.choices or ()]
+    def _post(self, request: dict[str, Any]) -> Any:
+        reply = self._client.chat.completions.create(**{"n": 1} | request, extra_body=self._extra_body)
+        return reply.model_dump(exclude_unset=True, warnings=False)

@@ -9,7 +9,7 @@ import torch
 from jinja2 import TemplateError
 
 from grm_rerank.backends.local.hardware import Device, Dtype
-from grm_rerank.backends.local.source import Model, open_model
+from grm_rerank.backends.local.weights import Model, open_model
 from grm_rerank.errors import InputError
 from grm_rerank.generators.base import Conversation, EngineGenerator, Sampling
 from grm_rerank.records import Sample, message_text

@@ -8,19 +8,23 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
-from grm_rerank.data import QueryRow, scan_queries
+from grm_rerank.data import Joining, QueryRow, scan_queries
+from grm_rerank.defaults import AUTO
+from grm_rerank.direction.direction import Direction, digest_of
 from grm_rerank.errors import GrmError, InputError
-from grm_rerank.pipeline.decide import Terms
-from grm_rerank.pipeline.pipeline import Engine
+from grm_rerank.pipeline.pipeline import Pipeline
+from grm_rerank.pipeline.route import AUTO_TASKS, Terms
 from grm_rerank.pipeline.streams import pick_stream
 from grm_rerank.records import Pick
 from grm_rerank.storage import write_atomically
+from grm_rerank.text.keys import key_named
 
 # Rows are scored in fixed blocks. A resumed run then rounds exactly as an unbroken one, and gives the same bytes.
 _BLOCK = 32
@@ -46,45 +50,114 @@ def holding(out: Path) -> Iterator[None]:
         ) from error
 
 
-def run_batch(
-    engine: Engine,
-    terms: Terms,
-    source: Path,
-    out: Path,
-    *,
-    columns: Mapping[str, str],
-    sheet: str | None,
-    progress: Callable[[int], None],
-) -> Tally:
-    """The caller is `holding(out)`."""
-    with source.open("rb") as file:
-        settings = {
-            "input": hashlib.file_digest(file, "sha256").hexdigest(),
-            "model": engine.reader.source.digest,
-            "dtype": engine.reader.source.number_type,
-            "device": engine.reader.source.device.type,
-            "direction": hashlib.sha256(
-                engine.direction.model_dump_json().encode() + engine.direction.vector.tobytes()
-            ).hexdigest(),
-            "options": [terms.threshold, terms.key, dict(columns), sheet],
-        }
-    _claim(out, settings)
-    done, errors = _keep_whole_lines(out, scan_queries(source, columns=columns, sheet=sheet))
-    progress(done)
+@dataclass(frozen=True)
+class Batch:
+    """The caller is `holding(out)`. `earlier(task, digest)` finds a direction that a task used to have."""
 
-    repeated = done % _BLOCK
-    rows = islice(scan_queries(source, columns=columns, sheet=sheet), done - repeated, None)
-    with out.open("ab") as file:
-        while len(block := list(islice(rows, _BLOCK))) > repeated:
-            outcomes = pick_stream(engine, [row.query for row in block], terms)
-            for row, outcome in islice(zip(block, outcomes, strict=True), repeated, None):
-                file.write(_line(row, outcome))
-                file.flush()
-                done += 1
-                errors += isinstance(outcome, GrmError)
-            repeated = 0
-            progress(done)
-    return Tally(done, errors)
+    pipeline: Pipeline
+    terms: Terms
+    source: Path
+    out: Path
+    columns: Mapping[str, str]
+    sheet: str | None
+    each_row: bool
+    earlier: Callable[[str, str], Direction | None]
+
+    def run(self, progress: Callable[[int], None]) -> Tally:
+        """`progress` is told how many of the source's rows are done."""
+        record = self._claim()
+
+        def scan() -> Iterator[QueryRow]:
+            return scan_queries(
+                self.source, columns=self.columns, sheet=self.sheet, joining=record["joining"]
+            )
+
+        terms = replace(self.terms, task=record["task"])
+        done, errors, covered = _keep_whole_lines(self.out, scan())
+        progress(covered)
+        repeated = done % _BLOCK
+        rows = islice(scan(), done - repeated, None)
+        with self.out.open("ab") as file:
+            while len(block := list(islice(rows, _BLOCK))) > repeated:
+                self.pipeline.reader.backend.forget_contexts()
+                outcomes = list(pick_stream(self.pipeline, [row.query for row in block], terms))
+                self._note_directions(record)
+                for row, outcome in islice(zip(block, outcomes, strict=True), repeated, None):
+                    file.write(_line(row, outcome))
+                    file.flush()
+                    done, errors = done + 1, errors + isinstance(outcome, GrmError)
+                    covered += len(row.ids)
+                repeated = 0
+                progress(covered)
+        return Tally(done, errors)
+
+    def _settings(self) -> dict[str, Any]:
+        backend, default = self.pipeline.reader.backend, self.pipeline.default
+        own = None if default == AUTO else self.pipeline.direction()
+        is_a_gate = self.each_row or (own is not None and own.kind == "single")
+        joining: Joining = "never" if is_a_gate else "always" if own else "unless_a_log"
+        threshold = own.threshold if own and self.terms.threshold is None else self.terms.threshold
+        with self.source.open("rb") as file:
+            return {
+                "input": hashlib.file_digest(file, "sha256").hexdigest(),
+                "model": backend.digest(),
+                "dtype": backend.model.number_type,
+                "device": backend.model.device,
+                "task": None if isinstance(default, Direction) else default,
+                "direction": digest_of(default) if isinstance(default, Direction) else None,
+                "options": [threshold, self.terms.key, dict(self.columns), self.sheet],
+                "joining": joining,
+            }
+
+    def _claim(self) -> dict[str, Any]:
+        """The record of this run, which is new unless the output has been begun."""
+        settings = self._settings()
+        if not self.out.exists() or not self.out.stat().st_size:
+            record = settings | {"directions": {}}
+            write_atomically(_beside(self.out, "run"), json.dumps(record).encode())
+            self.out.touch()
+            return record
+        try:
+            record = dict(json.loads(_beside(self.out, "run").read_bytes()))
+        except (FileNotFoundError, ValueError, TypeError):
+            raise _not_ours(self.out) from None
+        if "directions" not in record:
+            record, settings = self._from_first_release(record, settings)
+        changed = [name for name, value in settings.items() if record.get(name) != value]
+        for task, digest in record["directions"].items():
+            if found := self.earlier(task, digest):
+                self.pipeline.directions[task] = found
+            elif digest_of(self.pipeline.direction(task)) != digest:
+                changed.append(f"direction of '{task}'")
+        if changed:
+            raise InputError(
+                f"the {' and '.join(changed)} changed since {self.out} was begun (in {record.get('dtype')}, on "
+                f"{record.get('device')}); put that back, name another file, or remove it"
+            )
+        return record
+
+    def _from_first_release(
+        self, record: dict[str, Any], settings: dict[str, Any]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """It is finished as it was begun: with one direction, "factual" by default, and every run of rows joined."""
+        task = AUTO_TASKS[0] if settings["task"] == AUTO else settings["task"]
+        as_then = {"task": task, "joining": "always"}
+        directions = (
+            {"direction": None, "directions": {task: record.get("direction")}} if task else {"directions": {}}
+        )
+        threshold, key, *others = settings["options"]
+        if key is None and not task:  # It recorded the direction's own key.
+            key = key_named(self.pipeline.direction().key)
+        if record.get("options") == [threshold, key, *others]:
+            as_then["options"] = settings["options"]
+        return record | directions | as_then, settings | as_then
+
+    def _note_directions(self, record: dict[str, Any]) -> None:
+        """Before the first line that each one gives, so that the rest can be given by the same."""
+        unrecorded = self.pipeline.directions.keys() - record["directions"].keys()
+        if unrecorded and record["task"] == self.pipeline.default:
+            record["directions"] |= {task: digest_of(self.pipeline.directions[task]) for task in unrecorded}
+            write_atomically(_beside(self.out, "run"), json.dumps(record).encode())
 
 
 def _beside(out: Path, ending: str) -> Path:
@@ -93,33 +166,20 @@ def _beside(out: Path, ending: str) -> Path:
 
 def _line(row: QueryRow, outcome: Pick | GrmError) -> bytes:
     fields = outcome.model_dump() if isinstance(outcome, Pick) else {"error": str(outcome)}
-    return json.dumps({"row": row.number, "id": row.id} | fields).encode() + b"\n"
+    joined = {"ids": row.ids} if len(row.ids) > 1 else {}
+    return json.dumps({"row": row.number, "id": row.id} | joined | fields).encode() + b"\n"
 
 
 def _not_ours(out: Path) -> InputError:
     return InputError(f"{out} holds lines that this command did not write; name another file, or remove it")
 
 
-def _claim(out: Path, settings: dict[str, Any]) -> None:
-    record = _beside(out, "run")
-    if not out.exists() or not out.stat().st_size:
-        write_atomically(record, json.dumps(settings).encode())
-        out.touch()
-        return
-    try:
-        begun_with = dict(json.loads(record.read_bytes()))
-    except (FileNotFoundError, ValueError, TypeError):
-        raise _not_ours(out) from None
-    if changed := [name for name, value in settings.items() if begun_with.get(name) != value]:
-        raise InputError(
-            f"the {' and '.join(changed)} changed since {out} was begun (in {begun_with.get('dtype')}, on "
-            f"{begun_with.get('device')}); put that back, name another file, or remove it"
-        )
+def _keep_whole_lines(out: Path, rows: Iterator[QueryRow]) -> tuple[int, int, int]:
+    """Check each line against its row, and cut off a last one that was torn.
 
-
-def _keep_whole_lines(out: Path, rows: Iterator[QueryRow]) -> Tally:
-    """Check each line against its row, and cut off a last one that was torn."""
-    done = errors = size = 0
+    It counts the lines, those with errors, and the rows that they cover.
+    """
+    done = errors = covered = size = 0
     with out.open("r+b") as file:
         for line in file:
             if not line.endswith(b"\n") and _LINE_START.startswith(line[: len(_LINE_START)]):
@@ -128,7 +188,13 @@ def _keep_whole_lines(out: Path, rows: Iterator[QueryRow]) -> Tally:
             fields, row = {}, next(rows, None)
             with suppress(ValueError, TypeError):
                 fields = dict(json.loads(line))
+            # The first release joined some rows of different ids, which now have a line each.
+            while (
+                row and done and "task" not in fields and "ranking" in fields and row.number < fields["row"]
+            ):
+                row, done = next(rows, None), done + 1
             if row is None or (fields.get("row"), fields.get("id")) != (row.number, row.id):
                 raise _not_ours(out)
             done, errors, size = done + 1, errors + ("error" in fields), size + len(line)
-    return Tally(done, errors)
+            covered += len(row.ids)
+    return done, errors, covered

@@ -1,18 +1,24 @@
-"""A model and a direction at work: queries become jobs, and jobs that share a pass become picks."""
+"""One model and its directions at work: queries become jobs, and jobs that share passes become picks."""
 
 import re
+import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from grm_rerank.backends.protocol import Steps, finish
+from grm_rerank.defaults import AUTO
 from grm_rerank.direction.confidence import lone_signals
 from grm_rerank.direction.direction import Direction, recipe_of
-from grm_rerank.errors import GrmWarning
-from grm_rerank.pipeline.decide import Terms, decide, is_calibrated
-from grm_rerank.pipeline.reader import Plan, Reader
-from grm_rerank.prompt.case import Case, prepare
+from grm_rerank.errors import GrmError, GrmWarning
+from grm_rerank.pipeline.decide import decide
+from grm_rerank.pipeline.reader import Reader
+from grm_rerank.pipeline.route import AUTO_TASKS, Route, Terms, fitting_task
+from grm_rerank.pipeline.trust import kind_mismatch
+from grm_rerank.prompt.case import Case
+from grm_rerank.prompt.plan import Plan, Reading
 from grm_rerank.records import Array, Pick, Query
 
 _ABOUT_THE_OTHERS = re.compile(
@@ -23,51 +29,100 @@ _ABOUT_THE_OTHERS = re.compile(
 
 @dataclass(frozen=True)
 class Job:
+    route: Route
     case: Case
     plan: Plan
-    terms: Terms
 
 
-class Engine:
-    def __init__(self, reader: Reader, direction: Direction) -> None:
+class Pipeline:
+    """`default` is a task or the user's own direction. `find` gives a task's direction when it is first used."""
+
+    def __init__(self, reader: Reader, default: str | Direction, find: Callable[[str], Direction]) -> None:
         self.reader = reader
-        self.direction = direction
-        self.row_tokens = reader.runner.budget
-        self._recipe = recipe_of(direction)
-        self._vector = reader.on_device(direction.vector)
-        reader.load(self._recipe)
+        self.default = default
+        self.directions: dict[str, Direction] = {}
+        self._find = find
+        self._finding = threading.Lock()
+        self._warned: set[str] = set()
+
+    def direction(self, task: str | None = None) -> Direction:
+        """That of `task`, or of the default. For `auto` it is the one for options."""
+        chosen = task or self.default
+        if isinstance(chosen, Direction):
+            return chosen
+        chosen = AUTO_TASKS[0] if chosen == AUTO else chosen
+        if chosen not in self.directions:
+            with self._finding:
+                if chosen not in self.directions:
+                    self.directions[chosen] = self._find(chosen)
+        return self.directions[chosen]
+
+    def warm_up(self) -> None:
+        """Find now what `auto` may need: calibrating from the starter set would hold up every client."""
+        for task in AUTO_TASKS if self.default == AUTO else ():
+            self.direction(task)
+
+    def task_for(self, query: Query, terms: Terms) -> str | None:
+        """None stands for the user's own direction."""
+        chosen = terms.task or self.default
+        if isinstance(chosen, Direction):
+            return None
+        return fitting_task(query, terms.kind) if chosen == AUTO else chosen
+
+    def route(self, query: Query, terms: Terms) -> Route:
+        task = self.task_for(query, terms)
+        return Route.of(task, self.direction(task), terms)
 
     def job(self, query: Query, terms: Terms) -> Job:
         """Everything that can be wrong with a query shows here, before it has neighbours."""
-        case, recipe = prepare(query, terms.kind, terms.key), self._recipe
-        if not is_calibrated(case, self.direction, terms.kind):
+        route = self.route(query, terms)
+        case, recipe = self.reader.prepare(query, route.kind, route.key), recipe_of(route.direction)
+        if kind_mismatch(case, route):
             recipe = replace(recipe, signals=lone_signals(recipe.signals))
-        blind = terms.kind == "options" and "lettered" not in recipe.signals
+        blind = route.kind == "options" and "lettered" not in recipe.signals
         if blind and any(map(_ABOUT_THE_OTHERS.fullmatch, case.texts)):
-            warnings.warn(
+            self.warn(
                 'an option such as "all of the above" has no meaning alone, which is how options are scored; '
-                'calibrate with signals=["lettered"]',
-                GrmWarning,
-                stacklevel=2,
+                'calibrate with signals=["lettered"]'
             )
-        return Job(case, self.reader.plan(case, recipe), terms)
+        return Job(route, case, self.reader.plan(case, recipe))
 
-    def pick(self, jobs: Sequence[Job]) -> list[Pick]:
-        readings = self.reader.score([job.plan for job in jobs], self._recipe.layers, self._vector)
-        return [
-            decide(job.case, reading, self.direction, job.terms)
-            for job, reading in zip(jobs, readings, strict=True)
-        ]
+    def picks(self, jobs: Sequence[Job]) -> Steps[list[Pick]]:
+        """Jobs of one direction share passes."""
+        readings: dict[int, Reading] = {}
+        for direction in {id(job.route.direction): job.route.direction for job in jobs}.values():
+            own = {place: job.plan for place, job in enumerate(jobs) if job.route.direction is direction}
+            found = yield from self.reader.score(list(own.values()), direction.vector)
+            readings.update(zip(own, found, strict=True))
+        return [self.decide(job.case, job.route, readings[place]) for place, job in enumerate(jobs)]
 
-    def pick_each(self, jobs: Sequence[Job]) -> list[Pick | Exception]:
+    def outcomes(self, jobs: Sequence[Job]) -> Steps[list[Pick | GrmError]]:
         """One text that overflows spoils its whole row, so a failed batch is tried again job by job."""
         try:
-            return list(self.pick(jobs))
-        except Exception as error:  # noqa: BLE001
-            return [error] if len(jobs) == 1 else [self.pick_each([job])[0] for job in jobs]
+            return list((yield from self.picks(jobs)))
+        except GrmError as error:
+            if len(jobs) == 1:
+                return [error]
+        outcomes = []
+        for job in jobs:
+            outcomes += yield from self.outcomes([job])
+        return outcomes
 
-    def score(self, query: Query) -> Array:
-        case = prepare(query, self.direction.kind)
-        plan = self.reader.plan(case, replace(self._recipe, signals=()))
-        scores = self.reader.score([plan], self._recipe.layers, self._vector)[0].states
+    def decide(self, case: Case, route: Route, reading: Reading) -> Pick:
+        return decide(case, route, reading, self.reader.model.number_type, self.warn)
+
+    def pick(self, query: Query, terms: Terms) -> Pick:
+        return finish(self.picks([self.job(query, terms)]))[0]
+
+    def score(self, query: Query, terms: Terms) -> Array:
+        route = self.route(query, terms)
+        case = self.reader.prepare(query, route.kind)
+        plan = self.reader.plan(case, replace(recipe_of(route.direction), signals=()))
+        scores = finish(self.reader.score([plan], route.direction.vector))[0].states
         return np.array([-np.inf if row is None else scores[row] for row in case.rows], dtype=np.float32)
+
+    def warn(self, message: str) -> None:
+        """Each message once."""
+        if message not in self._warned:
+            self._warned.add(message)
+            warnings.warn(message, GrmWarning, stacklevel=2)

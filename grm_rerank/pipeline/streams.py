@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import AsyncIterator, Generator, Iterable, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
+from grm_rerank.backends.protocol import finish
 from grm_rerank.errors import GrmError, InputError
-from grm_rerank.pipeline.decide import Terms
-from grm_rerank.pipeline.pipeline import Engine, Job
+from grm_rerank.pipeline.pipeline import Job, Pipeline
+from grm_rerank.pipeline.route import Terms
 from grm_rerank.records import Pick, Query
 
 Outcome = TypeVar("Outcome", bound=Pick | GrmError)
@@ -16,7 +17,7 @@ _ROWS_AHEAD = 6
 _MOST_QUERIES_AHEAD = 128
 
 
-def pick_stream(engine: Engine, queries: Iterable[Any], terms: Terms) -> Iterator[Pick | GrmError]:
+def pick_stream(pipeline: Pipeline, queries: Iterable[Any], terms: Terms) -> Iterator[Pick | GrmError]:
     """A pick or an error for each query. An error among the queries keeps its place among the picks."""
     waiting: list[Job | GrmError] = []
     tokens = 0
@@ -27,19 +28,19 @@ def pick_stream(engine: Engine, queries: Iterable[Any], terms: Terms) -> Iterato
         except StopIteration:
             break
         except Exception:  # Say, a bad row in a file: the rows before it still get their picks.
-            yield from _picked(engine, waiting)
+            yield from _picked(pipeline, waiting)
             raise
         try:
-            job = engine.job(_as_query(query), terms)
+            job = pipeline.job(_as_query(query), terms)
         except GrmError as error:
             waiting.append(error)
         else:
             waiting.append(job)
             tokens += job.plan.size
-        if tokens >= _ROWS_AHEAD * engine.row_tokens or len(waiting) >= _MOST_QUERIES_AHEAD:
-            yield from _picked(engine, waiting)
+        if tokens >= _ROWS_AHEAD * pipeline.reader.backend.pass_tokens or len(waiting) >= _MOST_QUERIES_AHEAD:
+            yield from _picked(pipeline, waiting)
             waiting, tokens = [], 0
-    yield from _picked(engine, waiting)
+    yield from _picked(pipeline, waiting)
 
 
 def _as_query(query: Any) -> Query:
@@ -52,13 +53,10 @@ def _as_query(query: Any) -> Query:
     return query
 
 
-def _picked(engine: Engine, waiting: list[Job | GrmError]) -> Iterator[Pick | GrmError]:
-    picks = iter(engine.pick_each([each for each in waiting if isinstance(each, Job)]))
+def _picked(pipeline: Pipeline, waiting: list[Job | GrmError]) -> Iterator[Pick | GrmError]:
+    picks = iter(finish(pipeline.outcomes([each for each in waiting if isinstance(each, Job)])))
     for each in waiting:
-        outcome = next(picks) if isinstance(each, Job) else each
-        if not isinstance(outcome, Pick | GrmError):  # It says nothing about this query.
-            raise outcome
-        yield outcome
+        yield next(picks) if isinstance(each, Job) else each
 
 
 def raising(outcomes: Iterable[Pick | GrmError]) -> Iterator[Pick]:

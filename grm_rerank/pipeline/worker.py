@@ -1,13 +1,15 @@
-"""One thread that scores for many callers, several to a pass."""
+"""One thread that scores for many callers: short jobs several to a pass, and long ones a pass at a time."""
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from dataclasses import dataclass
 
+from grm_rerank.backends.protocol import Steps, finish
 from grm_rerank.errors import GrmError, ModelError
-from grm_rerank.pipeline.decide import Terms
-from grm_rerank.pipeline.pipeline import Engine, Job
+from grm_rerank.pipeline.pipeline import Job, Pipeline
+from grm_rerank.pipeline.route import Terms
 from grm_rerank.records import Pick, Query
 
 logger = logging.getLogger(__name__)
@@ -15,6 +17,7 @@ logger = logging.getLogger(__name__)
 THREAD_NAME = "grm-rerank scoring"
 # Stopping a little short of a full row lets the job that crosses the line still fit in it.
 _FULL_ENOUGH = 0.85
+_PASSES_IN_A_SHORT_JOB = 2
 
 
 class WorkerStoppedError(GrmError):
@@ -22,29 +25,39 @@ class WorkerStoppedError(GrmError):
         super().__init__("the scoring worker has stopped")
 
 
+@dataclass(eq=False)
+class _LongJob:
+    future: Future[Pick]
+    size: int
+    steps: Steps[list[Pick | GrmError]]
+    begun: bool = False
+
+
 class Worker:
     """It never waits for company: whatever arrived during one pass shares the next."""
 
-    def __init__(self, engine: Engine, on_batch: Callable[[int], None]) -> None:
-        self._engine = engine
+    def __init__(self, pipeline: Pipeline, on_batch: Callable[[int], None]) -> None:
+        self._pipeline = pipeline
         self._on_batch = on_batch
         self._waiting: dict[Future[Pick], tuple[Query, Terms]] = {}
-        self._begun: set[Future[Pick]] = set()
+        self._unanswered: set[Future[Pick]] = set()
+        self._long: list[_LongJob] = []
         self._changed = threading.Condition()
         self.alive = True
         threading.Thread(target=self._work, name=THREAD_NAME, daemon=True).start()
 
     @property
     def depth(self) -> int:
-        return len(self._waiting)
+        return len(self._waiting) + len(self._long)
 
     def submit(self, query: Query, terms: Terms) -> Future[Pick]:
-        """Cancelling the future drops the work, unless its pass has begun."""
+        """Cancelling the future drops the work, at the latest when the current pass ends."""
         future: Future[Pick] = Future()
         with self._changed:
             if not self.alive:
                 raise WorkerStoppedError
             self._waiting[future] = query, terms
+            self._unanswered.add(future)
             self._changed.notify()
         future.add_done_callback(self._forget)
         return future
@@ -57,55 +70,82 @@ class Worker:
     def _forget(self, future: Future[Pick]) -> None:
         with self._changed:
             self._waiting.pop(future, None)
-            self._begun.discard(future)
+            self._unanswered.discard(future)
 
     def _work(self) -> None:
         try:
             while self.alive:
                 with self._changed:
-                    self._changed.wait_for(lambda: self._waiting or not self.alive)
+                    self._changed.wait_for(lambda: self.depth or not self.alive)
                 if batch := self._gather():
-                    self._on_batch(len(batch))
                     self._score(batch)
+                self._advance_a_long_job()
         finally:
             self.stop()
-            while self._next():
-                pass
-            for future in list(self._begun):
-                future.set_exception(WorkerStoppedError())
+            _fail(list(self._unanswered), WorkerStoppedError())
 
     def _next(self) -> tuple[Future[Pick], Query, Terms] | None:
         with self._changed:
-            while self._waiting:
-                future = next(iter(self._waiting))
-                query, terms = self._waiting.pop(future)
-                if future.set_running_or_notify_cancel():
-                    self._begun.add(future)
-                    return future, query, terms
-        return None
+            future = next(iter(self._waiting), None)
+            return None if future is None else (future, *self._waiting.pop(future))
 
     def _gather(self) -> dict[Future[Pick], Job]:
-        batch, tokens = {}, 0
-        while tokens < _FULL_ENOUGH * self._engine.row_tokens and (waiting := self._next()):
+        batch, tokens, room = {}, 0, self._pipeline.reader.backend.pass_tokens
+        while tokens < _FULL_ENOUGH * room and (waiting := self._next()):
             future, query, terms = waiting
             try:
-                batch[future] = self._engine.job(query, terms)
-                tokens += batch[future].plan.size
+                job = self._pipeline.job(query, terms)
             except Exception as error:  # noqa: BLE001
-                future.set_exception(_reportable(error))
+                _fail([future], error)
+                continue
+            if (size := job.plan.size) > _PASSES_IN_A_SHORT_JOB * room:
+                self._long.append(_LongJob(future, size, self._later(query, terms)))
+            else:
+                batch[future] = job
+                tokens += size
         return batch
 
+    def _later(self, query: Query, terms: Terms) -> Steps[list[Pick | GrmError]]:
+        """Planned again when its turn comes: a queue of large plans would fill the memory."""
+        self._on_batch(1)
+        return (yield from self._pipeline.outcomes([self._pipeline.job(query, terms)]))
+
     def _score(self, batch: dict[Future[Pick], Job]) -> None:
-        for future, outcome in zip(batch, self._engine.pick_each(list(batch.values())), strict=True):
-            if isinstance(outcome, Pick):
-                future.set_result(outcome)
-            else:
-                future.set_exception(_reportable(outcome))
+        self._on_batch(len(batch))
+        try:
+            outcomes = finish(self._pipeline.outcomes(list(batch.values())))
+        except Exception as error:  # noqa: BLE001
+            return _fail(list(batch), error)
+        for future, outcome in zip(batch, outcomes, strict=True):
+            _settle(future, outcome)
+        return None
+
+    def _advance_a_long_job(self) -> None:
+        """Those begun take turns. Each holds its context's memory, so only a much smaller one may join them."""
+        self._long = [job for job in self._long if not job.future.done()]
+        smallest = min((job.size for job in self._long if job.begun), default=float("inf"))
+        job = next((job for job in self._long if job.begun or 2 * job.size <= smallest), None)
+        if job is None:
+            return
+        job.begun = True
+        try:
+            next(job.steps)
+        except StopIteration as end:
+            _settle(job.future, end.value[0])
+        except Exception as error:  # noqa: BLE001
+            _fail([job.future], error)
+        self._long = [each for each in self._long if each is not job] + [job] * (not job.future.done())
 
 
-def _reportable(error: Exception) -> GrmError:
+def _settle(future: Future[Pick], outcome: Pick | GrmError) -> None:
+    if future.set_running_or_notify_cancel():
+        future.set_result(outcome) if isinstance(outcome, Pick) else future.set_exception(outcome)
+
+
+def _fail(futures: Sequence[Future[Pick]], error: Exception) -> None:
     """Another library's message may quote the request, so only its type is passed on."""
-    if isinstance(error, GrmError):
-        return error
-    logger.error("Scoring failed with %s", type(error).__name__)
-    return ModelError(f"scoring failed with {type(error).__name__}")
+    if not isinstance(error, GrmError):
+        logger.error("Scoring failed with %s", type(error).__name__)
+        error = ModelError(f"scoring failed with {type(error).__name__}")
+    for future in futures:
+        _settle(future, error)

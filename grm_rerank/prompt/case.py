@@ -1,12 +1,14 @@
 """A query made ready for scoring: the texts that the model reads, and the distinct answers that they give."""
 
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from grm_rerank.errors import InputError
-from grm_rerank.records import Kind, Query, message_text
+from grm_rerank.records import Kind, Prompt, Query, message_text
 from grm_rerank.text.keys import Key, key_function
+from grm_rerank.text.traces import final_answers
 
 _LEADING_LETTER = re.compile(r"\(?([A-Za-z])[).:]\s+")
 
@@ -21,31 +23,69 @@ class Answer:
 
 
 @dataclass(frozen=True)
+class Background:
+    """All that is read before the question."""
+
+    system: str = ""  # the messages that open a chat with instructions
+    history: str = ""  # its other earlier turns
+    passages: str = ""  # the context, then what tools returned since the question
+
+    @classmethod
+    def of(cls, prompt: Prompt) -> "Background":
+        turns = [turn for turn in prompt.earlier_turns if message_text(turn)]
+        lines = [f"{turn['role']}: {message_text(turn)}" for turn in turns]
+        opening = len(list(takewhile(lambda turn: turn["role"] in ("system", "developer"), turns)))
+        passages = "\n\n".join([*prompt.passages, *prompt.tool_results])
+        return cls("\n".join(lines[:opening]), "\n".join(lines[opening:]), passages)
+
+    @property
+    def text(self) -> str:
+        return "\n".join(filter(None, [self.system, self.history, self.passages]))
+
+    def without(self, count: int, token_starts: Callable[[str], list[int]]) -> "Background":
+        """Less `count` tokens: the oldest turns go first, then the last passages, and the instructions last."""
+        starts = token_starts(self.history)
+        history = self.history[starts[count] :] if count < len(starts) else ""
+        count -= len(starts)
+        kept = []
+        for text in (self.passages, self.system):
+            starts = token_starts(text)
+            kept.append(text if count <= 0 else text[: starts[-count]] if count < len(starts) else "")
+            count -= len(starts)
+        return Background(system=kept[1], history=history, passages=kept[0])
+
+
+@dataclass(frozen=True)
 class Case:
     query: Query
     question: str
-    history: str  # the chat's earlier turns
-    passages: str  # the context, then what tools returned since the question
+    background: Background
     texts: list[str]  # distinct, and none blank
     rows: list[int | None]  # for each candidate, its place in `texts`
     answers: list[Answer]
+    too_long: list[int]  # the candidates that the model cannot read, and that count as blank
 
     def rows_of(self, indices: Iterable[int]) -> list[int]:
         """The places in `texts` of these candidates, less the blank ones."""
         return [row for index in indices if (row := self.rows[index]) is not None]
 
 
-def final_answer(text: str) -> str:
-    """What follows a reasoning trace. A trace that never closes gave no answer."""
-    answer = text.rpartition("</think>")[2].strip()
-    return "" if answer.startswith("<think>") else answer
-
-
-def prepare(query: Query, kind: Kind, key: Key = None) -> Case:
-    samples = query.samples
-    cleaned = [final_answer(sample.text) for sample in samples]
+def prepare(
+    query: Query,
+    kind: Kind,
+    key: Key = None,
+    too_long: Callable[[str, Sequence[str]], Collection[str]] = lambda question, texts: (),
+) -> Case:
+    samples, question = query.samples, query.question_text.strip()
+    cleaned = final_answers([sample.text for sample in samples], [sample.cut_off for sample in samples])
     if kind == "options":
         cleaned = _without_letters(cleaned)
+    distinct = list(dict.fromkeys(filter(None, cleaned)))
+    unread = too_long(question, distinct)
+    if len(unread) == len(distinct):  # With nothing left to win, the encoder's error is the right outcome.
+        unread = ()
+    lost = [index for index, text in enumerate(cleaned) if text in unread]
+    cleaned = ["" if text in unread else text for text in cleaned]
     row_of = {text: row for row, text in enumerate(dict.fromkeys(filter(None, cleaned)))}
 
     groups = _group(cleaned, kind, key)
@@ -55,16 +95,14 @@ def prepare(query: Query, kind: Kind, key: Key = None) -> Case:
         finished = [index for index in group if not samples[index].cut_off]
         answers.append(Answer(group, finished or group, cut_off=any_finished and not finished))
 
-    earlier = query.messages[: query.last_user_turn]
-    tool_results = [message_text(turn) for turn in query.messages[len(earlier) :] if turn["role"] == "tool"]
     return Case(
         query=query,
-        question=query.question_text.strip(),
-        history="\n".join(f"{turn['role']}: {text}" for turn in earlier if (text := message_text(turn))),
-        passages="\n\n".join([*query.passages, *filter(None, tool_results)]),
+        question=question,
+        background=Background.of(query),
         texts=list(row_of),
         rows=[row_of.get(text) for text in cleaned],
         answers=answers,
+        too_long=lost,
     )
 
 

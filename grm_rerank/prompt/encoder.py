@@ -3,38 +3,81 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from string import ascii_uppercase
-from typing import Any, NamedTuple
+from typing import Any
 
 from tokenizers import Tokenizer
 
+from grm_rerank.backends.protocol import Span, Tokens
 from grm_rerank.errors import InputError, ModelError
+from grm_rerank.prompt.case import Background
 from grm_rerank.prompt.recipe import CONTEXT_TEMPLATE, TEMPLATE, Readout
 
+_BEFORE_QUESTION = len("Question: ")
+_BEFORE_ANSWER = len("Answer: ")
+_TEMPLATE_TOKENS = 32  # at most, with the special ones
 
-class Span(NamedTuple):
-    start: int
-    stop: int
+
+@dataclass(frozen=True)
+class Opening:
+    """The tokens before "Answer:", which all of a question's answers share."""
+
+    tokens: Tokens
+    question: Span
+    truncated: bool
+
+
+@dataclass(frozen=True)
+class Ending:
+    """The tokens from "Answer:" on, and a newline."""
+
+    tokens: Tokens
+    ends: list[int]  # where each token but the newline ends, in characters from the answer's start
 
 
 @dataclass(frozen=True)
 class Encoded:
-    tokens: tuple[int, ...]  # the whole text, then a newline
-    question: Span
-    answer: Span
-    continuation: Span  # the answer and the space before it, which before a digit may be a token by itself
-    truncated: bool
+    opening: Opening
+    ending: Ending
+
+    @property
+    def tokens(self) -> Tokens:
+        return self.opening.tokens + self.ending.tokens
+
+    @property
+    def continuation(self) -> Span:
+        """The answer and the space before it, which before a digit may be a token by itself."""
+        return self._to_the_end(-1)
+
+    def within_answer(self, start: int, stop: int) -> Span:
+        """The tokens that cover these characters of the answer."""
+        return _covering(self.ending.ends, start, stop, len(self.opening.tokens))
 
     def span(self, readout: Readout) -> Span:
-        end = self.answer.stop
-        return {
-            "last": Span(end - 1, end),
-            "mean": self.answer,
-            "newline": Span(end, end + 1),
-            "prompt": Span(self.continuation.start - 1, self.continuation.start),  # the bare question
-            "question_last": Span(self.question.stop - 1, self.question.stop),
-            "question_mean": self.question,
-        }[readout]
+        end, question = len(self.opening.tokens) + len(self.ending.ends), self.opening.question
+        match readout:
+            case "last":
+                return Span(end - 1, end)
+            case "mean":
+                return self._to_the_end(0)
+            case "newline":
+                return Span(end, end + 1)
+            case "prompt":  # the bare question
+                return Span(self.continuation.start - 1, self.continuation.start)
+            case "question_last":
+                return Span(question.stop - 1, question.stop)
+            case "question_mean":
+                return question
+
+    def _to_the_end(self, start: int) -> Span:
+        return self.within_answer(start, self.ending.ends[-1] + 1)
+
+
+def _covering(ends: list[int], start: int, stop: int, offset: int = 0) -> Span:
+    """A token can span the join of two parts, so the parts are found by their characters."""
+    first, last = (min(bisect_left(ends, place), len(ends) - 1) for place in (start + 1, stop))
+    return Span(offset + first, offset + last + 1)
 
 
 def lettered(question: str, options: Sequence[str]) -> tuple[str, list[str]]:
@@ -61,56 +104,73 @@ class Encoder:
                 f"{type(tokenizer).__name__} has no token for a newline, which the template needs"
             )
         self._newline: int = newline[-1]
-        self._window = window
+        self.window = window
+
+    def token_starts(self, text: str) -> list[int]:
+        return [start for start, _ in self._tokenizer.encode(text, add_special_tokens=False).offsets]
+
+    def too_long(self, question: str, answers: Sequence[str]) -> set[str]:
+        """The answers that would not fit even without a context."""
+        room = self.window - _TEMPLATE_TOKENS - len(question.encode())
+        doubtful = [answer for answer in answers if len(answer.encode()) > room]  # A token is a byte or more.
+        if not doubtful:
+            return set()
+        room = self.window - len(self._whole("", question, "?").opening.tokens)
+        return {answer for answer in doubtful if len(self._ending(answer).tokens) > room}
 
     def encode(
-        self, question: str, answers: Sequence[str], *, history: str = "", passages: str = ""
+        self, question: str, answers: Sequence[str], background: Background | None = None
     ) -> list[Encoded]:
-        """Each answer is trimmed for by itself, so that a long one cannot change its neighbours' scores."""
-        context = "\n".join(filter(None, [history, passages]))
-        offsets = self._tokenizer.encode(context, add_special_tokens=False).offsets
-        starts = [start for start, _ in offsets] + [len(context)]
-        history_tokens = bisect_left(starts, len(history))
+        """The context is tokenised and trimmed once, so that the answers share it.
 
-        def without(dropped: int) -> str:
-            """The oldest turns go first, then the last passages."""
-            from_front = min(dropped, history_tokens)
-            return context[starts[from_front] : starts[max(0, len(offsets) - dropped + from_front)]]
+        Only answers that take more than half the window are trimmed for apart, to spare the others' context.
+        """
+        background = background or Background()
+        endings = {answer: self._ending(answer) for answer in answers}
+        encoded: dict[str, Encoded] = {}
+        for is_long in (False, True):
+            group = [each for each, own in endings.items() if (2 * len(own.tokens) > self.window) == is_long]
+            if not group:
+                continue
+            longest = max(group, key=lambda answer: len(endings[answer].tokens))
+            fitted = self._fitted(background, question, longest)
+            if fitted.ending == endings[longest]:
+                encoded |= {answer: Encoded(fitted.opening, endings[answer]) for answer in group}
+            else:  # This tokenizer merges across the line break.
+                encoded |= {answer: self._fitted(background, question, answer) for answer in group}
+        return [encoded[answer] for answer in answers]
 
-        def fit(answer: str) -> Encoded:
-            dropped = max(0, len(offsets) - self._window)
-            while True:
-                encoded = self._encode(without(dropped), question, answer, truncated=dropped > 0)
-                excess = len(encoded.tokens) - self._window
-                if excess <= 0:
-                    return encoded
-                if dropped >= len(offsets):
-                    raise InputError(
-                        f"the question and answer take {len(encoded.tokens):,} tokens, "
-                        f"and the model reads at most {self._window:,}"
-                    )
-                dropped = min(dropped + excess, len(offsets))
+    def _fitted(self, background: Background, question: str, answer: str) -> Encoded:
+        starts = cache(self.token_starts)
+        context, dropped = background.text, 0
+        while True:
+            encoded = self._whole(context, question, answer, truncated=dropped > 0)
+            if (excess := len(encoded.tokens) - self.window) <= 0:
+                return encoded
+            if not context:
+                raise InputError(
+                    f"the question and answer take {len(encoded.tokens):,} tokens, "
+                    f"and the model reads at most {self.window:,}"
+                )
+            dropped += excess
+            context = background.without(dropped, starts).text
 
-        return [fit(answer) for answer in answers]
+    def _ending(self, answer: str) -> Ending:
+        return self._whole("", "?", answer).ending
 
-    def _encode(self, context: str, question: str, answer: str, *, truncated: bool) -> Encoded:
-        opening = CONTEXT_TEMPLATE.format(context=context) if context else ""
-        text = opening + TEMPLATE.format(question=question, candidate=answer)
+    def _whole(self, context: str, question: str, answer: str, *, truncated: bool = False) -> Encoded:
+        before = CONTEXT_TEMPLATE.format(context=context) if context else ""
+        text = before + TEMPLATE.format(question=question, candidate=answer)
         encoding = self._tokenizer.encode(text)
-        # A token can span the join of two parts, so the parts are found by offsets. An added EOS has none.
         ends = [end for _, end in encoding.offsets]
-        while not ends[-1]:
+        while not ends[-1]:  # An added EOS has no offsets.
             ends.pop()
-
-        def span(start: int, stop: int) -> Span:
-            return Span(min(bisect_left(ends, start + 1), len(ends) - 1), bisect_left(ends, stop) + 1)
-
-        question_start = len(opening) + TEMPLATE.index("{question}")
-        answer_start = len(text) - len(answer)
+        ids = encoding.ids
+        question_start, answer_start = len(before) + _BEFORE_QUESTION, len(text) - len(answer)
+        cut = bisect_left(ends, answer_start - _BEFORE_ANSWER + 1)
         return Encoded(
-            tokens=(*encoding.ids[: len(ends)], self._newline),
-            question=span(question_start, question_start + len(question)),
-            answer=Span(span(answer_start, len(text)).start, len(ends)),
-            continuation=Span(span(answer_start - 1, len(text)).start, len(ends)),
-            truncated=truncated,
+            Opening(
+                tuple(ids[:cut]), _covering(ends, question_start, question_start + len(question)), truncated
+            ),
+            Ending((*ids[cut : len(ends)], self._newline), [end - answer_start for end in ends[cut:]]),
         )

@@ -14,11 +14,13 @@ from pydantic import Field, StrictInt
 from starlette.exceptions import HTTPException
 
 from grm_rerank.defaults import ServerSettings
+from grm_rerank.direction.direction import Direction
 from grm_rerank.errors import GeneratorError, GrmError, InputError
-from grm_rerank.pipeline.decide import Terms
+from grm_rerank.gating import require_threshold
+from grm_rerank.pipeline.route import Terms
 from grm_rerank.pipeline.worker import Worker, WorkerStoppedError
 from grm_rerank.records import Kind, Pick, Prompt, Query, Sample, Text, describe
-from grm_rerank.reranker import Reranker, engine_of
+from grm_rerank.reranker import Reranker
 from grm_rerank.server.chat import add_chat_routes
 from grm_rerank.server.guard import Guard
 from grm_rerank.server.metrics import Metrics, Timed
@@ -27,6 +29,7 @@ from grm_rerank.server.upstream import Upstream
 from grm_rerank.text.keys import Key
 
 Threshold = Annotated[float | None, Field(ge=0, le=1, strict=True)]
+Task = Annotated[str | None, Field(pattern=r"^[a-z0-9-]{1,40}$")]
 
 _STATUSES = {InputError: 422, GeneratorError: 502, WorkerStoppedError: 503, GrmError: 500}
 
@@ -34,31 +37,34 @@ _STATUSES = {InputError: 422, GeneratorError: 502, WorkerStoppedError: 503, GrmE
 class PickRequest(Query):
     threshold: Threshold = None
     key: Literal["final_line", "json"] | None = None
+    task: Task = None
 
 
 class CheckRequest(Prompt):
     answer: Text | Sample
     threshold: Threshold = None
     id: Text | StrictInt | None = None
+    task: Task = None
 
 
 def create_app(reranker: Reranker, settings: ServerSettings) -> FastAPI:
     metrics = Metrics()
     upstream = Upstream(settings) if settings.upstream else None
-    worker = Worker(engine_of(reranker), on_batch=metrics.batch_size.observe)
+    worker = Worker(reranker.pipeline, on_batch=metrics.batch_size.observe)
     metrics.queue_depth.set_function(lambda: worker.depth)
 
     async def scored(
-        query: Query, kind: Kind | None, threshold: float | None = None, key: Key = None
+        query: Query,
+        kind: Kind | None,
+        threshold: float | None = None,
+        key: Key = None,
+        task: str | None = None,
     ) -> Pick:
         threshold = settings.threshold if threshold is None else threshold
-        terms = Terms.of(
-            reranker.direction, kind, threshold, None if kind == "single" else key or settings.key
-        )
-        if kind == "single" and terms.threshold is None:
-            raise InputError(
-                "without a threshold every answer would pass; send one, or start with --threshold"
-            )
+        if kind == "single" and threshold is None:
+            own = reranker.pipeline.default  # No task's direction has a threshold.
+            require_threshold(own if isinstance(own, Direction) and not task else None)
+        terms = Terms(kind, threshold, None if kind == "single" else key or settings.key, task)
         outcome = await asyncio.wrap_future(worker.submit(query, terms))
         metrics.picks.inc()
         metrics.abstentions.inc(outcome.abstained)
@@ -82,7 +88,7 @@ def create_app(reranker: Reranker, settings: ServerSettings) -> FastAPI:
     @app.post("/v1/pick", dependencies=keyed)
     async def pick(request: PickRequest) -> Pick:
         """The best of the candidates."""
-        return await scored(request, None, request.threshold, request.key)
+        return await scored(request, None, request.threshold, request.key, request.task)
 
     @app.post("/v1/check", dependencies=keyed)
     async def check(request: CheckRequest) -> Pick:
@@ -90,7 +96,7 @@ def create_app(reranker: Reranker, settings: ServerSettings) -> FastAPI:
         query = Query(
             question=request.question, candidates=[request.answer], context=request.context, id=request.id
         )
-        return await scored(query, "single", request.threshold)
+        return await scored(query, "single", request.threshold, task=request.task)
 
     @app.get("/health")
     async def health() -> dict[str, Any]:

@@ -10,11 +10,23 @@ from pydantic import BaseModel, ConfigDict, PositiveInt
 
 from grm_rerank.defaults import ServerSettings
 from grm_rerank.errors import InputError
-from grm_rerank.records import Pick, Prompt, Query, Sample
-from grm_rerank.server.upstream import Choice, Reply, Upstream
+from grm_rerank.gating import passed_text
+from grm_rerank.generators.completions import Choice, Reply
+from grm_rerank.records import Pick, Prompt, Query
+from grm_rerank.server.upstream import Upstream
 
 # Not the ranking, which would hand a client the answers that were turned down.
-_PICK_FIELDS = {"confidence", "abstained", "reason", "threshold", "certified", "calibrated", "truncated"}
+_PICK_FIELDS = {
+    "confidence",
+    "abstained",
+    "reason",
+    "threshold",
+    "certified",
+    "calibrated",
+    "truncated",
+    "task",
+    "too_long",
+}
 
 
 class ChatRequest(BaseModel):
@@ -57,12 +69,14 @@ def add_chat_routes(
         # The first sample decides, so tools are called as often as without us.
         if not chosen.message.tool_calls:
             answers = [choice for choice in completion.choices if not choice.message.tool_calls]
-            samples = [Sample(choice.message.content or "", choice.finish_reason) for choice in answers]
+            samples = [choice.sample for choice in answers]
             outcome = await pick(Query(question=request.messages, candidates=samples))
             # A client that asked for JSON could not parse a refusal as content.
             refusing = {"refusal" if request.response_format else "content": settings.refusal}
             refusal = Choice(message=Reply.model_validate(refusing), finish_reason="stop")
             chosen = refusal if outcome.index is None else answers[outcome.index]
+            if outcome and outcome.threshold is not None:
+                chosen.message.content = passed_text(outcome)
 
         body = completion.model_dump(exclude={"choices"}) | {
             "choices": [chosen.model_dump() | {"index": 0}],

@@ -13,7 +13,10 @@ from grm_rerank.server.responses import error_response
 
 
 class Guard:
-    """Room is taken before the body is read, so an overload costs neither memory nor parsing."""
+    """An overload is refused before the body is read, so it costs neither memory nor parsing.
+
+    Only what has arrived takes room, or a few uploads that never finish could keep everyone out.
+    """
 
     def __init__(self, app: ASGIApp, settings: ServerSettings) -> None:
         self._app = app
@@ -26,20 +29,14 @@ class Guard:
         if scope["type"] != "http" or not scope["path"].startswith("/v1/"):
             return await self._app(scope, receive, send)
         request = Request(scope, receive)
-        is_chunked = "transfer-encoding" in request.headers
-        size = self._largest if is_chunked else int(request.headers.get("content-length", 0))
-        if refusal := self._refusal(request, size):
+        if refusal := self._refusal(request, int(request.headers.get("content-length", 0))):
             return await refusal(scope, receive, send)
 
-        self._requests += 1
-        self._bytes += size
+        body = bytearray()
         try:
-            body = await self._read(request)
-            if isinstance(body, Response):
-                return await body(scope, receive, send)
-            self._bytes -= size - len(body)
-            size = len(body)
-            return await self._serve_while_wanted(scope, body, receive, send)
+            if refusal := await self._read(request, body):
+                return await refusal(scope, receive, send)
+            return await self._serve_while_wanted(scope, bytes(body), receive, send)
         except ClientDisconnect:
             return None
         except asyncio.CancelledError:  # The grace period is over.
@@ -47,37 +44,40 @@ class Guard:
                 await error_response(503, "the server is shutting down")(scope, receive, send)
             return None
         finally:
-            self._requests -= 1
-            self._bytes -= size
+            self._bytes -= len(body)
 
     def _refusal(self, request: Request, size: int) -> Response | None:
         key, given = self._settings.api_key, request.headers.get("authorization", "")
         scheme, _, token = given.partition(" ")
         if key and not (scheme.lower() == "bearer" and compare_digest(token.encode("latin-1"), key.encode())):
             return error_response(401, "send the API key as a bearer token", {"WWW-Authenticate": "Bearer"})
-        if size > self._largest:
-            return self._too_large()
-        if (
-            self._requests >= self._settings.max_requests
-            or self._bytes + size > self._settings.max_held_bytes
-        ):
-            return error_response(429, "the queue is full; try again shortly", {"Retry-After": "1"})
-        return None
+        return self._too_large() if size > self._largest else self._too_full(size)
 
     def _too_large(self) -> Response:
         return error_response(413, f"the body is larger than {self._largest:,} bytes")
 
-    async def _read(self, request: Request) -> bytes | Response:
-        body = bytearray()
+    def _too_full(self, size: int) -> Response | None:
+        if (
+            self._requests < self._settings.max_requests
+            and self._bytes + size <= self._settings.max_held_bytes
+        ):
+            return None
+        return error_response(429, "the queue is full; try again shortly", {"Retry-After": "1"})
+
+    async def _read(self, request: Request, body: bytearray) -> Response | None:
+        """Fill `body`, or say why not."""
         try:
             async with asyncio.timeout(self._settings.body_timeout):
                 async for chunk in request.stream():
-                    body += chunk
-                    if len(body) > self._largest:
+                    if len(body) + len(chunk) > self._largest:
                         return self._too_large()
+                    if refusal := self._too_full(len(chunk)):
+                        return refusal
+                    body += chunk
+                    self._bytes += len(chunk)
         except TimeoutError:
             return error_response(408, "the body came too slowly", {"Connection": "close"})
-        return bytes(body)
+        return self._too_full(0)
 
     async def _serve_while_wanted(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
         """Left to itself, a handler goes on working after its client has gone."""
@@ -92,10 +92,12 @@ class Guard:
 
         serving = asyncio.ensure_future(self._app(scope, replay.get, sending))
         leaving = asyncio.ensure_future(receive())  # After the body, the only message is the disconnect.
+        self._requests += 1
         try:
             await asyncio.wait([serving, leaving], return_when=asyncio.FIRST_COMPLETED)
             if finished or serving.done():  # The end of a response counts as a disconnect too.
                 await serving
         finally:
+            self._requests -= 1
             serving.cancel()
             leaving.cancel()

@@ -6,34 +6,12 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 import openai
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
 from grm_rerank.defaults import ServerSettings
 from grm_rerank.errors import GeneratorError
-from grm_rerank.records import Text
-
-
-class _Open(BaseModel):
-    """Keeps the fields that we do not read, to pass them on."""
-
-    model_config = ConfigDict(extra="allow")
-
-
-class Reply(_Open):
-    role: str = "assistant"
-    content: Text | None = None
-    tool_calls: list[dict[str, Any]] | None = None
-
-
-class Choice(_Open):
-    message: Reply
-    finish_reason: str | None = None
-
-
-class Completion(_Open):
-    choices: list[Choice] = Field(min_length=1)
-    usage: dict[str, Any] | None = None
+from grm_rerank.generators.completions import Completion, Completions
 
 
 class Upstream:
@@ -45,6 +23,9 @@ class Upstream:
             max_retries=0,
             timeout=None,
         )
+        self._completions = Completions(
+            lambda request: self._client.post("/chat/completions", body=request, cast_to=object)
+        )
 
     async def close(self) -> None:
         await self._client.close()
@@ -54,34 +35,8 @@ class Upstream:
             return await self._client.get("/models", cast_to=object)
 
     async def sample(self, request: dict[str, Any], n: int) -> Completion:
-        """`n` choices with their usage summed, from a server that may ignore `n` or reject it."""
         async with self._calling():
-            try:
-                replies = [await self._complete(request | {"n": n})]
-            except (openai.BadRequestError, openai.UnprocessableEntityError):
-                if n == 1:
-                    raise
-                replies = [await self._complete(request)]
-            seed = request.get("seed")
-            others = [
-                asyncio.ensure_future(
-                    self._complete(request if seed is None else request | {"seed": seed + number})
-                )
-                for number in range(len(replies[0].choices), n)
-            ]
-            try:
-                replies += await asyncio.gather(*others)
-            finally:
-                for call in others:
-                    call.cancel()
-        choices = [choice for reply in replies for choice in reply.choices][:n]
-        usages = [reply.usage for reply in replies if reply.usage]
-        return replies[0].model_copy(update={"choices": choices, "usage": _summed(usages) or None})
-
-    async def _complete(self, request: dict[str, Any]) -> Completion:
-        return Completion.model_validate(
-            await self._client.post("/chat/completions", body=request, cast_to=object)
-        )
+            return await self._completions.sample(request, n)
 
     @asynccontextmanager
     async def _calling(self) -> AsyncIterator[None]:
@@ -102,14 +57,3 @@ class Upstream:
             raise GeneratorError("the upstream cannot be reached") from None
         except (ValidationError, ValueError):
             raise GeneratorError("the upstream's reply is not a chat completion") from None
-
-
-def _summed(usages: list[dict[str, Any]]) -> dict[str, Any]:
-    total: dict[str, Any] = {}
-    for name in {name: None for usage in usages for name in usage}:
-        values = [usage[name] for usage in usages if usage.get(name) is not None]
-        if all(isinstance(value, int | float) for value in values) and values:
-            total[name] = sum(values)
-        elif all(isinstance(value, dict) for value in values) and values:
-            total[name] = _summed(values)
-    return total

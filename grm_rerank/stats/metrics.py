@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.stats import norm, rankdata
+from scipy.stats import mannwhitneyu, norm
 
 from grm_rerank.records import Array
 from grm_rerank.stats.estimate import Estimate
@@ -20,7 +20,9 @@ def auroc(right: Array, scores: Array) -> float:
     rights, wrongs = int(right.sum()), int((~right).sum())
     if not rights or not wrongs:
         return np.nan
-    return float(rankdata(scores)[right].sum() - rights * (rights + 1) / 2) / (rights * wrongs)
+    scores = np.asarray(scores)
+    wins = mannwhitneyu(scores[right], scores[~right], method="asymptotic").statistic
+    return float(wins) / (rights * wrongs)
 
 
 def _bins(confidence: Array) -> Array:

@@ -14,6 +14,7 @@ from langchain_core.runnables import Runnable, RunnableLambda, run_in_executor
 from pydantic import Field
 
 from grm_rerank import Reranker
+from grm_rerank.gating import passed_text, summary
 
 
 class BestOfN(BaseChatModel):
@@ -88,7 +89,9 @@ class BestOfN(BaseChatModel):
                 key=self.key,
             )
             best = AIMessage(self.refusal) if pick.index is None else answers[pick.index]
-            metadata = {"grm_rerank": pick.model_dump(exclude={"ranking"})}
+            metadata = {"grm_rerank": summary(pick)}
+            if pick and pick.threshold is not None and (passed := passed_text(pick)) != pick.answer:
+                best = best.model_copy(update={"content": passed})
         usages = [reply.usage_metadata for reply in replies if reply.usage_metadata]
         update = {
             "response_metadata": best.response_metadata | metadata,

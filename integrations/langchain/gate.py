@@ -12,6 +12,7 @@ from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, r
 from langgraph.types import Command
 
 from grm_rerank import Reranker
+from grm_rerank.gating import passed_text, summary
 
 _Gated: TypeAlias = ModelResponse | ExtendedModelResponse
 
@@ -22,7 +23,7 @@ class AnswerGate(Runnable[dict[str, Any], str]):
     def __init__(
         self, reranker: Reranker, *, threshold: float | None = None, fallback: str = FALLBACK
     ) -> None:
-        check_gate(reranker.direction, threshold)
+        check_gate(reranker, threshold)
         self._reranker = reranker
         self._threshold = threshold
         self._fallback = fallback
@@ -52,10 +53,10 @@ class AnswerGate(Runnable[dict[str, Any], str]):
         pick = self._reranker.check(
             as_question(field(given, "question")),
             as_candidate(field(given, "answer")),
-            context=as_context(field(given, "context")),
+            context=as_context(field(given, "context")) or [],
             threshold=self._threshold,
         )
-        return self._fallback if pick.answer is None else pick.answer
+        return passed_text(pick) or self._fallback
 
 
 class AnswerGateMiddleware(AgentMiddleware):
@@ -68,7 +69,7 @@ class AnswerGateMiddleware(AgentMiddleware):
         self, reranker: Reranker, *, threshold: float | None = None, fallback: str = FALLBACK
     ) -> None:
         super().__init__()
-        check_gate(reranker.direction, threshold)
+        check_gate(reranker, threshold)
         self._reranker = reranker
         self._threshold = threshold
         self._fallback = fallback
@@ -93,9 +94,13 @@ class AnswerGateMiddleware(AgentMiddleware):
             return response
         # A structured answer may come as the arguments of a tool call.
         answer = json.dumps(reply.tool_calls[0]["args"]) if reply.tool_calls else as_candidate(reply)
-        pick = self._reranker.check(as_question(request.messages), answer, threshold=self._threshold)
-        metadata = {"grm_rerank": pick.model_dump(exclude={"ranking"})}
-        if pick:
+        pick = self._reranker.check(
+            as_question(request.messages), answer, context=[], threshold=self._threshold
+        )
+        metadata = {"grm_rerank": summary(pick)}
+        if (passed := passed_text(pick)) is not None:
+            if passed != pick.answer:
+                reply.content = passed
             reply.response_metadata.update(metadata)
             return response
         fallback = AIMessage(self._fallback, response_metadata=metadata, usage_metadata=reply.usage_metadata)

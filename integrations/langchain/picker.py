@@ -3,11 +3,11 @@
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Literal
 
-from grm_rerank.integrations._shared import check_terms, pick_each
 from grm_rerank.integrations.langchain.values import as_candidate, as_context, as_question, field
 from langchain_core.runnables import Runnable, RunnableConfig, run_in_executor
 
 from grm_rerank import GrmError, Pick, Query, Reranker
+from grm_rerank.pipeline.route import Terms
 
 
 class AnswerPicker(Runnable[dict[str, Any], Pick]):
@@ -22,11 +22,10 @@ class AnswerPicker(Runnable[dict[str, Any], Pick]):
         *,
         threshold: float | None = None,
         key: Callable[[str], Hashable] | Literal["final_line", "json"] | None = None,
+        task: str | None = None,
     ) -> None:
-        check_terms(threshold, key)
+        self._terms = Terms(None, threshold, key, task)
         self._reranker = reranker
-        self._threshold = threshold
-        self._key = key
 
     def invoke(self, input: dict[str, Any], config: RunnableConfig | None = None, **kwargs: Any) -> Pick:
         return self.batch([input], config)[0]
@@ -53,7 +52,12 @@ class AnswerPicker(Runnable[dict[str, Any], Pick]):
 
     def _pick_all(self, inputs: list[dict[str, Any]]) -> list[Exception | Pick]:
         queries = [_as_query(each) for each in inputs]
-        return list(pick_each(self._reranker, queries, threshold=self._threshold, key=self._key))
+        terms = self._terms
+        return list(
+            self._reranker.pick_many(
+                queries, threshold=terms.threshold, key=terms.key, task=terms.task, on_error="return"
+            )
+        )
 
 
 def _as_query(given: dict[str, Any]) -> Query | GrmError:

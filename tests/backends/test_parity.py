@@ -5,12 +5,11 @@ import copy
 import numpy as np
 import pytest
 import torch
-from support import OPTIONS, PASSAGE, QUESTION, SMALL, tiny_model
+from support import OPTIONS, PASSAGE, QUESTION, SMALL, local_reader, tiny_model
 
 from grm_rerank import InputError, ModelError, Query, Reranker
 from grm_rerank.backends.local import kernels
 from grm_rerank.backends.local.taps import TappedModel
-from grm_rerank.pipeline.reader import Reader
 from grm_rerank.prompt.case import prepare
 from grm_rerank.prompt.recipe import Recipe
 
@@ -92,16 +91,16 @@ def test_tiny_models_match_loaded_or_by_folder(name, tokenizer, tmp_path):
     model = tiny_model(architecture, **copy.deepcopy(settings))
     model.save_pretrained(tmp_path)
     for source in (model, tmp_path):
-        reader = Reader(source, tokenizer=tokenizer, device="cpu", dtype="float32")
+        reader = local_reader(source, tokenizer=tokenizer, device="cpu", dtype="float32")
         assert_matches(reader, model, tokenizer, Recipe((3, 4), READOUTS))
         assert_matches(reader, model, tokenizer, Recipe((1, 6), READOUTS))  # The last is normed.
         assert_matches(reader, model, tokenizer, Recipe((2,), READOUTS, ("logprob",)))
-        assert bool(reader.runner.longest_tree) == (architecture not in ("bloom", "lfm2"))
+        assert bool(reader.backend.longest_tree) == (architecture not in ("bloom", "lfm2"))
 
 
 def test_the_real_model_matches_in_one_pass_of_only_the_layers_read(small_model, tokenizer, passes):
-    reader, recipe = Reader(SMALL, device="cpu", dtype="float32"), Recipe((16, 21), READOUTS)
-    assert len(reader.runner.load(recipe.layers, head=False).module.layers) == 21
+    reader, recipe = local_reader(SMALL, device="cpu", dtype="float32"), Recipe((16, 21), READOUTS)
+    assert len(reader.backend.load(recipe.layers, head=False).module.layers) == 21
     passes.clear()
     assert_matches(reader, small_model, tokenizer, recipe)
     assert [rows for rows, _ in passes] == [1]
@@ -110,15 +109,15 @@ def test_the_real_model_matches_in_one_pass_of_only_the_layers_read(small_model,
 
 def test_a_long_text_matches_though_its_mlp_runs_in_pieces(tiny, tokenizer):
     query = Query(question="When?", candidates=["1889"], context=PASSAGE * 9)
-    [reading] = read(Reader(tiny, device="cpu", dtype="float32"), Recipe((4,), READOUTS), [query])
+    [reading] = read(local_reader(tiny, device="cpu", dtype="float32"), Recipe((4,), READOUTS), [query])
     assert len(tokenizer.encode(query.context)) > kernels._TOKENS_IN_A_PIECE
     np.testing.assert_allclose(reading.states, plain(tiny_model(), tokenizer, query, (4,))[0], atol=1e-4)
 
 
 def test_without_the_packed_kernel_the_plain_one_runs(tiny, tokenizer, monkeypatch):
     monkeypatch.setattr(kernels, "_has", lambda *_: False)
-    reader = Reader(tiny, device="cpu", dtype="int8")
-    assert reader.source.number_type == "float32"
+    reader = local_reader(tiny, device="cpu", dtype="int8")
+    assert reader.model.number_type == "float32"
     assert_matches(reader, tiny_model(), tokenizer, Recipe((4,), READOUTS))
 
 
@@ -136,7 +135,7 @@ def test_int8_is_close_and_no_neighbour_changes_a_token():
 
 @pytest.mark.skipif(not kernels.Int8Linear.is_available(), reason="there is no int8 kernel")
 def test_in_int8_the_real_model_is_close_and_no_neighbour_changes_a_state(small_model, tokenizer):
-    reader, recipe = Reader(SMALL, device="cpu", dtype="int8"), Recipe((21,), READOUTS)
+    reader, recipe = local_reader(SMALL, device="cpu", dtype="int8"), Recipe((21,), READOUTS)
     assert_matches(reader, small_model, tokenizer, recipe, tolerance=0.25)
     for query, together in zip(QUERIES, read(reader, recipe), strict=True):
         [alone] = read(reader, recipe, [query.model_copy(update={"candidates": query.candidates[-1:]})])
@@ -149,7 +148,7 @@ def test_tiny_models_are_close_in_int8(name, tokenizer, tmp_path):
     architecture, settings = ARCHITECTURES[name]
     model = tiny_model(architecture, **copy.deepcopy(settings))
     model.save_pretrained(tmp_path)
-    reader = Reader(tmp_path, tokenizer=tokenizer, device="cpu", dtype="int8")
+    reader = local_reader(tmp_path, tokenizer=tokenizer, device="cpu", dtype="int8")
     assert_matches(reader, model, tokenizer, Recipe((1,), READOUTS), tolerance=0.25)
 
 
@@ -159,16 +158,16 @@ def test_a_model_that_ignores_position_ids_is_found_out_on_loading(tokenizer):
         lambda _, args, kwargs: ((args[0],), {"position_ids": torch.arange(args[0].shape[1])[None]}),
         with_kwargs=True,
     )
-    reader = Reader(model, tokenizer=tokenizer)
+    reader = local_reader(model, tokenizer=tokenizer)
     assert_matches(reader, model, tokenizer, Recipe((4,), READOUTS))
-    assert reader.runner.longest_tree == 0
+    assert reader.backend.longest_tree == 0
 
 
 def test_layers_that_return_tuples_are_read(tokenizer):
     model = tiny_model("bloom")
     outputs = []
     model.transformer.h[0].register_forward_hook(lambda _, __, output: outputs.append(output))
-    assert_matches(Reader(model, tokenizer=tokenizer), model, tokenizer, Recipe((1,), READOUTS))
+    assert_matches(local_reader(model, tokenizer=tokenizer), model, tokenizer, Recipe((1,), READOUTS))
     assert isinstance(outputs[0], tuple)
 
 
@@ -176,7 +175,7 @@ def test_no_later_layer_runs(tokenizer):
     model, ran = tiny_model(), []
     for module in (model.model.layers[4], model.model.norm, model.lm_head):
         module.register_forward_hook(lambda module, *_: ran.append(module))
-    read(Reader(model, tokenizer=tokenizer), Recipe((4,), READOUTS))
+    read(local_reader(model, tokenizer=tokenizer), Recipe((4,), READOUTS))
     assert ran == []
 
 
@@ -186,7 +185,7 @@ def test_the_last_mlp_runs_only_at_the_tokens_read(tokenizer):
         model.model.layers[layer].mlp.register_forward_hook(
             lambda _, inputs, __, layer=layer: tokens.update({layer: inputs[0].shape[-2]})
         )
-    read(Reader(model, tokenizer=tokenizer), Recipe((3, 4), ("last",)), QUERIES[2:])
+    read(local_reader(model, tokenizer=tokenizer), Recipe((3, 4), ("last",)), QUERIES[2:])
     assert tokens[2] > 50
     assert tokens[3] == len(QUERIES[2].candidates)
 
@@ -203,16 +202,16 @@ def test_the_callers_model_is_left_as_it_was(tokenizer):
         )
 
     before = snapshot()
-    read(Reader(model, tokenizer=tokenizer), Recipe((2, 6), READOUTS, ("logprob", "lettered")))
+    read(local_reader(model, tokenizer=tokenizer), Recipe((2, 6), READOUTS, ("logprob", "lettered")))
     assert snapshot() == before
 
 
 def test_a_model_in_training_mode_is_refused_also_later(tokenizer):
     model = tiny_model()
-    reader = Reader(model, tokenizer=tokenizer)
+    reader = local_reader(model, tokenizer=tokenizer)
     model.train()
     with pytest.raises(InputError, match="training mode"):
-        Reader(model, tokenizer=tokenizer)
+        local_reader(model, tokenizer=tokenizer)
     with pytest.raises(InputError, match="training mode"):
         read(reader, Recipe((2,), READOUTS))
 
@@ -220,14 +219,14 @@ def test_a_model_in_training_mode_is_refused_also_later(tokenizer):
 @pytest.mark.parametrize("conflict", [{"dtype": "bfloat16"}, {"dtype": "int8"}, {"device": "meta"}])
 def test_options_that_conflict_with_a_loaded_model_are_refused(tokenizer, conflict):
     with pytest.raises(InputError, match="conflicts"):
-        Reader(tiny_model(), tokenizer=tokenizer, **conflict)
+        local_reader(tiny_model(), tokenizer=tokenizer, **conflict)
 
 
 def test_an_overflow_is_an_error_and_never_a_score(tokenizer):
     model = tiny_model("gemma2", head_dim=8).half()
     model.model.embed_tokens.weight.data *= 1e5
     with pytest.raises(ModelError, match="not finite in float16"):
-        read(Reader(model, tokenizer=tokenizer), Recipe((2,), READOUTS))
+        read(local_reader(model, tokenizer=tokenizer), Recipe((2,), READOUTS))
 
 
 def test_out_of_memory_halves_the_row(tokenizer, monkeypatch):
@@ -239,24 +238,66 @@ def test_out_of_memory_halves_the_row(tokenizer, monkeypatch):
         return run(self, inputs, *others)
 
     monkeypatch.setattr(TappedModel, "run", cramped)
-    reader = Reader(model, tokenizer=tokenizer)
+    reader = local_reader(model, tokenizer=tokenizer)
     assert_matches(reader, model, tokenizer, Recipe((4,), READOUTS))
     room[0] = 20
     with pytest.raises(ModelError, match="out of memory on a text"):
         read(reader, Recipe((4,), READOUTS))
 
 
+def test_an_illegal_memory_access_is_not_taken_for_a_lack_of_memory(tokenizer, monkeypatch):
+    def faulty(*_):
+        raise RuntimeError("CUDA error: an illegal memory access was encountered")
+
+    reader = local_reader(tiny_model(), tokenizer=tokenizer)
+    reader.backend.load([4], head=False)
+    monkeypatch.setattr(TappedModel, "run", faulty)
+    with pytest.raises(ModelError, match="failed: CUDA error: an illegal"):
+        read(reader, Recipe((4,), READOUTS))
+
+
+@pytest.mark.parametrize(
+    ("name", "signals"),
+    [*((name, ()) for name in ARCHITECTURES), ("llama", ("logprob",)), ("gpt2", ("logprob",))],
+)
+def test_a_kept_context_gives_the_plain_states(name, signals, tokenizer, passes):
+    architecture, settings = ARCHITECTURES[name]
+    model = tiny_model(architecture, **copy.deepcopy(settings))
+    reader, recipe = local_reader(model, tokenizer=tokenizer), Recipe((3, 4), READOUTS, signals)
+    reader.backend.pass_tokens = 40  # So that the context is read in pieces, and the answers in several rows.
+    answers = [f"{number} is the year, or so they say" for number in range(9)]
+    for question, context in (("When?", PASSAGE * 8), ("Where?", PASSAGE * 8), ("Why?", PASSAGE * 7 + "So.")):
+        passes.clear()
+        query = Query(question=question, candidates=answers, context=context)
+        [reading] = read(reader, recipe, [query])
+        states, logprobs = plain(model, tokenizer, query, recipe.layers)
+        np.testing.assert_allclose(reading.states, states, atol=2e-4)
+        if signals:
+            np.testing.assert_allclose(reading.measures["logprob"], logprobs, atol=2e-3)
+    can_keep = name in (
+        "llama",
+        "llama, eager",
+        "qwen2",
+        "qwen3",
+        "qwen3, experts",
+        "phi3",
+        "gpt2",
+        "granite",
+    )
+    assert (sum(rows * width for rows, width in passes) < 160) == can_keep
+
+
 @pytest.mark.parametrize(("has_hardware", "expected"), [(True, "bfloat16"), (False, "float32")])
 def test_auto_takes_bfloat16_only_with_hardware_for_it(tiny, monkeypatch, has_hardware, expected):
     monkeypatch.setattr("grm_rerank.backends.local.hardware.cpu_has_bfloat16", lambda: has_hardware)
-    assert Reader(tiny, device="cpu").source.number_type == expected
+    assert local_reader(tiny, device="cpu").model.number_type == expected
 
 
 @pytest.mark.cuda
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-3), ("bfloat16", 0.15)])
 def test_cuda_matches(small_model, tokenizer, dtype, tolerance):
-    reader = Reader(SMALL, dtype=dtype)
-    assert reader.source.device.type == "cuda"
+    reader = local_reader(SMALL, dtype=dtype)
+    assert reader.model.device == "cuda"
     assert_matches(reader, small_model, tokenizer, Recipe((16, 21), READOUTS, ("logprob",)), tolerance)
 
 

@@ -2,7 +2,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from grm_rerank.backends.local.tree import padded_rows, tree_layout, tree_rows, tree_size
+from grm_rerank.backends.local.tree import padded_rows, tree_layout, tree_rows
+from grm_rerank.backends.protocol import tree_size
 
 TEXTS = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=8).map(tuple), min_size=1, max_size=12).map(
     sorted

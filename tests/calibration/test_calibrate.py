@@ -5,7 +5,7 @@ import pytest
 import torch
 from support import marked, starter, tiny_model
 
-from grm_rerank import CertificationError, Example, InputError, Reranker, calibrate, evaluate
+from grm_rerank import CertificationError, Example, GrmWarning, InputError, Reranker, calibrate, evaluate
 from grm_rerank.calibration import vector
 from grm_rerank.calibration.labelled import assign_folds, halves, infer_kind, label
 from grm_rerank.prompt.recipe import layer_at
@@ -109,7 +109,8 @@ def test_full_depth_signals_are_recorded_and_read_in_the_same_pass(tiny, passes)
     passes.clear()
     assert reranker.pick("Item?", ["1 no", "2 yes", "All of the above"]).calibrated
     assert len(passes) == 1
-    assert 0 < reranker.check("Item?", "2 yes", threshold=0).confidence < 1
+    with pytest.warns(GrmWarning, match="kind"):
+        assert 0 < reranker.check("Item?", "2 yes", threshold=0).confidence < 1
 
 
 @pytest.mark.parametrize("mask", [[0, 0, 1], [False, False, True], np.array([False, True])])

@@ -67,7 +67,7 @@ def test_a_file_cut_short(tmp_path, kept):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"version": "2", "novelty": 1}, "newer format, version 2"),
+        ({"version": "3", "novelty": 1}, "newer format, version 3"),
         ({"layers": [1]}, "shape"),
         ({"signals": []}, "confidence model"),
         ({"threshold": 7}, "threshold"),

@@ -20,6 +20,7 @@ def test_a_saved_pipeline_picks_among_replies_or_falls_back(between):
         return reply.text, reply.meta.get("model"), reply.meta["grm_rerank"]["reason"]
 
     assert gated("1925", "1889") == ("1889", "m", None)
+    assert gated("<think>It was 1925.</think>1889") == ("1889", "m", None)
     assert gated("1925") == ("Pass.", None, "low_confidence")
     assert gated() == ("Pass.", None, "no_candidate")
 
@@ -33,6 +34,9 @@ def test_it_needs_a_threshold_unless_its_direction_has_one(tiny, tiny_direction,
     for arguments in ({}, {"direction": tiny_direction}):
         with pytest.raises(InputError, match="needs threshold="):
             AnswerGate(**arguments)
+    calibrate(tiny, marked(60), max_error=0.3).save(tmp_path / "options")
+    with pytest.raises(InputError, match="certified for the kind 'options'"):
+        AnswerGate(direction=tmp_path / "options")
     calibrate(tiny, marked(60), kind="samples", max_error=0.3).save(tmp_path / "certified")
     replies = [ChatMessage.from_assistant(text) for text in ("1 no", "2 yes", "3 no")]
     assert (

@@ -16,11 +16,12 @@ from langchain_core.tools import tool
 from langchain_tests.unit_tests import ChatModelUnitTests
 from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import BaseModel
-from support import OPTIONS, PASSAGE, QUESTION, WHEN
+from support import OPTIONS, PASSAGE, QUESTION, ROOT, WHEN
 
-from grm_rerank import InputError
+from grm_rerank import Direction, InputError, Reranker
 
 USAGE = {"input_tokens": 10, "output_tokens": 2, "total_tokens": 12}
+YEARS = [("1889", "1889"), ("1925", "I don't know."), ("<think>'1925'</think> 1889", "1889")]
 LOOK_UP = AIMessage("", tool_calls=[{"name": "look_up", "args": {}, "id": "1"}])
 
 
@@ -111,12 +112,15 @@ def test_best_of_n_passes_tool_calls_through(open_reranker):
 
 
 @pytest.mark.parametrize("gate", [AnswerGate, AnswerGateMiddleware])
-def test_a_gate_needs_a_threshold(grounded_reranker, gate):
+def test_a_gate_needs_a_threshold(grounded_reranker, small_model, gate):
     with pytest.raises(InputError, match="needs threshold="):
         gate(grounded_reranker)
+    certified_for_options = Direction.load(ROOT / "tests/fixtures/release-1/options.safetensors")
+    with pytest.raises(InputError, match="certified for the kind 'options'"):
+        gate(Reranker.from_pretrained(small_model, direction=certified_for_options))
 
 
-@pytest.mark.parametrize(("year", "expected"), [("1889", "1889"), ("1925", "I don't know.")])
+@pytest.mark.parametrize(("year", "expected"), YEARS)
 def test_the_gate_in_a_rag_chain(grounded_reranker, between, year, expected):
     gate = AnswerGate(grounded_reranker, threshold=between)
     answerer = ChatPromptTemplate.from_template("{context} {question}") | saying(year)
@@ -132,7 +136,7 @@ def test_the_gate_in_a_rag_chain(grounded_reranker, between, year, expected):
     assert "'1925'" not in str(heard)
 
 
-@pytest.mark.parametrize(("year", "expected"), [("1889", "1889"), ("1925", "I don't know.")])
+@pytest.mark.parametrize(("year", "expected"), YEARS)
 def test_an_agents_rejected_answer_is_in_no_stream_and_no_history(grounded_reranker, between, year, expected):
     middleware = [AnswerGateMiddleware(grounded_reranker, threshold=between)]
     agent = create_agent(

@@ -23,12 +23,14 @@ def engine_saying(text, streaming=False):
 
 
 @pytest.mark.parametrize("streaming", [False, True])
-@pytest.mark.parametrize(("year", "expected"), [("1889", "1889"), ("1925", "I don't know.")])
+@pytest.mark.parametrize(
+    ("year", "expected"), [("1889", "1889"), ("1925", "I don't know."), ("<think>'1925'</think>1889", "1889")]
+)
 def test_it_passes_the_answer_or_the_fallback(grounded_reranker, between, streaming, year, expected):
     gated = GatedQueryEngine(engine_saying(year, streaming), grounded_reranker, threshold=between)
     for response in (gated.query(WHEN), asyncio.run(gated.aquery(WHEN))):
         assert (str(response), response.source_nodes[0].get_content()) == (expected, PASSAGE)
-        assert response.metadata["grm_rerank"]["abstained"] == (year != expected)
+        assert response.metadata["grm_rerank"]["abstained"] == (year == "1925")
         assert "'1925'" not in repr(response)
 
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 from filelock import FileLock
-from support import marked, wait_until
+from support import PASSAGE, SMALL, WHEN, marked, wait_until
 
 from grm_rerank import calibrate
 
@@ -128,6 +128,38 @@ def test_it_refuses_its_input_and_a_file_that_another_run_holds(batch, source, o
     with FileLock(f"{out}.lock"):
         assert "another run" in batch()[2]
     assert not out.exists()
+
+
+def test_a_log_gets_a_verdict_for_every_row_and_joined_rows_are_all_named(
+    command, batch, source, out, tmp_path
+):
+    rows = [
+        {"id": number, "question": WHEN, "answer": year}
+        for number, year in enumerate(["1925", "1889", "1889"])
+    ]
+    source.write_text("\n".join(map(json.dumps, rows)))
+    batch()
+    assert [(line["id"], line["ids"]) for line in lines(out)] == [(0, [0, 1, 2])]
+    batch("--each-row", out=tmp_path / "each")
+    assert [line["id"] for line in lines(tmp_path / "each")] == [0, 1, 2]
+
+    source.write_text("\n".join(json.dumps(row | {"context": PASSAGE}) for row in rows))
+    for task in ("auto", "grounded"):
+        assert command("batch", source, tmp_path / task, "--model", SMALL, "--task", task)[0] == 0
+        assert [(line["id"], line["task"]) for line in lines(tmp_path / task)] == [
+            (n, "grounded") for n in range(3)
+        ]
+
+
+def test_kept_contexts_do_not_change_a_resumed_runs_bytes(batch, source, out):
+    rows = [
+        {"question": f"Item {n}?", "context": PASSAGE * 8, "candidates": ["1 no", "2 yes"]} for n in range(70)
+    ]
+    source.write_text("\n".join(map(json.dumps, rows)))
+    batch()
+    whole = out.read_bytes()
+    out.write_bytes(whole[: len(whole) // 2])
+    assert (batch()[0], out.read_bytes()) == (0, whole)
 
 
 def test_a_bad_row_among_a_questions_candidates_fails_that_question_once(batch, source, out):

@@ -1,15 +1,24 @@
 import copy
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from tokenizers.processors import TemplateProcessing
 
 from grm_rerank import InputError
+from grm_rerank.prompt.case import Background
 from grm_rerank.prompt.encoder import Encoder, lettered
+from grm_rerank.records import Prompt
 
 
 @pytest.fixture(scope="module")
 def encoder(tokenizer):
     return Encoder(tokenizer, window=48)
+
+
+@pytest.fixture(scope="module")
+def roomy(tokenizer):
+    return Encoder(tokenizer, window=999)
 
 
 def text_of(tokenizer, encoded, span=(0, None)):
@@ -18,11 +27,11 @@ def text_of(tokenizer, encoded, span=(0, None)):
 
 @pytest.mark.parametrize("answer", ["Paris", "7", "(a) b", "日本", "🙂", "{candidate}", "two\nlines"])
 def test_the_answer_is_found_though_a_token_spans_the_join(encoder, tokenizer, answer):
-    [encoded] = encoder.encode("Où {question}?", [answer], passages="Here.")
+    [encoded] = encoder.encode("Où {question}?", [answer], Background(passages="Here."))
     assert text_of(tokenizer, encoded) == f"Context: Here.\nQuestion: Où {{question}}?\nAnswer: {answer}\n"
-    assert text_of(tokenizer, encoded, encoded.answer).strip() == answer
+    assert text_of(tokenizer, encoded, encoded.span("mean")).strip() == answer
     assert text_of(tokenizer, encoded, encoded.continuation) == f" {answer}"
-    assert text_of(tokenizer, encoded, encoded.question).strip() == "Où {question}?"
+    assert text_of(tokenizer, encoded, encoded.opening.question).strip() == "Où {question}?"
 
 
 def test_a_special_token_stays_text(encoder, tokenizer):
@@ -49,25 +58,50 @@ def test_the_callers_padding_and_truncation_are_ignored(encoder, tokenizer):
 
 
 def test_the_last_passages_are_trimmed_and_never_the_answer(encoder, tokenizer):
-    passages = "best " + "filler " * 500
-    short, long = encoder.encode("Why?", ["so", "very " * 20 + "long"], passages=passages)
-    assert (short.truncated, len(short.tokens), len(long.tokens)) == (True, 48, 48)
+    passages = Background(passages="best " + "filler " * 500)
+    short, long = encoder.encode("Why?", ["so", "very " * 15 + "long"], passages)
+    assert (short.opening.truncated, short.opening, len(long.tokens)) == (True, long.opening, 48)
     assert text_of(tokenizer, long).startswith("Context: best filler")
     assert text_of(tokenizer, long).endswith("very long\n")
-    assert [short] == encoder.encode("Why?", ["so"], passages=passages)
+    beside_a_giant, _ = encoder.encode("Why?", ["so", "very " * 30], passages)
+    assert [beside_a_giant] == encoder.encode("Why?", ["so"], passages)
 
 
 def test_the_oldest_turns_are_trimmed_before_any_passage(encoder, tokenizer):
     [encoded] = encoder.encode(
-        "Why?", ["so"], history="oldest " + "chat " * 99 + "newest", passages="The passage."
+        "Why?", ["so"], Background(history="oldest " + "chat " * 99 + "newest", passages="The passage.")
     )
     assert "oldest" not in text_of(tokenizer, encoded)
     assert "newest\nThe passage.\nQuestion" in text_of(tokenizer, encoded)
 
 
+def test_an_overlong_chat_is_trimmed_once_and_keeps_its_system_message(encoder, tokenizer):
+    turns = [
+        ("system", "Be exact."),
+        ("user", "oldest " + "chat " * 99),
+        ("assistant", "newest"),
+        ("user", "Why?"),
+    ]
+    chat = Prompt(question=[{"role": role, "content": text} for role, text in turns])
+    short, long = encoder.encode("Why?", ["so", "a rather longer answer"], Background.of(chat))
+    assert short.opening is long.opening
+    assert text_of(tokenizer, short).startswith("Context: system: Be exact.\n chat chat")
+    assert text_of(tokenizer, short).endswith("assistant: newest\nQuestion: Why?\nAnswer: so\n")
+
+
+@given(st.text(max_size=12), st.lists(st.text(min_size=1, max_size=8), min_size=1, max_size=4))
+def test_a_context_tokenised_once_gives_the_tokens_of_the_whole_text(tokenizer, roomy, context, answers):
+    for answer, encoded in zip(
+        answers, roomy.encode("Why?", answers, Background(passages=f"A{context}")), strict=True
+    ):
+        assert list(encoded.tokens[:-1]) == tokenizer.encode(
+            f"Context: A{context}\nQuestion: Why?\nAnswer: {answer}"
+        )
+
+
 def test_a_question_and_answer_that_cannot_fit_are_an_error(encoder):
     with pytest.raises(InputError, match="reads at most 48"):
-        encoder.encode("why " * 60, ["so"], passages="Some context.")
+        encoder.encode("why " * 60, ["so"], Background(passages="Some context."))
 
 
 def test_the_lettered_prompt():

@@ -6,14 +6,17 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import httpx
 import pytest
 from support import OPTIONS, PASSAGE, QUESTION, serving, wait_until
 
-from grm_rerank import Pick
-from grm_rerank.pipeline.pipeline import Engine
+from grm_rerank import ModelError, Pick
+from grm_rerank.backends.local.taps import TappedModel
+from grm_rerank.pipeline.pipeline import Pipeline
 
 ASK = {"question": "Item?", "candidates": ["1 no", "2 yes"]}
 
@@ -31,18 +34,20 @@ def held(monkeypatch):
     class Held:
         release, batches = threading.Event(), []
 
-    pick = Engine.pick
+    pick = Pipeline.picks
 
     def slow(self, jobs):
         Held.batches.append([job.case.question for job in jobs])
         Held.release.wait(60)
         if "poison" in Held.batches[-1]:
-            raise RuntimeError("poison")
+            raise ModelError("not finite")
+        if "foreign" in Held.batches[-1]:
+            raise RuntimeError("foreign")
         if "die" in Held.batches[-1]:
             raise SystemExit
         return pick(self, jobs)
 
-    monkeypatch.setattr(Engine, "pick", slow)
+    monkeypatch.setattr(Pipeline, "picks", slow)
     yield Held
     Held.release.set()
 
@@ -145,6 +150,59 @@ def test_waiting_requests_share_a_pass_and_a_bad_one_fails_alone(tiny_reranker, 
     assert others[3].result().json()["id"] == "Two"
     assert sorted(held.batches[1]) == ["One?", "Two?", "poison"]
     assert "poison" not in caplog.text
+
+
+def test_another_librarys_error_is_not_retried_or_quoted(tiny_reranker, held, caplog):
+    held.release.set()
+    with serving(tiny_reranker) as url:
+        response = post(url, question="foreign")
+        assert (response.status_code, post(url).status_code) == (500, 200)
+    assert "foreign" not in response.text + caplog.text
+
+
+def test_uploads_that_never_finish_keep_nobody_out(tiny_reranker):
+    with serving(tiny_reranker, max_requests=4) as url, ExitStack() as uploads:
+        for _ in range(8):
+            uploads.enter_context(raw(url, b"{", length=2_000_000))
+        assert post(url).status_code == 200
+
+
+@pytest.fixture
+def turns(monkeypatch):
+    """Lets one pass run for each `release()`, and records their sizes."""
+    allowed, run = threading.Semaphore(0), TappedModel.run
+    allowed.sizes = []
+
+    def waiting(self, inputs, *others):
+        allowed.sizes.append(inputs["input_ids"].numel())
+        assert allowed.acquire(timeout=60)
+        return run(self, inputs, *others)
+
+    monkeypatch.setattr(TappedModel, "run", waiting)
+    yield allowed
+    allowed.release(999)
+
+
+def test_a_short_request_runs_between_a_long_ones_passes_and_an_abandoned_one_stops(tiny_reranker, turns):
+    long = ASK | {"candidates": [f"{number} no " * 9 for number in range(300)]}
+    with serving(tiny_reranker) as url, ThreadPoolExecutor(1) as pool:
+        with raw(url, json.dumps(long).encode()):
+            wait_until(lambda: turns.sizes)
+            short = pool.submit(post, url)
+            wait_until(lambda: metric(url, "queue_depth") == 2)
+            turns.release(2)
+            assert short.result().status_code == 200
+            wait_until(lambda: len(turns.sizes) == 3)
+        time.sleep(0.5)  # For the server to see that the client has left.
+        turns.release(99)
+        wait_until(lambda: metric(url, "queue_depth") == 0)
+    assert [size < 50 for size in turns.sizes][1:] == [True, False]
+
+
+def test_a_request_chooses_its_task(reranker):
+    with serving(reranker) as url:
+        assert [post(url, task=task).json()["task"] for task in (None, "open")] == ["factual", "open"]
+        assert [post(url, task=task).status_code for task in ("unknown", "../x")] == [422, 422]
 
 
 @pytest.mark.parametrize("bound", [{"max_requests": 1}, {"max_held_bytes": 80}])

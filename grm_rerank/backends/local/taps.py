@@ -83,13 +83,15 @@ class TappedModel:
         head = model.get_output_embeddings()
         self._head_path = next((path for path, module in model.named_modules() if module is head), None)
         self.loaded = loaded
+        takes = signature(model.get_submodule(self._decoder_path).forward).parameters
+        self.cache_argument = "cache" if "cache" in takes else "past_key_values"  # transformers renamed it
 
     @property
     def has_head(self) -> bool:
         return self._head_path is not None
 
     def run(
-        self, inputs: Mapping[str, Tensor], layers: Sequence[int], read: Tensor, predicting: Tensor
+        self, inputs: Mapping[str, Any], layers: Sequence[int], read: Tensor, predicting: Tensor
     ) -> tuple[list[Tensor], Tensor | None]:
         """Each layer's states at the places `read`, and the logits at the places `predicting`, if any."""
         states: dict[int, Tensor] = {}

@@ -2,16 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise, takewhile
-from operator import eq
-from typing import TypeAlias
 
 import numpy as np
 import torch
 
+from grm_rerank.backends.protocol import Tokens, shared_lengths
 from grm_rerank.records import Array
-
-Tokens: TypeAlias = tuple[int, ...]
 
 # When ending a row early, sixteen tokens of unused room weigh as much as one token computed twice.
 _ROOM_PER_TOKEN = 16
@@ -23,22 +19,12 @@ class Layout:
     places: list[Array]  # for each text, where its tokens lie in the flattened output
 
 
-def _shared(texts: Sequence[Tokens]) -> list[int]:
-    """How many tokens each text shares with the one before."""
-    return [0, *(sum(takewhile(bool, map(eq, before, text))) for before, text in pairwise(texts))]
-
-
-def tree_size(texts: Sequence[Tokens]) -> int:
-    """The nodes in the tree of these sorted texts."""
-    return sum(map(len, texts)) - sum(_shared(texts))
-
-
 def tree_rows(texts: Sequence[Tokens], budget: int) -> Iterator[slice]:
     """Cut sorted texts into rows that hold their first text and at most `budget` more nodes.
 
     A row ends where the next text shares little with it, so that a context and its answers stay together.
     """
-    shared = _shared(texts)
+    shared = shared_lengths(texts)
     start = 0
     while start < len(texts):
         used, stop, costs = 0, start + 1, {}
@@ -53,17 +39,20 @@ def tree_rows(texts: Sequence[Tokens], budget: int) -> Iterator[slice]:
         start = stop
 
 
-def tree_layout(texts: Sequence[Tokens], dtype: torch.dtype, device: torch.device) -> Layout:
-    """One row of nodes, in which a node's position is its depth and it sees only its ancestors."""
+def tree_layout(texts: Sequence[Tokens], dtype: torch.dtype, device: torch.device, offset: int = 0) -> Layout:
+    """One row of nodes, in which a node's position is its depth and it sees only its ancestors.
+
+    `offset` tokens, already read, come before every text.
+    """
     tokens: list[int] = []
     depths: list[int] = []
     places = []
     path = np.zeros(0, dtype=np.int64)
-    for text, shared in zip(texts, _shared(texts), strict=True):
+    for text, shared in zip(texts, shared_lengths(texts), strict=True):
         path = np.concatenate([path[:shared], len(tokens) + np.arange(len(text) - shared)])
         places.append(path)
         tokens += text[shared:]
-        depths += range(shared, len(text))
+        depths += range(offset + shared, offset + len(text))
 
     # The nodes are in depth-first order, so those that see a node run from it to its last descendant.
     last_descendant = np.zeros(len(tokens), dtype=np.int64)
@@ -76,7 +65,9 @@ def tree_layout(texts: Sequence[Tokens], dtype: torch.dtype, device: torch.devic
     inputs = {
         "input_ids": torch.tensor([tokens], device=device),
         "position_ids": torch.tensor([depths], device=device),
-        "attention_mask": mask[None, None],
+        "attention_mask": torch.nn.functional.pad(mask, (offset, 0))[None, None]
+        if offset
+        else mask[None, None],
     }
     return Layout(inputs, places)
 

@@ -118,6 +118,9 @@ class ModelFiles:
     def check(self) -> None:
         """Nobody else holds the model, so nothing can have changed it."""
 
+    def stamp(self) -> object:
+        return None
+
     def tapped(self, layers: int, *, head: bool) -> TappedModel:
         model = self._load(layers, head=head)
         tapped = TappedModel(model, depth=self.depth, loaded=layers)
@@ -177,6 +180,7 @@ class CallersModel:
         """Not remembered, since the caller may train the model between two calibrations."""
         settings = {key: value for key, value in self.config.to_dict().items() if key != "_name_or_path"}
         digest = hashlib.sha256(repr((settings, self.config._attn_implementation)).encode())
+        digest.update(self._adapters().encode())
         for tensor in self._model.state_dict().values():
             digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy())
         return digest.hexdigest()
@@ -185,6 +189,22 @@ class CallersModel:
         if self._model.training:
             raise InputError("the model is in training mode, where it drops out at random; call model.eval()")
 
+    def stamp(self) -> object:
+        """Quicker than the digest, and changed by training, by loading weights and by switching adapters."""
+        tensors = [tensor.detach() for tensor in self._model.parameters() if not tensor.is_meta]
+        # Writing to a tensor's `data` does not count as a new version of it, so a few values are looked at too.
+        samples = [
+            tensor[(0,) * (tensor.dim() - 1)].flatten()[:8].to(self.device).float() for tensor in tensors
+        ]
+        versions = [0 if tensor.is_inference() else tensor._version for tensor in tensors]
+        return torch.cat(samples).cpu().numpy().tobytes(), versions, self._adapters()
+
+    def _adapters(self) -> str:
+        """Which of a PEFT model's adapters are in use, and how strongly. Its weights do not show that."""
+        settings = ("active_adapters", "disable_adapters", "merged_adapters", "scaling")
+        layers = [module for module in self._model.modules() if hasattr(module, "adapter_layer_names")]
+        return "".join(repr(getattr(layer, name, None)) for layer in layers for name in settings)
+
     def tapped(self, layers: int, *, head: bool) -> TappedModel:
         tapped = TappedModel(self._model, depth=self.depth, loaded=self.depth)
         if head and not tapped.has_head:
@@ -192,14 +212,14 @@ class CallersModel:
         return tapped
 
 
-Source: TypeAlias = ModelFiles | CallersModel
+Weights: TypeAlias = ModelFiles | CallersModel
 
 
 def open_model(
     model: Model, *, device: Device, dtype: Dtype, revision: str | None, tokenizer: Any
-) -> tuple[Source, Any]:
+) -> tuple[Weights, Any]:
     """The model's source and its tokenizer."""
-    source: Source
+    source: Weights
     if isinstance(model, str | os.PathLike) and os.fspath(model):
         source = ModelFiles(os.fspath(model), revision, device, dtype)
     elif isinstance(model, torch.nn.Module) and hasattr(model, "config"):

@@ -1,0 +1,35 @@
+"""A reading -> a question's answers, best first."""
+
+from grm_rerank.direction.confidence import Confidence, answer_features
+from grm_rerank.prompt.case import Case
+from grm_rerank.prompt.plan import Reading
+from grm_rerank.records import Kind, RankedAnswer
+
+
+def lacks_rivals(case: Case, kind: Kind) -> bool:
+    """Whether a softmax or a vote would give the only answer 1.0, so that the lone confidence must judge it."""
+    return (
+        kind != "single" and bool(case.answers) and len(case.answers if kind == "options" else case.rows) == 1
+    )
+
+
+def rank(case: Case, reading: Reading, confidence: Confidence) -> list[RankedAnswer]:
+    if not case.answers:
+        return []
+    speakers, features = answer_features(case, reading, confidence.weights)
+    logits = confidence.logits(features)
+    probabilities = confidence.probabilities(logits)
+    samples = case.query.samples
+    return [
+        RankedAnswer(
+            text=samples[speakers[place]].text,
+            index=speakers[place],
+            indices=case.answers[place].indices,
+            votes=len(case.answers[place].indices),
+            score=float(features["score"][place]),
+            probability=float(probabilities[place]),
+        )
+        for place in sorted(
+            range(len(logits)), key=lambda place: (case.answers[place].cut_off, -logits[place])
+        )
+    ]

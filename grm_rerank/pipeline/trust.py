@@ -1,0 +1,57 @@
+"""Whether a direction's confidence and its certificate hold for a call, and if not, why."""
+
+from grm_rerank.direction.ranking import lacks_rivals
+from grm_rerank.pipeline.route import Route
+from grm_rerank.prompt.case import Case
+from grm_rerank.text.keys import key_name
+
+# An answer is unlike the fitted ones once it is this many times longer or shorter, give or take a few words.
+_LENGTH_FACTOR = 2
+_LENGTH_SLACK = 40
+
+
+def kind_mismatch(case: Case, route: Route) -> str | None:
+    """When there is one, the lone confidence judges each answer."""
+    direction = route.direction
+    # A gate's confidence is that the context backs an answer, which its rivals do not change.
+    gates_samples = direction.kind == "single" and direction.context and route.kind == "samples"
+    if route.kind != direction.kind and not gates_samples:
+        return f"the direction was fitted on the kind '{direction.kind}', and this call is of '{route.kind}'"
+    if lacks_rivals(case, direction.kind):
+        return f"the direction compares {direction.kind}, and this call has only one"
+    return None
+
+
+def why_uncalibrated(case: Case, route: Route, winner: str | None) -> str | None:
+    direction = route.direction
+    if reason := kind_mismatch(case, route):
+        return reason
+    if direction.context and not case.background.text:
+        return "the direction was fitted with contexts, and this call has none"
+    if direction.context is False and case.background.passages:
+        return "the direction was fitted without contexts, and this call has one"
+    if direction.answer_lengths and winner:
+        shortest, longest = direction.answer_lengths
+        fitted = f"the direction was fitted on answers of {shortest} to {longest} characters"
+        if len(winner) > _LENGTH_FACTOR * longest + _LENGTH_SLACK:
+            return f"{fitted}, and this one is much longer"
+        if shortest > _LENGTH_FACTOR * len(winner) + _LENGTH_SLACK:
+            return f"{fitted}, and this one is much shorter"
+    return None
+
+
+def why_uncertified(case: Case, route: Route, number_type: str, *, truncated: bool) -> str | None:
+    """For a calibrated call to a direction that has a certified threshold."""
+    direction = route.direction
+    reasons = {
+        "the threshold is not the direction's own": route.threshold != direction.threshold,
+        "the key is not the one that it was certified with": key_name(route.key) != direction.key,
+        f"it was certified for {direction.n} candidate(s) a question": direction.n
+        not in (None, len(case.rows)),
+        f"it was certified in {direction.number_type}, and the model runs in {number_type}": (
+            direction.number_type not in (None, number_type)
+        ),
+        "the context was trimmed": truncated,
+        "a candidate was too long to read": bool(case.too_long),
+    }
+    return next((reason for reason, applies in reasons.items() if applies), None)
