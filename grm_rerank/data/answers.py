@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from grm_rerank.data.columns import plain_name
 from grm_rerank.data.fields import Fields
 from grm_rerank.data.values import as_list, as_text, plain, unpacked
 
@@ -13,6 +14,17 @@ def gold_answers(fields: Fields) -> list[str]:
     if all(fields[name] is None for name in names):
         raise fields.missing("answer", *names)
     return list(dict.fromkeys(text for name in names for text in listed_answers(fields, name)))
+
+
+def gold_beside_candidates(fields: Fields) -> list[str] | None:
+    """The gold answers of a row whose candidates are marked in another column."""
+    if fields["answers"] is not None:
+        return listed_answers(fields, "answers")
+    if plain_name(fields.name("answer")) != "gold":
+        return None
+    listed = unpacked(fields["answer"])
+    # Anything but a list of texts may be a letter or a position.
+    return _texts(listed) if isinstance(listed, list) and all(isinstance(x, str) for x in listed) else None
 
 
 def lists_wrong_answers(fields: Fields) -> bool:

@@ -25,6 +25,7 @@ USUAL_NAMES = {
     "answers": "answers gold_answers correct_answers aliases",
     "wrong_answers": "wrong_answers incorrect_answers distractors",
     "wrong_answer": "wrong_answer incorrect_answer best_incorrect_answer hallucinated_answer",
+    "wrong_spans": "wrong_spans",
     "cut_off": "cut_off",
     "group": "group",
     "id": "id question_id qid ind",

@@ -12,13 +12,20 @@ from grm_rerank.data.answer_keys import (
     possible_readings,
     settle,
 )
-from grm_rerank.data.answers import gold_answers, listed_answers, lists_wrong_answers, right_and_wrong
+from grm_rerank.data.answers import (
+    gold_answers,
+    gold_beside_candidates,
+    listed_answers,
+    lists_wrong_answers,
+    right_and_wrong,
+)
 from grm_rerank.data.columns import Columns, plain_name
 from grm_rerank.data.fields import Fields
 from grm_rerank.data.joining import question_keys, wording
 from grm_rerank.data.options import Options, lists_options, read_options
 from grm_rerank.data.rows import Place, column_option, quoted
 from grm_rerank.data.sources import Source, read_rows, source_name
+from grm_rerank.data.spans import spans_of_each, spans_of_one
 from grm_rerank.data.values import as_list, as_mark, as_text, is_tick, unpacked
 from grm_rerank.errors import InputError
 from grm_rerank.records import Example
@@ -70,7 +77,7 @@ def load_examples(
 
 
 def _draft(fields: Fields, index_base: int | None) -> _Draft:
-    values: dict[str, Any] = {"question": as_text(fields.question), "context": fields.context}
+    values: dict[str, Any] = {"question": fields.question, "context": fields.context}
     values |= {"group": fields.identifier("group"), "id": fields.identifier("id")}
     draft = _Draft(fields.place, values)
     options = read_options(fields)
@@ -87,18 +94,22 @@ def _draft(fields: Fields, index_base: int | None) -> _Draft:
     elif "candidate" in fields or ("answer" in fields and has_mark):
         if not has_mark:
             raise fields.missing("right/wrong mark", "correct")
-        values["candidates"] = [as_text(fields["candidate" if "candidate" in fields else "answer"])]
+        field = "candidate" if "candidate" in fields else "answer"
+        values |= {"candidates": [as_text(fields[field])], "wrong_spans": spans_of_one(fields, field)}
         draft.mark = as_text(fields["correct"]).strip().casefold()
     elif has_mark and fields["correct"] is not None:
         raise fields.missing("candidates", "candidates")
     else:
         values["answers"] = gold_answers(fields)
+    if "wrong_spans" not in values and unpacked(fields["wrong_spans"]):
+        raise InputError("wrong_spans needs candidates in a list, in option columns or one to a row")
     return draft
 
 
 def _label_options(draft: _Draft, fields: Fields, options: Options, index_base: int | None) -> None:
     cut_off = [index for index, reason in options.finish_reasons.items() if reason == "length"]
     draft.values |= {"candidates": options.texts, "cut_off": cut_off}
+    draft.values["wrong_spans"] = spans_of_each(fields, len(options.texts))
     if fields["answers"] is not None:
         draft.values["answers"] = listed_answers(fields, "answers")
     if options.marks is not None and not fields.layout.chosen.intersection(_KEY_FIELDS):
@@ -106,6 +117,8 @@ def _label_options(draft: _Draft, fields: Fields, options: Options, index_base: 
         return
     field = _key_field(fields)
     value, column = fields[field], fields.name(field)
+    if field != "answer":
+        draft.values["answers"] = gold_beside_candidates(fields)
     listed = unpacked(value) if field == "correct" else None
     if field == "marks" or (isinstance(listed, list) and any(isinstance(item, bool) for item in listed)):
         draft.values["correct"] = options.marked_right(as_list(value))
@@ -167,8 +180,15 @@ def _gathered(drafts: list[_Draft]) -> list[_Draft]:
             values["correct"] = []
             gathered.append(draft)
         else:
-            first.values["candidates"] += values["candidates"]
+            _append(first.values, values)
         with draft.place.blamed():
             if bool(draft.mark) if only_ticks else as_mark(draft.mark):
                 first.values["correct"].append(len(first.values["candidates"]) - 1)
     return gathered
+
+
+def _append(first: dict[str, Any], row: dict[str, Any]) -> None:
+    if first["wrong_spans"] or row["wrong_spans"]:  # JSON may leave the field out where it is empty.
+        first["wrong_spans"] = first["wrong_spans"] or [[] for _ in first["candidates"]]
+        first["wrong_spans"] += row["wrong_spans"] or [[]]
+    first["candidates"] += row["candidates"]

@@ -11,7 +11,7 @@ import openpyxl
 
 from grm_rerank.data.cell_formats import shown
 from grm_rerank.data.columns import Columns
-from grm_rerank.data.rows import Place, Row, Unreadable, quoted
+from grm_rerank.data.rows import Place, Row, Unreadable, quoted, tidied
 from grm_rerank.data.tables import Line, named_rows
 from grm_rerank.errors import InputError, first_line
 
@@ -91,4 +91,4 @@ def _cell(saved: Any, written: Any) -> str | Unreadable:
             f"cell {saved.coordinate} has the format {quoted(saved.number_format)}, and we cannot tell "
             "what it shows; enter it as text, or save the sheet as CSV"
         )
-    return text.strip()
+    return tidied(text, saved.value if isinstance(saved.value, str) else text)

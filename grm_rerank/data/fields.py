@@ -61,6 +61,9 @@ class Fields:
         question = self["question"]
         if question is None:
             raise self.missing("question", "question")
+        if isinstance(question, str) and question.startswith("[") and "role" in question:
+            with suppress(InputError):  # A question may just begin that way.
+                question = listed if _is_chat(listed := unpacked(question)) else question
         return question if isinstance(question, list) else as_text(question)
 
     @property
@@ -74,11 +77,15 @@ class Fields:
         return None if context is None else as_text(context)
 
     @property
-    def option_columns(self) -> dict[str, str]:
-        return {label: as_text(self._cells[name]) for label, name in self.layout.options.items()}
+    def option_cells(self) -> dict[str, Any]:
+        return {label: self._cells[name] for label, name in self.layout.options.items()}
 
     def identifier(self, field: str) -> str | int | None:
         value = self[field]
         if isinstance(value, float) and value.is_integer():  # pandas, when a column of integers has a gap.
             return int(value)
         return value if value is None or type(value) is int else as_text(value)
+
+
+def _is_chat(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(turn, Mapping) and "role" in turn for turn in value)

@@ -40,7 +40,7 @@ def lists_options(fields: Fields) -> bool:
 def read_options(fields: Fields) -> Options:
     value = unpacked(fields["candidates"])
     if value is None:
-        options = _from_columns(fields.option_columns)
+        options = _from_columns({label: as_text(cell) for label, cell in fields.option_cells.items()})
     elif isinstance(value, Mapping):
         options = _from_mapping(value)
     else:

@@ -50,6 +50,21 @@ class Unreadable:
     cause: str
 
 
+class Tidied(str):
+    """A table's cell that lost spaces or carriage returns. Character spans count in the cell as `written`."""
+
+    written: str
+
+
+def tidied(text: str, written: str) -> str:
+    """`text`, without the spaces round it, for the cell that the file has as `written`."""
+    if (text := text.strip()) == written:
+        return text
+    cell = Tidied(text)
+    cell.written = written
+    return cell
+
+
 @dataclass(frozen=True, slots=True)
 class Row:
     place: Place

@@ -12,9 +12,9 @@ MAX_LINE_CHARACTERS = 25_000_000
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
+def open_text(path: Path, newline: str | None = None) -> Iterator[TextIO]:
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with path.open(encoding="utf-8-sig", newline=newline) as file:
             yield file
     except UnicodeDecodeError as error:
         before = error.object[: error.start].splitlines() or [b""]
@@ -26,7 +26,7 @@ def open_text(path: Path) -> Iterator[TextIO]:
 
 def read_lines(path: Path) -> Iterator[str]:
     """Lines end at LF, CRLF or CR only: `str.splitlines` would also split text at U+2028."""
-    with open_text(path) as file:
+    with open_text(path, newline="") as file:
         for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
             if len(line) > MAX_LINE_CHARACTERS:
                 raise InputError(

@@ -99,3 +99,26 @@ def test_a_file_that_is_not_parquet(tmp_path):
     (tmp_path / "quiz.parquet").write_text("question,answer\n")
     with pytest.raises(InputError, match="is not a readable Parquet file"):
         load_examples(tmp_path / "quiz.parquet")
+
+
+@pytest.mark.parametrize("spell", [list, json.dumps, repr])
+def test_a_question_may_be_chat_messages(tmp_path, spell):
+    chat = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Sky?"}]
+    rows = [
+        {"messages": spell(chat), "response": text, "correct": text == "Blue"} for text in ("Red", "Blue")
+    ]
+    pd.DataFrame(rows).to_csv(tmp_path / "chat.csv")
+    expected = Example(question=chat, candidates=["Red", "Blue"], correct=[1])
+    assert load_examples(rows) == load_examples(tmp_path / "chat.csv") == [expected]
+    assert next(load_queries(tmp_path / "chat.csv")).question == chat
+
+
+@pytest.mark.parametrize("question", ['["role", "part"]', '[{"role": "user"}] means what?', "[role] Sky?"])
+def test_a_question_that_only_looks_like_messages_stays_text(question):
+    assert load_examples([{"question": question, "answer": "Blue"}])[0].question == question
+
+
+@pytest.mark.parametrize(("gold", "answers"), [(["18"], ["18"]), ('["18"]', ["18"]), ([1], None)])
+def test_a_gold_list_beside_marked_candidates_is_kept(gold, answers):
+    rows = [{"question": "Sum?", "candidates": ["It is 17.", "It is 18."], "correct": [1], "gold": gold}]
+    assert [(example.correct, example.answers) for example in load_examples(rows)] == [([1], answers)]
