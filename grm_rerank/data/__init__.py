@@ -1,7 +1,7 @@
 """Files, and rows in memory, as examples and queries.
 
-`sources` turns each format into rows, `columns` finds our fields among a row's names, and `examples` and
-`queries` build the records.
+`sources` turns each format into rows, `columns` finds our fields by the tables in `names`, `shapes` says what a
+labelled row holds, and `examples` and `queries` build the records.
 """
 
 from grm_rerank.data.examples import load_examples

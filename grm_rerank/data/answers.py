@@ -10,21 +10,24 @@ from grm_rerank.data.values import as_list, as_text, plain, unpacked
 
 def gold_answers(fields: Fields) -> list[str]:
     """An empty list, unlike a blank cell, says that the question has no answer."""
-    names = fields.preferring_chosen("answer", "answer_text", "answers")
-    if all(fields[name] is None for name in names):
+    names = fields.preferring_chosen("answer", "answer_text", "answers", "reference")
+    filled = [name for name in names if fields[name] is not None]
+    if not filled:
         raise fields.missing("answer", *names)
-    return list(dict.fromkeys(text for name in names for text in listed_answers(fields, name)))
+    filled = [name for name in filled if name != "reference"] or filled
+    return list(dict.fromkeys(text for name in filled for text in _listed(fields, name, "gold answers")))
 
 
 def gold_beside_candidates(fields: Fields) -> list[str] | None:
-    """The gold answers of a row whose candidates are marked in another column."""
+    """The gold answers of a row whose candidates have been marked already."""
     if fields["answers"] is not None:
-        return listed_answers(fields, "answers")
-    if plain_name(fields.name("answer")) != "gold":
+        return _listed(fields, "answers", "gold answers")
+    if plain_name(fields.name("answer")) != "gold" or fields.name("answer") in fields.taken:
         return None
     listed = unpacked(fields["answer"])
-    # Anything but a list of texts may be a letter or a position.
-    return _texts(listed) if isinstance(listed, list) and all(isinstance(x, str) for x in listed) else None
+    if not isinstance(listed, list) or not all(isinstance(item, str) for item in listed):
+        return None  # It may be a letter or a position.
+    return _listed(fields, "answer", "gold answers")
 
 
 def lists_wrong_answers(fields: Fields) -> bool:
@@ -32,13 +35,13 @@ def lists_wrong_answers(fields: Fields) -> bool:
 
 
 def right_and_wrong(fields: Fields) -> tuple[list[str], list[str]]:
-    right = _first_filled(fields, "answer", "answers")
-    return right, _first_filled(fields, "wrong_answers", "wrong_answer")
+    right = _first_filled(fields, "right candidates", "answer", "answers", "reference")
+    return right, _first_filled(fields, "wrong candidates", "wrong_answers", "wrong_answer")
 
 
-def listed_answers(fields: Fields, name: str) -> list[str]:
+def _listed(fields: Fields, name: str, role: str) -> list[str]:
     """Only a field with a plural name has its text divided into several answers."""
-    value = fields[name]
+    value = fields.take(name, role)
     if isinstance(value, str) and name.endswith("answers"):
         value = unpacked(value)
         return _texts(value if isinstance(value, Mapping) else as_list(value))
@@ -46,9 +49,9 @@ def listed_answers(fields: Fields, name: str) -> list[str]:
     return _texts(unpacked(value) if spells_a_list else value)
 
 
-def _first_filled(fields: Fields, *names: str) -> list[str]:
+def _first_filled(fields: Fields, role: str, *names: str) -> list[str]:
     for name in fields.preferring_chosen(*names):
-        if answers := listed_answers(fields, name):
+        if answers := _listed(fields, name, role):
             return answers
     raise fields.missing("answer", *names)
 

@@ -7,29 +7,10 @@ from functools import lru_cache
 from string import ascii_uppercase
 from typing import Any
 
+from grm_rerank.data.names import DEEPEVAL_NAMES, USUAL_NAMES
 from grm_rerank.data.rows import quoted
 from grm_rerank.errors import InputError
 
-# Each field's usual names. Where a file has several, the earliest here wins.
-USUAL_NAMES = {
-    "question": "question question_text query prompt messages stem ctx input q",
-    "context": "context contexts passage passages knowledge",
-    "candidates": "candidates choices options endings samples responses completions mc1_targets",
-    "candidate": "candidate candidate_answer response model_answer completion option choice",
-    "correct": "correct is_correct label",
-    "marks": "marks labels",
-    "answer": "correct_answer right_answer best_answer gold_answer correct_option answer_key answer "
-    "answer_index gold target solution key",
-    "answer_letter": "answer_letter",
-    "answer_text": "answer_text",
-    "answers": "answers gold_answers correct_answers aliases",
-    "wrong_answers": "wrong_answers incorrect_answers distractors",
-    "wrong_answer": "wrong_answer incorrect_answer best_incorrect_answer hallucinated_answer",
-    "wrong_spans": "wrong_spans",
-    "cut_off": "cut_off",
-    "group": "group",
-    "id": "id question_id qid ind",
-}
 _OPTION = re.compile(r"(?:option|choice|answer|candidate|ending|sample|response)([a-z]|\d{1,3})|([a-z])")
 _WRONG_ANSWER = re.compile(r"(?:distractor|(?:wrong|incorrect)(?:answer)?)\d+")
 _NUMBERS = [str(number) for number in range(1_000)]
@@ -48,6 +29,13 @@ class ColumnNames:
     options: dict[str, Any]
     wrong_answers: list[Any]
     chosen: frozenset[str]  # The fields that the user named.
+    contexts: list[Any]  # A row's context is in the first of these that it fills.
+    joins_by_bars: bool
+    names: dict[str, Any]  # Every column, by its plain name.
+
+    def among(self, usual: str) -> list[Any]:
+        """The file's columns that have one of these names."""
+        return _among(usual, self.names)
 
 
 class Columns:
@@ -74,15 +62,14 @@ class Columns:
         for theirs in self.chosen.values():
             unclaimed.pop(plain_name(theirs), None)
         for ours, usual in USUAL_NAMES.items():
-            present = [name for name in usual.replace("_", "").split() if name in unclaimed]
-            if present and ours not in self.chosen:
-                found[ours] = unclaimed.pop(present[0])
+            if ours not in self.chosen and (present := _among(usual, unclaimed)):
+                found[ours] = unclaimed.pop(plain_name(present[0]))
         return found
 
     def _layout(self, names: tuple[Any, ...]) -> ColumnNames:
         refuse_repeats(names)
-        unclaimed = {plain_name(name): name for name in names}
-        fields = self._fields(unclaimed)
+        every = {plain_name(name): name for name in names}
+        fields = self._fields(unclaimed := dict(every))
         lettered = {ours: fields.pop(ours) for ours in list(fields) if ours not in USUAL_NAMES}
         labelled = _labelled(unclaimed) | lettered
         options = _in_order(labelled)
@@ -95,7 +82,13 @@ class Columns:
         if "answer" in unclaimed and "answer" not in self.chosen:
             fields.setdefault("candidate", unclaimed["answer"])  # It stands beside a `correct_answer`.
         wrong_answers = [name for plain, name in unclaimed.items() if _WRONG_ANSWER.fullmatch(plain)]
-        return ColumnNames(fields, options, wrong_answers, frozenset(self.chosen))
+        contexts = [fields["context"]] if "context" in fields else []
+        if "context" not in self.chosen:
+            contexts += _among(USUAL_NAMES["context"], unclaimed)
+        joins_by_bars = bool(_among(DEEPEVAL_NAMES, every))
+        return ColumnNames(
+            fields, options, wrong_answers, frozenset(self.chosen), contexts, joins_by_bars, every
+        )
 
 
 def refuse_repeats(names: Iterable[object]) -> None:
@@ -104,6 +97,10 @@ def refuse_repeats(names: Iterable[object]) -> None:
         if (plain := plain_name(name)) and plain in seen:
             raise InputError(f"two columns are named {quoted(name)}; rename or remove one")
         seen.add(plain)
+
+
+def _among(usual: str, names: Mapping[str, Any]) -> list[Any]:
+    return [names[plain] for plain in usual.replace("_", "").split() if plain in names]
 
 
 def _our_name(name: object) -> str:

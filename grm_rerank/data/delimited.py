@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from grm_rerank.data.columns import Columns
-from grm_rerank.data.rows import Place, Row, Tidied, tidied
+from grm_rerank.data.rows import Place, Row, Skipped, Tidied, tidied
 from grm_rerank.data.tables import ROWS_TO_FIND_HEADER, Line, find_header, named_rows
 from grm_rerank.data.text_files import read_lines
 from grm_rerank.errors import InputError
@@ -18,7 +18,7 @@ _SEPARATORS = ",;\t|"
 _LINE_BREAK = re.compile(r"\r\n?")
 
 
-def read_delimited(path: Path, columns: Columns) -> Iterator[Row]:
+def read_delimited(path: Path, columns: Columns) -> Iterator[Row | Skipped]:
     # The limit belongs to the whole process, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_QUERY_CHARACTERS))
     separator = max(_SEPARATORS, key=lambda separator: _fit(path, separator, columns))

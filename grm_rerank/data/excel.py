@@ -11,14 +11,14 @@ import openpyxl
 
 from grm_rerank.data.cell_formats import shown
 from grm_rerank.data.columns import Columns
-from grm_rerank.data.rows import Place, Row, Unreadable, quoted, tidied
+from grm_rerank.data.rows import Place, Row, Skipped, Unreadable, quoted, tidied
 from grm_rerank.data.tables import Line, named_rows
 from grm_rerank.errors import InputError, first_line
 
 MAX_UNPACKED_BYTES = 200_000_000
 
 
-def read_excel(path: Path, columns: Columns, sheet: str | None) -> Iterator[Row]:
+def read_excel(path: Path, columns: Columns, sheet: str | None) -> Iterator[Row | Skipped]:
     return named_rows(_lines(path, sheet), columns)
 
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from grm_rerank.data.columns import ColumnNames, Columns
+from grm_rerank.data.passages import as_context
 from grm_rerank.data.rows import Row, Unreadable, column_option, quoted
 from grm_rerank.data.values import as_text, is_blank, plain, unpacked
 from grm_rerank.errors import InputError
@@ -21,7 +22,9 @@ class Fields:
             raise InputError(row.cells.cause)
         self.place = row.place
         self.layout: ColumnNames = columns.layout(tuple(row.cells))
+        self.taken: dict[Any, str] = {}  # What each column has been used as.
         self._cells = row.cells
+        self._contexts = self.layout.contexts
         self._values = {ours: row.cells[theirs] for ours, theirs in self.layout.fields.items()}
         if self.layout.wrong_answers:
             self._values.setdefault("wrong_answers", [row.cells[name] for name in self.layout.wrong_answers])
@@ -30,7 +33,9 @@ class Fields:
             self._values["question"] = question["stem"]
             self._values.setdefault("candidates", question.get("choices"))
         elif "question" not in self and isinstance(context, str) and (prompt := _PROMPT.fullmatch(context)):
-            self._values.update(question=prompt[1].strip(), context=None)
+            self._values["question"] = prompt[1].strip()
+            self.taken[self._contexts[0]] = "question"
+            self._contexts = self._contexts[1:]
 
     def __contains__(self, field: str) -> bool:
         return field in self._values
@@ -39,6 +44,14 @@ class Fields:
         """The field's value, or `None` if it is blank or the row has no such column."""
         value = plain(self._values.get(field))
         return None if is_blank(value) else value
+
+    def take(self, field: str, role: str | None = None) -> Any:
+        """The field's value, noting for the user what its column was used as."""
+        if field in self.layout.fields:
+            self.taken[self.layout.fields[field]] = role or field
+        elif field == "wrong_answers":
+            self.taken |= dict.fromkeys(self.layout.wrong_answers, role or field)
+        return self[field]
 
     def name(self, field: str) -> str:
         """What the file calls this field."""
@@ -58,7 +71,7 @@ class Fields:
     @property
     def question(self) -> Any:
         """Text, or chat messages."""
-        question = self["question"]
+        question = self.take("question")
         if question is None:
             raise self.missing("question", "question")
         if isinstance(question, str) and question.startswith("[") and "role" in question:
@@ -68,20 +81,18 @@ class Fields:
 
     @property
     def context(self) -> str | list[str] | None:
-        context = self["context"]
-        if isinstance(context, str) and context.startswith(('["', "['", "[]")):
-            with suppress(InputError):  # A passage may just begin that way.
-                context = unpacked(context)
-        if isinstance(context, list):
-            return [as_text(passage) for passage in context]
-        return None if context is None else as_text(context)
+        for name in self._contexts:
+            self.taken[name] = "context"
+            if not is_blank(value := plain(self._cells[name])):
+                return as_context(value, joined_by_bars=self.layout.joins_by_bars)
+        return None
 
     @property
     def option_cells(self) -> dict[str, Any]:
         return {label: self._cells[name] for label, name in self.layout.options.items()}
 
     def identifier(self, field: str) -> str | int | None:
-        value = self[field]
+        value = self.take(field)
         if isinstance(value, float) and value.is_integer():  # pandas, when a column of integers has a gap.
             return int(value)
         return value if value is None or type(value) is int else as_text(value)

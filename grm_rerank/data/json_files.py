@@ -74,6 +74,8 @@ def _rows_in(document: Any, path: Path, columns: Columns) -> list[Any]:
     if not isinstance(document, dict) or "question" in columns.recognised(document):
         return [document]
     lists = {key: value for key, value in document.items() if _is_rows(value)}
+    # A test run of deepeval's lists its scores beside its cases.
+    lists = {key: rows for key, rows in lists.items() if "question" in columns.recognised(rows[0])} or lists
     if len(lists) > 1:
         raise InputError(
             f"{path}: has several lists of rows, {quoted(list(lists))}; load one and pass its rows"

@@ -38,8 +38,9 @@ def lists_options(fields: Fields) -> bool:
 
 
 def read_options(fields: Fields) -> Options:
-    value = unpacked(fields["candidates"])
+    value = unpacked(fields.take("candidates"))
     if value is None:
+        fields.taken |= dict.fromkeys(fields.layout.options.values(), "candidates")
         options = _from_columns({label: as_text(cell) for label, cell in fields.option_cells.items()})
     elif isinstance(value, Mapping):
         options = _from_mapping(value)
@@ -51,7 +52,7 @@ def read_options(fields: Fields) -> Options:
                 f"{quoted(name)} holds {quoted(value)}, not a list; write a JSON list or divide it with |, "
                 f"or for one candidate a row pass {column_option('candidate', name)}"
             )
-    for index in sorted(set(map(as_text, as_list(fields["cut_off"])))):
+    for index in sorted(set(map(as_text, as_list(fields.take("cut_off"))))):
         if index not in map(str, range(len(options.texts))):
             raise InputError(f"cut_off: {quoted(index)} is not the index of a candidate (from 0)")
         options.finish_reasons[int(index)] = "length"

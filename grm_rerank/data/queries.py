@@ -13,6 +13,7 @@ from grm_rerank.data.joining import RowId, question_keys, wording
 from grm_rerank.data.options import lists_options, read_options
 from grm_rerank.data.rows import Place, Row
 from grm_rerank.data.sources import Source, read_rows
+from grm_rerank.data.summary import Summary
 from grm_rerank.data.values import as_text
 from grm_rerank.errors import InputError
 from grm_rerank.limits import MAX_CANDIDATES
@@ -20,6 +21,8 @@ from grm_rerank.records import Query, Sample
 
 # Whether neighbouring rows that hold one answer each to the same question are its candidates. A log's are not.
 Joining: TypeAlias = Literal["always", "never", "unless_a_log"]
+
+_ROWS_TO_SUMMARISE = 1_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +45,7 @@ def load_queries(
 
     `columns` and `sheet` are as in `load_examples`. A bad row raises `InputError` when it is reached.
     """
-    for row in scan_queries(source, columns=columns, sheet=sheet):
+    for row in scan_queries(source, columns=columns, sheet=sheet, announce=True):
         if isinstance(row.query, InputError):
             raise row.query
         yield row.query
@@ -54,12 +57,14 @@ def scan_queries(
     columns: Mapping[str, str] | None = None,
     sheet: str | None = None,
     joining: Joining = "always",
+    announce: bool = False,
 ) -> Iterator[QueryRow]:
-    """Like `load_queries`, but a bad row yields its error. A fault of the whole file still raises."""
-    names = Columns(columns)
+    """Like `load_queries`, but a bad row yields its error. A fault of the whole file still raises.
+
+    With `announce`, it logs which columns it took and which rows it skipped.
+    """
     run: list[_Draft] = []
-    for row in read_rows(source, names, sheet):
-        draft = _Draft.of(row, names)
+    for draft in _drafts(source, Columns(columns), sheet, announce):
         if run and run[-1].is_continued_by(draft):
             run.append(draft)
             continue
@@ -89,7 +94,7 @@ class _Draft:
     is_single: bool = False  # The row holds one candidate, and the next rows may hold more.
 
     @classmethod
-    def of(cls, row: Row, names: Columns) -> "_Draft":
+    def of(cls, row: Row, names: Columns, summary: Summary | None = None) -> "_Draft":
         draft = cls(row.place)
         try:
             fields = Fields(row, names)
@@ -97,6 +102,8 @@ class _Draft:
             draft.prompt = {"question": fields.question, "context": fields.context}
             draft.is_single = not lists_options(fields)
             draft.candidates = [_lone_candidate(fields)] if draft.is_single else _candidates(fields)
+            if summary:
+                summary.add(fields)
         except InputError as error:
             draft.error = error
         return draft
@@ -107,6 +114,17 @@ class _Draft:
             following.prompt = self.prompt
             return True
         return following.is_single and wording(*following.prompt.values()) == wording(*self.prompt.values())
+
+
+def _drafts(source: Source, names: Columns, sheet: str | None, announce: bool) -> Iterator[_Draft]:
+    summary = Summary(source, wanted=announce)
+    try:
+        for count, row in enumerate(read_rows(source, names, sheet, announce=announce), 1):
+            yield _Draft.of(row, names, summary)
+            if count >= _ROWS_TO_SUMMARISE:  # The end of a stream may be hours away.
+                summary.log()
+    finally:
+        summary.log()
 
 
 def _joined(run: list[_Draft], joining: Joining) -> Iterator[QueryRow]:
@@ -137,10 +155,10 @@ def _finished(drafts: list[_Draft]) -> QueryRow:
 
 def _lone_candidate(fields: Fields) -> str:
     if "candidate" in fields:
-        return as_text(fields["candidate"])
+        return as_text(fields.take("candidate", "candidates"))
     if "answer" not in fields or lists_wrong_answers(fields) or isinstance(fields["answer"], list):
         raise fields.missing("candidates", "candidates")
-    return as_text(fields["answer"])
+    return as_text(fields.take("answer", "candidates"))
 
 
 def _candidates(fields: Fields) -> list[str | Sample] | dict[str, str | Sample]:

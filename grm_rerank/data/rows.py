@@ -50,6 +50,14 @@ class Unreadable:
     cause: str
 
 
+@dataclass(frozen=True, slots=True)
+class Skipped:
+    """Stands for a line of a table that is not data."""
+
+    place: Place
+    cause: str
+
+
 class Tidied(str):
     """A table's cell that lost spaces or carriage returns. Character spans count in the cell as `written`."""
 

@@ -1,5 +1,6 @@
 """Each kind of source as a stream of rows."""
 
+import logging
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from os import PathLike
@@ -9,9 +10,11 @@ from typing import Any, TypeAlias
 from grm_rerank.data.columns import Columns, plain_name, refuse_repeats
 from grm_rerank.data.delimited import read_delimited
 from grm_rerank.data.json_files import read_json
-from grm_rerank.data.rows import Place, Row, column_option, quoted
+from grm_rerank.data.rows import Place, Row, Skipped, column_option, quoted
 from grm_rerank.errors import InputError, first_line
 from grm_rerank.records import Record
+
+logger = logging.getLogger(__name__)
 
 Source: TypeAlias = str | PathLike[str] | Iterable[Any]
 
@@ -22,9 +25,9 @@ def source_name(source: Source) -> str:
     return str(Path(source)) if isinstance(source, str | PathLike) else "the rows given"
 
 
-def read_rows(source: Source, columns: Columns, sheet: str | None) -> Iterator[Row]:
+def read_rows(source: Source, columns: Columns, sheet: str | None, *, announce: bool) -> Iterator[Row]:
     """The source's rows, once the first of them have shown every column that the user named."""
-    rows = _read(source, columns, sheet)
+    rows = _data_rows(_read(source, columns, sheet), announce)
     unseen = dict(columns.chosen)
     head: list[Row] = []
     names: dict[str, Any] = {}
@@ -42,7 +45,15 @@ def read_rows(source: Source, columns: Columns, sheet: str | None) -> Iterator[R
     return chain(head, rows)
 
 
-def _read(source: Source, columns: Columns, sheet: str | None) -> Iterator[Row]:
+def _data_rows(rows: Iterator[Row | Skipped], announce: bool) -> Iterator[Row]:
+    for row in rows:
+        if isinstance(row, Row):
+            yield row
+        elif announce:
+            logger.info("%s: row %d %s", row.place.source, row.place.row, row.cause)
+
+
+def _read(source: Source, columns: Columns, sheet: str | None) -> Iterator[Row | Skipped]:
     name = source_name(source)
     if sheet is not None and not name.lower().endswith((".xlsx", ".xlsm")):
         raise InputError(f"{name}: sheet= / --sheet applies only to Excel workbooks")
@@ -55,7 +66,7 @@ def _read(source: Source, columns: Columns, sheet: str | None) -> Iterator[Row]:
         raise InputError(f"{name}: cannot be read: {error.strerror or first_line(error)}") from None
 
 
-def _read_file(path: Path, columns: Columns, sheet: str | None) -> Iterator[Row]:
+def _read_file(path: Path, columns: Columns, sheet: str | None) -> Iterator[Row | Skipped]:
     path.stat()  # A missing file should say so, whatever its name.
     if path.is_dir():
         raise InputError(f"{path}: is a folder; name one file in it")

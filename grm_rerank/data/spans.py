@@ -2,24 +2,28 @@
 
 from typing import Any, TypeAlias
 
+from pydantic import TypeAdapter, ValidationError
+
 from grm_rerank.data.fields import Fields
 from grm_rerank.data.rows import Tidied, quoted
-from grm_rerank.data.values import plain, unpacked
+from grm_rerank.data.values import unpacked
 from grm_rerank.errors import InputError
 
 Spans: TypeAlias = list[tuple[int, int]]
+
+_SPANS: TypeAdapter[Spans] = TypeAdapter(Spans)
 
 
 def spans_of_one(fields: Fields, field: str) -> list[Spans] | None:
     """For a row whose one candidate is in `field`. A blank cell says that no part of it is marked."""
     if "wrong_spans" not in fields:
         return None
-    return [_moved(_spans(unpacked(fields["wrong_spans"]) or []), fields[field])]
+    return [_moved(_spans(unpacked(fields.take("wrong_spans")) or []), fields[field])]
 
 
 def spans_of_each(fields: Fields, count: int) -> list[Spans] | None:
     """For a row with `count` candidates."""
-    if (lists := unpacked(fields["wrong_spans"])) is None:
+    if (lists := unpacked(fields.take("wrong_spans"))) is None:
         return None
     if not isinstance(lists, list) or len(lists) != count:
         raise InputError(f"wrong_spans needs a list of spans for each of the {count} candidates")
@@ -33,11 +37,12 @@ def spans_of_each(fields: Fields, count: int) -> list[Spans] | None:
 
 
 def _spans(value: Any) -> Spans:
-    value = plain(value)
-    pairs = [plain(pair) for pair in value] if isinstance(value, list) else [None]
-    if not all(isinstance(pair, list) and list(map(type, pair)) == [int, int] for pair in pairs):
-        raise InputError(f"a candidate's wrong_spans must look like [[0, 4], [9, 12]], not {quoted(value)}")
-    return [(start, end) for start, end in pairs]
+    try:
+        return _SPANS.validate_python(value)
+    except ValidationError:
+        raise InputError(
+            f"a candidate's wrong_spans must look like [[0, 4], [9, 12]], not {quoted(value)}"
+        ) from None
 
 
 def _moved(spans: Spans, cell: Any) -> Spans:

@@ -1,21 +1,20 @@
 """Lines of cells, from CSV or Excel, as named rows."""
 
-import logging
+import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import TypeAlias
 
 from grm_rerank.data.columns import Columns
-from grm_rerank.data.rows import Place, Row, Unreadable, column_option, quoted
+from grm_rerank.data.rows import Place, Row, Skipped, Unreadable, column_option, quoted
 from grm_rerank.data.values import as_text
-
-logger = logging.getLogger(__name__)
 
 Cells: TypeAlias = Sequence[str | Unreadable]
 Line: TypeAlias = tuple[Place, Cells]
 
 ROWS_TO_FIND_HEADER = 20
 _MMLU_HEADER = ["question", "A", "B", "C", "D", "answer"]
+_FOOTER = re.compile(r"`{3,}|(?:grand |sub-?)?totals?[\s:()\d.,]*", re.IGNORECASE)
 
 
 def find_header(head: Sequence[Line], columns: Columns) -> tuple[Cells, int] | None:
@@ -36,7 +35,7 @@ def find_header(head: Sequence[Line], columns: Columns) -> tuple[Cells, int] | N
     return (cells, position + 1) if "question" in columns.recognised(cells) and _filled(cells) > 1 else None
 
 
-def named_rows(lines: Iterator[Line], columns: Columns) -> Iterator[Row]:
+def named_rows(lines: Iterator[Line], columns: Columns) -> Iterator[Row | Skipped]:
     """The rows below the header. `lines` holds no blank ones."""
     head = list(islice(lines, ROWS_TO_FIND_HEADER))
     if not head:
@@ -54,12 +53,30 @@ def named_rows(lines: Iterator[Line], columns: Columns) -> Iterator[Row]:
             with place.blamed():
                 columns.layout(tuple(map(as_text, header)))  # A fault here is the file's, not each row's.
         else:
-            logger.info("%s: row %d is above the header, and is read as a title", place.source, place.row)
-    for place, cells in chain(head[start:], lines):
+            yield Skipped(place, "is above the header, and is read as a title")
+    yield from _below(header, chain(head[start:], lines))
+
+
+def _below(header: Cells, lines: Iterator[Line]) -> Iterator[Row | Skipped]:
+    """A total or a code fence, and any notes under it, may end a table. Amid the data it is a bad row."""
+    footer: list[Row] = []
+    for place, cells in lines:
         if cells == header:
-            logger.info("%s: row %d repeats the header", place.source, place.row)
+            yield Skipped(place, "repeats the header")
+        elif _is_footer(cells):
+            footer.append(Row(place, Unreadable("is a total or a code fence amid the data; remove it")))
+        elif footer and _filled(cells) == 1:
+            footer.append(Row(place, _named(cells, header)))
         else:
+            yield from footer
+            footer.clear()
             yield Row(place, _named(cells, header))
+    yield from (Skipped(row.place, "is below the data, and is read as a footer") for row in footer)
+
+
+def _is_footer(cells: Cells) -> bool:
+    first, *others = [cell for cell in cells if cell and isinstance(cell, str)] or [""]
+    return bool(_FOOTER.fullmatch(first)) and not any(map(str.isalpha, "".join(others)))
 
 
 def _named(cells: Cells, header: Cells) -> dict[str | Unreadable, str | Unreadable] | Unreadable:

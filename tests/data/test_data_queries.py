@@ -105,3 +105,15 @@ def test_memory_stays_far_below_the_size_of_the_file(tmp_path, name, header, lin
     finally:
         tracemalloc.stop()
     assert peak < path.stat().st_size / 4
+
+
+@pytest.mark.parametrize("footer", ["Total,2", "TOTAL: 2", "```", "```\nThat is all."])
+def test_a_footer_is_no_query(tmp_path, footer):
+    (tmp_path / "log.csv").write_text(f"question,answer\nTotal,All of it\nTotal?,2\n{footer}\n")
+    assert [query.question for query in load_queries(tmp_path / "log.csv")] == ["Total", "Total?"]
+
+
+def test_a_total_amid_the_data_is_a_bad_row_that_keeps_its_number(tmp_path):
+    (tmp_path / "log.csv").write_text("question,answer\nSky?,Blue\nSubtotal,1\nSun?,Hot\n")
+    rows = scan_queries(tmp_path / "log.csv")
+    assert [(row.number, type(row.query)) for row in rows] == [(2, Query), (3, InputError), (4, Query)]

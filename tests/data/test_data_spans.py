@@ -57,6 +57,7 @@ def test_spans_in_memory():
         'question,response,correct,wrong_spans\nSky?, It is red.,no,"[[7, 10]]"\n',
         'question, response, correct, wrong_spans\nSky?, It is red., no, "[[6, 9]]"\n',
         'question,response,correct,wrong_spans\nSky?, red ,no,"[[0, 5]]"\n',
+        'question,response,correct,wrong_spans\nSky?,It is red.,no,"[[6.0, 9.0]]"\n',
     ],
 )
 def test_a_space_counts_unless_it_belongs_to_the_separator(tmp_path, text):
@@ -85,7 +86,7 @@ def test_windows_line_breaks_leave_spans_open(tmp_path):
     [
         ({"candidates": ["Red"], "correct": [], "wrong_spans": [[0, 3]]}, "must look like"),
         ({"candidates": ["Red"], "correct": [], "wrong_spans": [[], []]}, "each of the 1 candidates"),
-        ({"candidates": ["Red"], "correct": [], "wrong_spans": [[[0, 4]]]}, "does not lie in"),
+        ({"candidates": ["Red"], "correct": [], "wrong_spans": [[[0, 4]]]}, "3 characters"),
         ({"candidates": "Red | Wet", "correct": [], "wrong_spans": [[[0, 3]], []]}, "as a JSON list"),
         ({"response": "Red", "correct": "no", "wrong_spans": "0-3"}, "must look like"),
         ({"answer": "Blue", "wrong_spans": [[0, 3]]}, "needs candidates"),
