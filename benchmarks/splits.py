@@ -13,6 +13,8 @@ from grm_rerank import Example, load_examples
 
 MODELS = {size: f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B")}
 
+WRITTEN = Path(__file__).parent / "data"
+
 
 class Splits:
     def __init__(self, folder: str) -> None:
@@ -30,6 +32,13 @@ class Splits:
 
     def squad(self, split: str) -> list[Example]:
         return self.read(f"squad_v2/answers_smollm2_1.7b_{split}.jsonl")
+
+    def ragtruth(self, name: str, sources: int | None = None) -> list[Example]:
+        """All the answers to that many sources, drawn with seed 0."""
+        examples = self.read(f"ragtruth/{name}.jsonl")
+        groups = list(dict.fromkeys(example.group for example in examples))
+        kept = {groups[index] for index in np.random.default_rng(0).permutation(len(groups))[:sources]}
+        return [example for example in examples if example.group in kept]
 
     def trivia(self) -> list[Example]:
         return self.read("triviaqa/samples_smollm2_1.7b.jsonl")

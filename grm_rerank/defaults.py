@@ -1,7 +1,7 @@
 """Defaults that `--help` shows, kept where it need import nothing to read them."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
     from grm_rerank.text.keys import Key
@@ -21,9 +21,12 @@ class ServerSettings:
     key: "Key" = None
     upstream: str | None = None
     n: int = 8
+    stop_early: bool = False
     max_n: int = 32
     upstream_timeout: float = 60.0
     refusal: str = "I don't know."
+    unsupported: Literal["refuse", "drop"] = "refuse"
+    include_rejected: bool = False
     max_requests: int = 128
     max_held_bytes: int = 16_000_000
     max_body_bytes: int = 2_000_000

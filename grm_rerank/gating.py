@@ -1,13 +1,23 @@
 """What every gate shares, in the server and in the frameworks: its threshold, and what it hands on."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from grm_rerank.errors import InputError
 from grm_rerank.records import Kind, Pick
+from grm_rerank.text.claims import claims_something
 from grm_rerank.text.traces import final_answer
 
 if TYPE_CHECKING:
     from grm_rerank.direction.direction import Direction
+
+# What a gate does with an answer that fails: replace it whole, or pass on its supported sentences.
+Unsupported: TypeAlias = Literal["refuse", "drop"]
+
+
+def checked_unsupported(unsupported: Any) -> Unsupported:
+    if unsupported not in ("refuse", "drop"):
+        raise InputError(f"unsupported must be 'refuse' or 'drop', not {unsupported!r:.40}")
+    return "drop" if unsupported == "drop" else "refuse"
 
 
 def require_threshold(direction: "Direction | None", kinds: tuple[Kind, ...] = ("single",)) -> None:
@@ -29,6 +39,31 @@ def passed_text(pick: Pick) -> str | None:
     return pick.answer if judged == pick.answer.strip() else judged
 
 
-def summary(pick: Pick) -> dict[str, Any]:
-    """The pick for a message's metadata, with no text that the gate held back."""
-    return pick.model_dump(exclude={"ranking"}) | {"answer": passed_text(pick)}
+def gated(pick: Pick, unsupported: Unsupported) -> Pick:
+    """With "drop", a failed pick answers with its supported sentences, if any of them claims something."""
+    kept = [sentence for sentence in pick.sentences if sentence.supported]
+    if pick or unsupported == "refuse" or not any(claims_something(sentence.text) for sentence in kept):
+        return pick
+    top, text, gaps = pick.ranking[0], "", [""]
+    for before, sentence in zip([pick.sentences[0], *pick.sentences], pick.sentences, strict=False):
+        gaps.append(top.text[before.end : sentence.start])
+        if sentence.supported:  # The widest of the gaps keeps a paragraph or a list item on its own line.
+            text += (max(reversed(gaps), key=lambda gap: gap.count("\n")) if text else "") + sentence.text
+            gaps = []
+    passing = {"answer": text, "index": top.index, "abstained": False, "reason": None}
+    # The certificate is for whole answers.
+    return pick.model_copy(
+        update=passing | {"confidence": min(each.probability for each in kept), "certified": False}
+    )
+
+
+def summary(pick: Pick, *, include_rejected: bool = False) -> dict[str, Any]:
+    """The pick for a message's metadata. Unless it is asked for, no text that the gate held back is in it."""
+    fields = pick.model_dump(exclude={"ranking"}) | {"answer": passed_text(pick)}
+    if include_rejected:
+        is_whole = pick and all(sentence.supported for sentence in pick.sentences)
+        return fields | {"rejected": None if is_whole or not pick.ranking else pick.ranking[0].text}
+    for sentence in fields["sentences"]:
+        if not (pick and sentence["supported"]):
+            sentence["text"] = None
+    return fields

@@ -72,7 +72,10 @@ class Record(BaseModel):
 
 
 class Sample(Record):
-    """One generated answer. One whose `finish_reason` is "length" wins only if all were cut off."""
+    """One generated answer. One whose `finish_reason` is "length" wins only if all were cut off.
+
+    One that a content filter ended never does.
+    """
 
     text: Text
     finish_reason: str | None = None
@@ -84,6 +87,10 @@ class Sample(Record):
     @property
     def cut_off(self) -> bool:
         return self.finish_reason == "length"
+
+    @property
+    def filtered(self) -> bool:
+        return self.finish_reason == "content_filter"
 
 
 Candidates: TypeAlias = Sequence[str | Sample] | Mapping[str, str | Sample]
@@ -97,6 +104,11 @@ def message_text(message: Message) -> str:
     if not isinstance(content, str):
         raise InputError("a message's content must be a string or a list of parts")
     return content
+
+
+def message_has_more_than_text(message: Message) -> bool:
+    parts = message.get("content")
+    return isinstance(parts, list) and any(part.get("type") not in ("text", "refusal") for part in parts)
 
 
 class Prompt(Record):
@@ -223,10 +235,11 @@ class Example(Record):
 
     It has `candidates` and the indices of the `correct` ones, which may be none, or else only gold `answers`,
     to be sampled and labelled. `cut_off` lists the candidates that a length limit ended. Examples of one
-    `group` stay on one side of every split.
+    `group` stay on one side of every split. `wrong_spans` has, for each candidate, the `[start, end)` spans of
+    its characters that are wrong.
     """
 
-    question: Text
+    question: Text | list[dict[str, Any]]
     candidates: list[Text] = Field(default_factory=list)
     correct: list[int] = Field(default_factory=list)
     context: Text | list[Text] | None = None
@@ -234,6 +247,7 @@ class Example(Record):
     cut_off: list[int] = Field(default_factory=list)
     group: Text | StrictInt | None = None
     id: Text | StrictInt | None = None
+    wrong_spans: list[list[tuple[int, int]]] | None = None
 
     _is_a_list = field_validator("candidates", mode="before")(_checked_list)
 
@@ -249,8 +263,7 @@ class Example(Record):
 
     @model_validator(mode="after")
     def _is_labelled(self) -> Self:
-        if not self.question.strip():
-            raise ValueError("the question is blank")
+        _ = self.prompt  # Making one checks the question.
         if not self.candidates and self.answers is None:
             raise ValueError("an example needs candidates, or gold answers to sample against")
         if self.candidates and "correct" not in self.model_fields_set:
@@ -259,6 +272,28 @@ class Example(Record):
             if not 0 <= index < len(self.candidates):
                 raise ValueError(f"index {index} is not among the {len(self.candidates)} candidates (from 0)")
         return self
+
+    @model_validator(mode="after")
+    def _spans_fit(self) -> Self:
+        if self.wrong_spans is None:
+            return self
+        if len(self.wrong_spans) != len(self.candidates):
+            raise ValueError(
+                f"wrong_spans needs a list of spans for each of the {len(self.candidates)} candidates"
+            )
+        for index, (text, spans) in enumerate(zip(self.candidates, self.wrong_spans, strict=True)):
+            if spans and index in self.correct:
+                raise ValueError(f"candidate {index} is marked correct, but has wrong_spans")
+            for start, end in spans:
+                if not 0 <= start < end <= len(text):
+                    raise ValueError(
+                        f"wrong span [{start}, {end}) is not in the {len(text)} characters of candidate {index}"
+                    )
+        return self
+
+    @property
+    def prompt(self) -> Prompt:
+        return Prompt(question=self.question, context=self.context)
 
     def query(self) -> Query:
         """The same question without its labels."""
@@ -280,6 +315,17 @@ class RankedAnswer(Record):
     probability: float
 
 
+class Sentence(Record):
+    """One sentence of an answer, at `[start, end)` in it, and whether the context backs it."""
+
+    text: str
+    start: int
+    end: int
+    probability: float
+    supported: bool
+    passage: int | None
+
+
 class Pick(Record):
     """The outcome of one question. It is false when the reranker abstained."""
 
@@ -287,7 +333,7 @@ class Pick(Record):
     index: int | None
     label: str | None
     abstained: bool
-    reason: Literal["low_confidence", "no_candidate"] | None
+    reason: Literal["low_confidence", "no_candidate", "refusal"] | None
     confidence: float
     threshold: float | None
     certified: bool
@@ -297,6 +343,7 @@ class Pick(Record):
     ranking: list[RankedAnswer]
     task: str | None = None
     too_long: list[int] = Field(default_factory=list)
+    sentences: list[Sentence] = Field(default_factory=list)
 
     def __bool__(self) -> bool:
         return not self.abstained

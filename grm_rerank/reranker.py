@@ -15,8 +15,9 @@ from grm_rerank.calibration.tasks import mismatch, task_direction
 from grm_rerank.defaults import AUTO, CONTEXT_CACHE_GB, DEFAULT_MODEL
 from grm_rerank.direction.direction import Direction
 from grm_rerank.errors import DirectionError, GrmError, InputError
-from grm_rerank.generators.base import Generator, conversation, draw
+from grm_rerank.generators.base import Generator, check_count, conversation, draw
 from grm_rerank.generators.embedded import resolved
+from grm_rerank.generators.rounds import draw_until_sure
 from grm_rerank.pipeline.pipeline import Pipeline
 from grm_rerank.pipeline.reader import Reader
 from grm_rerank.pipeline.route import Terms
@@ -32,7 +33,7 @@ class Reranker:
 
     - `question` is a string or a list of chat messages, and `context` a string or passages, best first.
     - `threshold` is the least confidence at which to answer. None means the direction's own, if it has one.
-    - `key` maps a candidate to the answer that it gives: a function, "final_line" or "json".
+    - `key` says which candidates give the same answer: "auto", "math", "final_line", "json" or a function.
     - `task` judges this call with another task's direction, on the weights that are already loaded.
     """
 
@@ -145,13 +146,24 @@ class Reranker:
         threshold: float | None = None,
         key: Key = None,
         task: str | None = None,
+        stop_early: bool = False,
     ) -> Pick:
-        """Draw `n` samples from `generator(messages, n)`, by default the scorer's own model, and pick one."""
-        terms = Terms("samples", threshold, key, task)
+        """Draw `n` samples from `generator(messages, n)`, by default the scorer's own model, and pick one.
+
+        With `stop_early` it draws in rounds, and stops short of `n` once one answer is well ahead.
+        """
+        check_count(n)
+        terms = Terms("samples", threshold, key, task, n if stop_early else None)
         prompt = Prompt(question=question, context=context)
         if task not in (None, AUTO):
             self.pipeline.direction(task)  # An unknown one fails now, and not after the sampling.
-        [samples] = draw(self._own_generator if generator is None else generator, [conversation(prompt)], n)
+        generator = self._own_generator if generator is None else generator
+        if getattr(generator, "is_greedy", False):  # Copies of one sample are no votes.
+            n = 1
+        if stop_early:
+            samples = draw_until_sure(generator, prompt, n, key)
+        else:
+            [samples] = draw(generator, [conversation(prompt)], n)
         return self.pipeline.pick(
             Query(question=prompt.question, candidates=samples, context=prompt.context), terms
         )
@@ -245,10 +257,19 @@ class Reranker:
         threshold: float | None = None,
         key: Key = None,
         task: str | None = None,
+        stop_early: bool = False,
     ) -> Pick:
         """`answer`, in a worker thread."""
         return await asyncio.to_thread(
-            self.answer, question, generator, n=n, context=context, threshold=threshold, key=key, task=task
+            self.answer,
+            question,
+            generator,
+            n=n,
+            context=context,
+            threshold=threshold,
+            key=key,
+            task=task,
+            stop_early=stop_early,
         )
 
     def apick_many(

@@ -1,13 +1,34 @@
 """What the adapters of all the frameworks share."""
 
-from grm_rerank import Reranker
-from grm_rerank.gating import require_threshold
+from dataclasses import dataclass
+from typing import Any
+
+from grm_rerank import Pick, Reranker
+from grm_rerank.gating import Unsupported, checked_unsupported, gated, require_threshold, summary
 from grm_rerank.records import checked_threshold
 
 FALLBACK = "I don't know."
 
 
-def check_gate(reranker: Reranker, threshold: float | None) -> None:
-    """Refuse now what would otherwise show only at the first question, or never."""
-    if checked_threshold(threshold) is None:
-        require_threshold(reranker.direction)
+@dataclass(frozen=True)
+class Gate:
+    """A reranker with a gate's settings."""
+
+    reranker: Reranker
+    threshold: float | None
+    unsupported: Unsupported
+    include_rejected: bool = False
+
+    def __post_init__(self) -> None:
+        """Refuse now what would otherwise show only at the first question, or never."""
+        checked_unsupported(self.unsupported)
+        if checked_threshold(self.threshold) is None:
+            require_threshold(self.reranker.direction)
+
+    def check(self, question: Any, answer: Any, context: Any, *, divisible: bool = True) -> Pick:
+        """No context is an empty one, which backs nothing. A structured answer is not `divisible`."""
+        pick = self.reranker.check(question, answer, context=context or [], threshold=self.threshold)
+        return gated(pick, self.unsupported if divisible else "refuse")
+
+    def metadata(self, pick: Pick) -> dict[str, Any]:
+        return {"grm_rerank": summary(pick, include_rejected=self.include_rejected)}

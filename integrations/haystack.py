@@ -2,14 +2,15 @@
 
 import os
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 from grm_rerank.integrations._shared import FALLBACK
 
 from grm_rerank import Direction, Reranker, Sample
 from grm_rerank.errors import needs_extra
-from grm_rerank.gating import passed_text, require_threshold, summary
+from grm_rerank.gating import Unsupported, checked_unsupported, gated, passed_text, require_threshold, summary
 from grm_rerank.pipeline.route import Terms
+from grm_rerank.text.keys import KeyName
 
 with needs_extra("haystack"):
     from haystack import Document, component, default_from_dict, default_to_dict
@@ -33,10 +34,12 @@ class AnswerGate:
         task: str | None = None,
         direction: str | os.PathLike[str] | None = None,
         threshold: float | None = None,
-        key: Literal["final_line", "json"] | None = None,
+        key: KeyName | None = None,
         fallback: str = FALLBACK,
         device: str = "auto",
         dtype: str = "auto",
+        unsupported: Unsupported = "refuse",
+        include_rejected: bool = False,
     ) -> None:
         if Terms(threshold=threshold, key=key).threshold is None:
             require_threshold(None if direction is None else Direction.load(direction), ("single", "samples"))
@@ -50,6 +53,8 @@ class AnswerGate:
         self._threshold = threshold
         self._key = key
         self._fallback = fallback
+        self._unsupported = checked_unsupported(unsupported)
+        self._include_rejected = include_rejected
         self._reranker: Reranker | None = None
 
     def warm_up(self) -> None:
@@ -57,7 +62,13 @@ class AnswerGate:
 
     def to_dict(self) -> dict[str, Any]:
         return default_to_dict(
-            self, **self._loading, threshold=self._threshold, key=self._key, fallback=self._fallback
+            self,
+            **self._loading,
+            threshold=self._threshold,
+            key=self._key,
+            fallback=self._fallback,
+            unsupported=self._unsupported,
+            include_rejected=self._include_rejected,
         )
 
     @classmethod
@@ -81,9 +92,17 @@ class AnswerGate:
             pick = self._reranker.answer(query, lambda *_: samples, n=len(samples), **terms)
         else:
             pick = self._reranker.pick(query, samples, **terms)
+        pick = gated(pick, self._unsupported)
         best, passed = replies[pick.index or 0] if pick else None, passed_text(pick)
         if best is None:
             best = ChatMessage.from_assistant(self._fallback)
         elif passed != best.text:
             best = ChatMessage.from_assistant(passed, meta=best.meta, name=best.name)
-        return {"replies": [replace(best, _meta=best.meta | {"grm_rerank": summary(pick)})]}
+        return {
+            "replies": [
+                replace(
+                    best,
+                    _meta=best.meta | {"grm_rerank": summary(pick, include_rejected=self._include_rejected)},
+                )
+            ]
+        }

@@ -3,21 +3,22 @@
 import asyncio
 from typing import Any
 
-from grm_rerank.integrations._shared import FALLBACK, check_gate
+from grm_rerank.integrations._shared import FALLBACK, Gate
 
 from grm_rerank import Reranker
 from grm_rerank.errors import needs_extra
-from grm_rerank.gating import passed_text, summary
+from grm_rerank.gating import Unsupported, passed_text
 
 with needs_extra("llama-index"):
     from llama_index.core.base.base_query_engine import BaseQueryEngine
     from llama_index.core.base.response.schema import (
         RESPONSE_TYPE,
         AsyncStreamingResponse,
+        PydanticResponse,
         Response,
         StreamingResponse,
     )
-    from llama_index.core.schema import QueryBundle
+    from llama_index.core.schema import MetadataMode, QueryBundle
 
 __all__ = ["GatedQueryEngine"]
 
@@ -35,12 +36,12 @@ class GatedQueryEngine(BaseQueryEngine):
         *,
         threshold: float | None = None,
         fallback: str = FALLBACK,
+        unsupported: Unsupported = "refuse",
+        include_rejected: bool = False,
     ) -> None:
-        check_gate(reranker, threshold)
         super().__init__(engine.callback_manager)
         self._engine = engine
-        self._reranker = reranker
-        self._threshold = threshold
+        self._judge = Gate(reranker, threshold, unsupported, include_rejected)
         self._fallback = fallback
 
     def _get_prompt_modules(self) -> dict[str, Any]:
@@ -59,9 +60,13 @@ class GatedQueryEngine(BaseQueryEngine):
         if isinstance(response, StreamingResponse):
             response = response.get_response()
         text = str(response) if getattr(response, "response", None) else ""  # An empty one prints as "None".
-        passages = [node.get_content() for node in response.source_nodes]
-        pick = self._reranker.check(query.query_str, text, context=passages, threshold=self._threshold)
-        metadata = {"grm_rerank": summary(pick)}
+        passages = [
+            node.get_content(MetadataMode.LLM) for node in response.source_nodes
+        ]  # as the LLM saw them
+        pick = self._judge.check(
+            query.query_str, text, passages, divisible=not isinstance(response, PydanticResponse)
+        )
+        metadata = self._judge.metadata(pick)
         if (passed := passed_text(pick)) is None:
             return Response(self._fallback, response.source_nodes, metadata)
         response.metadata = (response.metadata or {}) | metadata

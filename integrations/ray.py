@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, Literal
+from typing import Any
 
 import pyarrow as pa
 
 from grm_rerank import Direction, GrmError, Pick, Query, Reranker
 from grm_rerank.data import row_query
 from grm_rerank.errors import needs_extra
+from grm_rerank.gating import Unsupported, checked_unsupported, gated
 from grm_rerank.pipeline.route import Terms
+from grm_rerank.text.keys import KeyName
 
 with needs_extra("ray"):
     import ray.data
@@ -24,6 +26,12 @@ _RANKED = [
     ("score", pa.float64()),
     ("probability", pa.float64()),
 ]
+_SENTENCE = [
+    ("text", pa.string()),
+    *((name, pa.int64()) for name in ("start", "end", "passage")),
+    ("probability", pa.float64()),
+    ("supported", pa.bool_()),
+]
 # Spelt out, since a batch in which every row abstained would leave Arrow no type to infer.
 _RESULT = pa.struct(
     [
@@ -32,6 +40,7 @@ _RESULT = pa.struct(
         *((name, pa.float64()) for name in ("confidence", "threshold")),
         *((name, pa.bool_()) for name in ("abstained", "certified", "calibrated", "truncated")),
         ("too_long", pa.list_(pa.int64())),
+        ("sentences", pa.list_(pa.struct(_SENTENCE))),
         ("ranking", pa.list_(pa.struct(_RANKED))),
     ]
 )
@@ -44,7 +53,7 @@ def pick_dataset(
     task: str | None = None,
     direction: Direction | str | os.PathLike[str] | None = None,
     threshold: float | None = None,
-    key: Callable[[str], Hashable] | Literal["final_line", "json"] | None = None,
+    key: Callable[[str], Hashable] | KeyName | None = None,
     columns: Mapping[str, str] | None = None,
     device: str = "auto",
     dtype: str = "auto",
@@ -52,6 +61,7 @@ def pick_dataset(
     num_cpus: float = 1,
     num_gpus: float = 0,
     batch_size: int = 64,
+    unsupported: Unsupported = "refuse",
 ) -> ray.data.Dataset:
     """The same rows in the same order, each with a `pick` column, or for a bad row an `error`.
 
@@ -63,7 +73,12 @@ def pick_dataset(
     loading = {"model": model, "task": task, "direction": direction, "device": device, "dtype": dtype}
     picked = dataset.map_batches(
         _Picker,
-        fn_constructor_args=(loading, {"threshold": threshold, "key": key}, columns),
+        fn_constructor_args=(
+            loading,
+            {"threshold": threshold, "key": key},
+            columns,
+            checked_unsupported(unsupported),
+        ),
         compute=ray.data.ActorPoolStrategy(size=actors),
         batch_format="pyarrow",
         batch_size=batch_size,
@@ -76,8 +91,13 @@ def pick_dataset(
 
 class _Picker:
     def __init__(
-        self, loading: dict[str, Any], picking: dict[str, Any], columns: Mapping[str, str] | None
+        self,
+        loading: dict[str, Any],
+        picking: dict[str, Any],
+        columns: Mapping[str, str] | None,
+        unsupported: Unsupported,
     ) -> None:
+        self._unsupported = unsupported
         self._reranker = Reranker.from_pretrained(**loading)
         self._picking = picking
         self._columns = columns
@@ -85,7 +105,10 @@ class _Picker:
     def __call__(self, batch: pa.Table) -> pa.Table:
         queries = [self._query(row) for row in batch.to_pylist()]
         outcomes = list(self._reranker.pick_many(queries, on_error="return", **self._picking))
-        results = [each.model_dump(exclude={"id"}) if isinstance(each, Pick) else None for each in outcomes]
+        results = [
+            gated(each, self._unsupported).model_dump(exclude={"id"}) if isinstance(each, Pick) else None
+            for each in outcomes
+        ]
         errors = [None if isinstance(each, Pick) else str(each) for each in outcomes]
         batch = batch.drop_columns([name for name in ("pick", "error") if name in batch.column_names])
         return batch.append_column("pick", pa.array(results, _RESULT)).append_column(

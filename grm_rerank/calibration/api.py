@@ -9,6 +9,7 @@ from grm_rerank.backends.local.hardware import Device, Dtype
 from grm_rerank.backends.local.weights import Model
 from grm_rerank.calibration.finding import Progress, find_direction, no_progress
 from grm_rerank.calibration.labelled import as_examples
+from grm_rerank.calibration.made import with_made_errors
 from grm_rerank.calibration.matching import Judge, default_judge
 from grm_rerank.calibration.sampling import with_samples
 from grm_rerank.calibration.settings import Settings
@@ -20,7 +21,7 @@ from grm_rerank.limits import MAX_CALIBRATION_CANDIDATES
 from grm_rerank.pipeline.reader import Reader
 from grm_rerank.prompt.recipe import Method, Signal
 from grm_rerank.records import Example, Kind
-from grm_rerank.text.keys import Key, key_function
+from grm_rerank.text.keys import Key, check_key
 
 
 def calibrate(
@@ -44,6 +45,8 @@ def calibrate(
     tokenizer: Any = None,
     description: str | None = None,
     progress: Progress = no_progress,
+    make_errors: bool = False,
+    stop_early: bool = False,
 ) -> Direction:
     """Find the direction of right answers in `model`'s states, from about 50 labelled examples or more.
 
@@ -51,20 +54,28 @@ def calibrate(
     `judge(question, candidate, answers)` or by matching, and saved in the file `samples` as they arrive.
     With `max_error`, the direction has a threshold at which, with 95% confidence, at most that share of the
     answered questions is wrong; if the examples cannot show one, `CertificationError` is raised.
+    With `make_errors`, the examples need only contexts and trusted answers, and wrong ones are made from those.
+    `stop_early` fits and certifies for `answer(..., stop_early=True)`.
     `progress(stage, done, total)` is called as the work goes on.
     """
     settings = Settings(
         method=method,
         layers=layers,
-        kind=kind,
+        kind="single" if make_errors else kind,
+        stop_early=stop_early,
+        made_labels=make_errors,
         signals=[signals] if isinstance(signals, str) else signals,
         max_error=max_error,
         seed=seed,
         description=description,
     )
     check_count(n)
-    key_function(key, "samples")
+    check_key(key)
     examples = as_examples(examples)
+    if make_errors:
+        if max_error is not None:
+            raise InputError("made errors are not your model's real ones, so they cannot certify max_error")
+        examples = with_made_errors(examples, seed)
     if (count := sum(len(example.candidates) or n for example in examples)) > MAX_CALIBRATION_CANDIDATES:
         raise InputError(
             f"the examples have {count:,} candidates, and the limit is {MAX_CALIBRATION_CANDIDATES:,}; "

@@ -1,16 +1,20 @@
 """From labelled examples to a direction: read the states, fit, and certify."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from statistics import mode
 from typing import TypeAlias
 
 import numpy as np
 
+from grm_rerank.calibration.claims import read_answers
 from grm_rerank.calibration.fit import Fit, check_contrast, fit, picks
+from grm_rerank.calibration.gate import fit_gate
 from grm_rerank.calibration.labelled import (
     Labelled,
+    are_for_a_gate,
     groups_of,
     halves,
     infer_kind,
@@ -19,9 +23,11 @@ from grm_rerank.calibration.labelled import (
 )
 from grm_rerank.calibration.settings import Settings
 from grm_rerank.calibration.vector import ridge_for
-from grm_rerank.direction.direction import Direction, HeldOut, question_hash
+from grm_rerank.direction.direction import Direction, HeldOut, question_hash, vectors_of
 from grm_rerank.errors import CertificationError, InputError
+from grm_rerank.generators.rounds import stopped_early
 from grm_rerank.pipeline.reader import Reader
+from grm_rerank.pipeline.verdicts import scored
 from grm_rerank.prompt.plan import Reading
 from grm_rerank.prompt.recipe import Recipe
 from grm_rerank.records import Example, Kind
@@ -45,27 +51,43 @@ def find_direction(
     *,
     key: Key = None,
     progress: Progress = no_progress,
+    weights: Callable[[Example], float] = lambda example: 1.0,  # in a gate's probabilities
 ) -> Direction:
     kind = settings.kind or infer_kind(examples)
-    recipe = settings.recipe(kind, reader.model.depth, grounded=mostly_have_context(examples))
+    if kind == "samples" and key is None and "votes" not in settings.signals:
+        key = "auto"
+    usual_count = mode(len(example.candidates) for example in examples) if kind == "samples" else 1
+    if settings.stop_early:
+        if kind != "samples":
+            raise InputError(f"stop_early is for samples, and these examples are of kind '{kind}'")
+        examples = [stopped_early(example, key) for example in examples]
+    is_gate = kind == "single" and settings.allows_a_gate and are_for_a_gate(examples)
+    depth = reader.model.depth
+    recipe = (
+        settings.gate_recipe(depth)
+        if is_gate
+        else settings.recipe(kind, depth, grounded=mostly_have_context(examples))
+    )
     if kind == "options" and (odd := [each for each in examples if len(each.correct) != 1]):
         raise InputError(
-            f"options have exactly one right candidate, and {odd[0].question!r:.60} has {len(odd[0].correct)}; "
-            "use kind='samples'"
+            f"options have exactly one right candidate, and {odd[0].prompt.question_text!r:.60} has "
+            f"{len(odd[0].correct)}; use kind='samples'"
         )
     parts = halves(examples, settings.seed) if settings.max_error else (examples, [])
-    learn, test = (usable(label(part, kind, key, reader.prepare), kind) for part in parts)
+    prepare = partial(reader.prepare, refusals=is_gate or "consensus" in recipe.signals)
+    learn, test = (usable(label(part, kind, key, prepare), kind) for part in parts)
     check_contrast(learn, kind, halved=bool(settings.max_error))
     labelled = learn + test
 
-    def read(part: Sequence[Labelled], recipe: Recipe, before: int) -> list[Reading]:
+    def read(part: Sequence[Labelled], recipe: Recipe, before: int) -> Iterator[Reading]:
         cases = [each.case for each in part]
-        return list(
-            reader.read(cases, recipe, lambda done: progress("reading", before + done, len(labelled)))
-        )
+        return reader.read(cases, recipe, lambda done: progress("reading", before + done, len(labelled)))
 
-    recipe, fitted = fit_best(learn, read(learn, recipe, 0), recipe, kind, settings)
-    usual_count = mode(len(each.case.rows) for each in labelled)
+    if is_gate:
+        counts = np.array([weights(each.example) for each in learn])
+        fitted = fit_gate(read_answers(learn, read(learn, recipe, 0)), counts, settings.seed)
+    else:
+        recipe, fitted = fit_best(learn, list(read(learn, recipe, 0)), recipe, kind, settings)
     direction = Direction(
         model=reader.model.name,
         revision=reader.model.revision,
@@ -82,19 +104,24 @@ def find_direction(
         held_out=_held_out(Outcomes(fitted.pick_right, fitted.pick_confidence, groups_of(learn))),
         data=settings.description or f"{len(labelled)} examples of kind '{kind}'",
         question_hashes=sorted({question_hash(example) for example in examples}),
-        context=_have_contexts(labelled),
+        context=is_gate or _have_contexts(labelled),
         answer_lengths=_usual_lengths(labelled),
         number_type=reader.model.number_type,
+        stop_early=settings.stop_early,
+        made_labels=settings.made_labels,
+        support=fitted.support,
+        gate_vectors=fitted.gate_vectors,
         vector=fitted.vector,
         fingerprint=reader.fingerprint(max(recipe.layers)),
     )
     if settings.max_error is None:
         return direction
-    scored = [reading.projected(fitted.vector) for reading in read(test, recipe, len(learn))]
+    projected = (reading.projected(vectors_of(direction)) for reading in read(test, recipe, len(learn)))
+    tested = [scored(each.case, reading, direction)[0] for each, reading in zip(test, projected, strict=True)]
     return _certified(
         direction,
         Outcomes(fitted.pick_right, fitted.pick_confidence, groups_of(learn)),
-        Outcomes(*picks(test, scored, kind, fitted.confidence, fitted.lone_confidence), groups_of(test)),
+        Outcomes(*picks(test, tested, kind, fitted.confidence, fitted.lone_confidence), groups_of(test)),
         settings.max_error,
         settings.seed,
     )
@@ -102,12 +129,13 @@ def find_direction(
 
 def usable(labelled: Sequence[Labelled], kind: Kind) -> list[Labelled]:
     """Those with something to learn from."""
-    kept = [each for each in labelled if each.case.answers]
+    kept = [each for each in labelled if not all(answer.declines for answer in each.case.answers)]
     if kind == "options":
         kept = [each for each in kept if each.right.any() and not each.right.all()]
     if len(kept) < len(labelled):
         logger.warning(
-            "Left out %d examples with only blank or identical candidates", len(labelled) - len(kept)
+            "Left out %d examples with only blank, identical or refusing candidates",
+            len(labelled) - len(kept),
         )
     return kept
 

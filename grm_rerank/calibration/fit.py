@@ -5,22 +5,17 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import expit
 
 from grm_rerank.calibration.labelled import FOLDS, Labelled, assign_folds
+from grm_rerank.calibration.linear import fit_linear
 from grm_rerank.calibration.vector import fit_vector
 from grm_rerank.direction.confidence import Confidence, Feature, answer_features, features_of, lone_signals
 from grm_rerank.direction.ranking import lacks_rivals, rank
+from grm_rerank.direction.support import Support
 from grm_rerank.errors import InputError
 from grm_rerank.prompt.plan import Reading
 from grm_rerank.prompt.recipe import Signal
 from grm_rerank.records import Array, Kind
-
-# The pull of each standardised weight towards zero, which keeps a few separable examples from claiming 1.0.
-_PRIOR = 1.0
-# A higher score is always better, even where a few noisy examples suggest otherwise.
-_LEAST_SCORE_WEIGHT = 0.01
 
 
 @dataclass(frozen=True)
@@ -32,6 +27,8 @@ class Fit:
     pick_right: Array
     pick_confidence: Array
     loss: float
+    support: Support | None = None
+    gate_vectors: Array | None = None
 
 
 def check_contrast(labelled: Sequence[Labelled], kind: Kind, *, halved: bool) -> None:
@@ -80,8 +77,8 @@ def fit(
             scored[member] = replace(reading, states=reading.states - fold_centre + centre)
 
     form: Literal["softmax", "logistic"] = "softmax" if kind == "options" else "logistic"
-    confidence, loss = _fit_confidence(labelled, scored, features_of(signals), form)
     lone, _ = _fit_confidence(labelled, scored, features_of(lone_signals(signals)), "logistic")
+    confidence, loss = _fit_confidence(labelled, scored, features_of(signals), form, lone)
     return Fit(vector, confidence, lone, *picks(labelled, scored, kind, confidence, lone), loss)
 
 
@@ -94,7 +91,7 @@ def picks(
 ) -> tuple[Array, Array]:
     """Whether each question's pick is right, and its confidence."""
     tops = [
-        rank(each.case, reading, lone if lacks_rivals(each.case, kind) else confidence)[0]
+        rank(each.case, reading, lone if lacks_rivals(each.case, kind) else confidence, lone)[0]
         for each, reading in zip(labelled, scored, strict=True)
     ]
     right = [each.is_right(top.index) for each, top in zip(labelled, tops, strict=True)]
@@ -106,38 +103,19 @@ def _fit_confidence(
     scored: Sequence[Reading],
     names: Sequence[Feature],
     form: Literal["softmax", "logistic"],
+    lone: Confidence | None = None,
 ) -> tuple[Confidence, float]:
     """Maximum likelihood with a weak prior, and the mean loss that it reaches."""
     tables, labels = [], []
     for each, reading in zip(labelled, scored, strict=True):
-        speakers, features = answer_features(each.case, reading, names)
+        speakers, features = answer_features(each.case, reading, names, lone)
         tables.append(np.column_stack([features[name] for name in names]).astype(np.float64))
         labels += [each.is_right(index) for index in speakers]
-    sizes = [len(table) for table in tables]
-    starts = np.cumsum(sizes) - sizes
-    right = np.array(labels, dtype=float)
-
-    if form == "softmax":  # Only differences within a question count, and they set the scale.
-        tables = [table - table.mean(axis=0) for table in tables]
-    table = np.concatenate(tables)
-    mean, spread = table.mean(axis=0), np.where(table.std(axis=0) > 1e-9, table.std(axis=0), 1.0)
-    design = np.column_stack([(table - mean) / spread, np.ones(len(table))])
-    prior = np.append(np.full(len(names), _PRIOR), 0.0)
-
-    def loss_and_gradient(weights: Array) -> tuple[float, Array]:
-        logits = design @ weights
-        if form == "softmax":
-            logits -= np.repeat(np.logaddexp.reduceat(logits, starts), sizes)
-            loss = -right @ logits
-            expected = np.exp(logits) * np.repeat(np.add.reduceat(right, starts), sizes)
-        else:
-            loss, expected = np.logaddexp(0, logits).sum() - right @ logits, expit(logits)
-        return loss + prior @ weights**2 / 2, design.T @ (expected - right) + prior * weights
-
-    bounds = [(_LEAST_SCORE_WEIGHT if name == "score" else None, None) for name in (*names, "bias")]
-    best = minimize(loss_and_gradient, np.zeros(len(bounds)), jac=True, bounds=bounds, method="L-BFGS-B")
-    weights = best.x[:-1] / spread
-    confidence = Confidence(
-        form=form, weights=dict(zip(names, weights.tolist(), strict=True)), bias=best.x[-1] - weights @ mean
-    )
-    return confidence, float(best.fun) / len(labelled)
+    signs = [
+        int(name == "score") for name in names
+    ]  # A higher score is better, whatever a few examples suggest.
+    sizes = [len(table) for table in tables] if form == "softmax" else None
+    weights, bias, loss = fit_linear(np.concatenate(tables), np.array(labels), signs, sizes=sizes)
+    return Confidence(
+        form=form, weights=dict(zip(names, weights.tolist(), strict=True)), bias=bias
+    ), loss / len(labelled)

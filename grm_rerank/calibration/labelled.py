@@ -13,9 +13,11 @@ from scipy.sparse.csgraph import connected_components
 
 from grm_rerank.data import load_examples
 from grm_rerank.errors import InputError
-from grm_rerank.prompt.case import Case, prepare
-from grm_rerank.records import Array, Example, Kind, Prompt, Query
+from grm_rerank.prompt.case import Background, Case, prepare
+from grm_rerank.prompt.claims import Claims
+from grm_rerank.records import Array, Example, Kind, Query
 from grm_rerank.text.keys import Key
+from grm_rerank.text.traces import final_answer
 
 logger = logging.getLogger(__name__)
 
@@ -67,7 +69,10 @@ def halves(examples: Sequence[Example], seed: int) -> tuple[list[Example], list[
 
 def infer_kind(examples: Sequence[Example]) -> Kind:
     # In a log of single answers, a few questions come up twice.
-    if sum(len(example.candidates) == 1 for example in examples) > len(examples) / 2:
+    if (
+        sum(len(each.candidates) == 1 or each.wrong_spans is not None for each in examples)
+        > len(examples) / 2
+    ):
         return "single"
     odd = [example for example in examples if len(example.correct) != 1]
     if 0 < len(odd) <= len(examples) / 10:
@@ -75,13 +80,23 @@ def infer_kind(examples: Sequence[Example]) -> Kind:
             "Taking these as samples, not options, because %d of them, such as %.60r, have no right candidate or "
             "several. If they are options, mend those.",
             len(odd),
-            odd[0].question,
+            odd[0].prompt.question_text,
         )
     return "samples" if odd else "options"
 
 
 def mostly_have_context(examples: Sequence[Example]) -> bool:
-    return sum(bool(example.context) for example in examples) > len(examples) / 2
+    return sum(bool(each.context or each.prompt.tool_results) for each in examples) > len(examples) / 2
+
+
+def are_for_a_gate(examples: Sequence[Example]) -> bool:
+    """Whether they are answers from contexts, of which a fair share are sentences."""
+    if not sum(bool(Background.of(each.prompt).evidence) for each in examples) > len(examples) / 2:
+        return False
+    if any(any(each.wrong_spans or []) for each in examples):
+        return True
+    answers = [answer for each in examples for text in each.candidates if (answer := final_answer(text))]
+    return sum(Claims.of(answer).form == "sentences" for answer in answers) > len(answers) / 5
 
 
 def label(
@@ -119,7 +134,12 @@ def assign_folds(labelled: Sequence[Labelled], seed: int) -> Array:
 def _singles(example: Example) -> list[Example]:
     return [
         example.model_copy(
-            update={"candidates": [text], "correct": [0] * (index in example.correct), "cut_off": []}
+            update={
+                "candidates": [text],
+                "correct": [0] * (index in example.correct),
+                "cut_off": [],
+                "wrong_spans": example.wrong_spans and [example.wrong_spans[index]],
+            }
         )
         for index, text in enumerate(example.candidates)
     ]
@@ -130,7 +150,7 @@ def _groups(examples: Sequence[Example]) -> Array:
     first_with: dict[tuple[str, str], int] = {}
     links = []
     for number, example in enumerate(examples):
-        query = Prompt(question=example.question, context=example.context)
+        query = example.prompt
         ties = {"question": query.question_text, "context": " ".join(query.passages)}
         for name, text in (ties if example.group is None else {"group": f"{example.group!r}"}).items():
             if text:

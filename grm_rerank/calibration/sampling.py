@@ -10,7 +10,7 @@ from pathlib import Path
 from grm_rerank.calibration.matching import Judge
 from grm_rerank.errors import GrmError, InputError
 from grm_rerank.generators.base import EngineGenerator, Generator, conversation, draw
-from grm_rerank.records import Example, Prompt, Sample
+from grm_rerank.records import Example, Sample
 from grm_rerank.storage import cache_folder, write_atomically
 from grm_rerank.text.keys import function_name
 from grm_rerank.text.traces import final_answers
@@ -50,7 +50,7 @@ def with_samples(
         with path.open("ab") as file:
             for start in range(len(done), len(asked), step):
                 chunk = asked[start : start + step]
-                chats = [conversation(Prompt(question=each.question, context=each.context)) for each in chunk]
+                chats = [conversation(each.prompt) for each in chunk]
                 for example, drawn in zip(chunk, draw(generator, chats, n), strict=True):
                     done.append(_labelled(example, drawn, judge))
                     file.write(_line(done[-1]))
@@ -66,13 +66,16 @@ def _line(example: Example) -> bytes:
 
 
 def _labelled(example: Example, samples: list[Sample], judge: Judge) -> Example:
+    samples = [Sample("") if sample.filtered else sample for sample in samples]
     answers = final_answers([sample.text for sample in samples], [sample.cut_off for sample in samples])
     try:
         right = {
-            text for text in set(answers) if text and judge(example.question, text, example.answers or [])
+            text
+            for text in set(answers)
+            if text and judge(example.prompt.question_text, text, example.answers or [])
         }
     except Exception as error:
-        raise GrmError(f"labelling failed on {example.question!r:.60}: {error!r}") from error
+        raise GrmError(f"labelling failed on {example.prompt.question_text!r:.60}: {error!r}") from error
     return example.model_copy(
         update={
             "candidates": [sample.text for sample in samples],

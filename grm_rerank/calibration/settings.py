@@ -11,6 +11,7 @@ from grm_rerank.records import Kind, Record
 
 _PAPER_FRACTIONS = (0.6, 0.65, 0.7, 0.75)
 _WHITENED_FRACTIONS = (0.55, 0.7)
+_GATE_FRACTIONS = (0.5, 0.6, 0.7)
 
 
 class Settings(Record):
@@ -21,6 +22,21 @@ class Settings(Record):
     max_error: Annotated[float, Field(gt=0, lt=1)] | None = None
     seed: NonNegativeInt = 0
     description: str | None = None
+    made_labels: bool = False
+    stop_early: bool = False
+
+    def gate_recipe(self, depth: int) -> Recipe:
+        layers = (
+            self._layers(depth)
+            if self.layers
+            else sorted({layer_at(each, depth) for each in _GATE_FRACTIONS})
+        )
+        return Recipe(tuple(layers), self._readouts("single", grounded=True), ("sentences",))
+
+    @property
+    def allows_a_gate(self) -> bool:
+        """Whoever names a method or signals gets just those."""
+        return self.method == "whitened" and set(self.signals) == {"auto"}
 
     def recipe(self, kind: Kind, depth: int, *, grounded: bool = False) -> Recipe:
         """`grounded` says that the examples have contexts."""
@@ -47,12 +63,16 @@ class Settings(Record):
         return ("last", "mean", "newline")
 
     def _signals(self, kind: Kind, grounded: bool) -> tuple[Signal, ...]:
-        free: dict[Signal, bool] = {"votes": kind == "samples", "overlap": grounded and kind != "options"}
+        free: dict[Signal, bool] = {"consensus": kind == "samples", "overlap": grounded and kind != "options"}
         signals = [signal for signal, applies in free.items() if applies and "auto" in self.signals]
         signals += [signal for signal in self.signals if signal != "auto"]
-        for signal, home in (("votes", "samples"), ("lettered", "options")):
+        for signal, home in (("votes", "samples"), ("consensus", "samples"), ("lettered", "options")):
             if signal in self.signals and kind != home:
                 raise InputError(
                     f"the {signal} signal is for {home}, and these examples are of kind '{kind}'"
                 )
+        if "sentences" in signals:
+            raise InputError(
+                "the sentences signal cannot be named: 'auto' takes it for sentences with contexts"
+            )
         return tuple(dict.fromkeys(signals))

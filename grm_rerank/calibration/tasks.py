@@ -21,6 +21,7 @@ _STARTER = "the starter set, model-written and model-labelled"
 STARTER_TASKS = {
     "factual": Settings(kind="options", description=_STARTER),
     "open": Settings(kind="samples", description=_STARTER),
+    "reasoning": Settings(kind="samples", description=_STARTER),
     "grounded": Settings(kind="single", description=_STARTER),
 }
 
@@ -76,8 +77,9 @@ def _starter_direction(reader: Reader, task: str, progress: Progress) -> Directi
         task,
         reader.model.name,
     )
+    examples = [each for each in load_examples(starter_path(task)) if reader.can_read(each.query())]
     direction = find_direction(
-        reader, load_examples(starter_path(task)), STARTER_TASKS[task], progress=progress
+        reader, examples, STARTER_TASKS[task], key="math" if task == "reasoning" else None, progress=progress
     )
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.linalg import solve
+from scipy.linalg import cho_factor, cho_solve, solve
 
+from grm_rerank.calibration.labelled import FOLDS
 from grm_rerank.errors import InputError
 from grm_rerank.prompt.recipe import Method, Recipe
 from grm_rerank.records import Array
@@ -39,6 +40,46 @@ def fit_vector(
         pooled -= means[labels.astype(int)]
         difference = _whiten(difference, pooled, ridge)
     return unit(difference).reshape(shape)
+
+
+def fold_vectors(states: Array, right: Array, weights: Array, folds: Array, ridge: float) -> Array:
+    """Shrinkage LDA on many weighted rows: without each fold in turn, and then with all.
+
+    Here the ridge is a multiple of the covariance's own diagonal. The products of the rows are worked out once.
+    """
+    rows = states.reshape(len(states), -1).astype(np.float32)
+    sorts = [~right, right]
+    means = np.array(
+        [np.average(rows[sort], axis=0, weights=weights[sort].astype(np.float32)) for sort in sorts]
+    )
+    rows -= means[right.astype(int)]
+    parts = [folds != fold for fold in range(FOLDS)] + [np.ones(len(rows), dtype=bool)]
+    # A part without one of the sorts falls back on the mean of all.
+    shifts = np.array(
+        [
+            [(weights * sort * part) / max((weights * sort * part).sum(), 1e-9) for sort in sorts]
+            for part in parts
+        ]
+    )
+    steps = np.diff(means + shifts.astype(np.float32) @ rows, axis=1)[:, 0]
+
+    rows *= np.sqrt(weights, dtype=np.float32)[:, None]
+    variances = np.einsum("ij,ij->j", rows, rows)
+    spread = np.sqrt(variances + 1e-3 * variances.mean() + 1e-12)
+    rows /= spread
+    vectors = []
+    is_wide = len(rows) < rows.shape[1]
+    products = rows @ rows.T if is_wide else rows.T @ rows
+    for part, step in zip(parts, steps / spread, strict=True):
+        system = products[np.ix_(part, part)] if is_wide else products - rows[~part].T @ rows[~part]
+        system[np.diag_indices_from(system)] += ridge * part.mean()
+        factor = cho_factor(system, overwrite_a=True, check_finite=False)
+        # By Woodbury's identity, a system of rows by rows gives the same vector.
+        whitened = (
+            step - cho_solve(factor, rows[part] @ step) @ rows[part] if is_wide else cho_solve(factor, step)
+        )
+        vectors.append(unit(whitened / spread).reshape(states.shape[1:]))
+    return np.array(vectors)
 
 
 def differences(states: Sequence[Array], right: Sequence[Array]) -> Array:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import typer
 
-from grm_rerank.cli import batch, calibrate, directions, evaluate, pick, serve
+from grm_rerank.cli import batch, calibrate, check, directions, evaluate, pick, serve
 from grm_rerank.cli.output import say
 from grm_rerank.errors import GrmError, InputError
 
@@ -20,7 +20,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (pick.pick, pick.answer, batch.batch, calibrate.calibrate, evaluate.evaluate, serve.serve):
+for command in (
+    pick.pick,
+    check.check,
+    pick.answer,
+    batch.batch,
+    calibrate.calibrate,
+    evaluate.evaluate,
+    serve.serve,
+):
     app.command()(command)
 app.add_typer(directions.app, name="directions")
 

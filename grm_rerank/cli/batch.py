@@ -22,6 +22,7 @@ def batch(
     each_row: Annotated[
         bool, typer.Option("--each-row", help="Judge each row alone, though its neighbour asks the same.")
     ] = False,
+    unsupported: options.Unsupported = "refuse",
     context_cache_gb: options.ContextCache = CONTEXT_CACHE_GB,
     column: options.Columns = None,
     sheet: options.Sheet = None,
@@ -43,7 +44,7 @@ def batch(
         options.named_key(key),
     )
     # Counting gives the bar its length, and finds a fault of the whole file before any work is done.
-    total = sum(1 for _ in scan_queries(source, columns=columns, sheet=sheet, joining="never"))
+    total = sum(1 for _ in scan_queries(source, columns=columns, sheet=sheet, joining="never", announce=True))
 
     from grm_rerank.calibration.tasks import earlier_direction
     from grm_rerank.pipeline.files import Batch, holding
@@ -54,7 +55,7 @@ def batch(
             model, task, direction, device, dtype, bar, context_cache_gb
         ).pipeline
         terms = Terms(threshold=threshold, key=chosen_key)
-        work = Batch(pipeline, terms, source, out, columns, sheet, each_row, earlier_direction)
+        work = Batch(pipeline, terms, source, out, columns, sheet, each_row, unsupported, earlier_direction)
         tally = work.run(lambda done: bar("picking", done, total))
     if as_json:
         typer.echo(json.dumps(tally._asdict()))

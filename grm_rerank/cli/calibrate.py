@@ -32,7 +32,12 @@ def calibrate(
         float | None,
         typer.Option(help="Certify a threshold at which at most this share of answers is wrong."),
     ] = None,
+    make_errors: Annotated[
+        bool,
+        typer.Option("--make-errors", help="The file has only trusted answers: make wrong ones from them."),
+    ] = False,
     n: options.Count = 8,
+    stop_early: options.StopEarly = False,
     generator: options.GeneratorName = None,
     base_url: options.BaseUrl = None,
     vllm: options.Vllm = False,
@@ -77,6 +82,7 @@ def calibrate(
                 seed=seed,
             ),
             n=n,
+            stop_early=stop_early,
             key=options.named_key(key),
             samples=samples,
             seed=seed,
@@ -84,6 +90,7 @@ def calibrate(
             dtype=dtype,
             description=f"{len(examples)} examples from {file.name}",
             progress=progress,
+            make_errors=make_errors,
         )
     direction.save(out)
     show_direction(direction, as_json)

@@ -64,6 +64,8 @@ def show_direction(direction: "Direction", as_json: bool) -> None:
         ["signals", " ".join(direction.signals) or "none"],
         ["held out", f"{held_out.accuracy:.1%} right of {held_out.questions}{auroc}"],
     ]
+    if direction.made_labels:
+        rows.append(["labels", "the wrong answers were made from trusted ones, so it cannot be certified"])
     if direction.threshold is not None:
         promise = f"at most {direction.max_error:.1%} of answers are wrong, with 95% confidence"
         rows.append(["threshold", f"{direction.threshold:.3f} answers {held_out.answered:.0%}; {promise}"])

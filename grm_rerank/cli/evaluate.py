@@ -28,6 +28,7 @@ def evaluate(
     limit: options.Limit = None,
     seed: options.Seed = 0,
     n: options.Count = 8,
+    stop_early: options.StopEarly = False,
     generator: options.GeneratorName = None,
     base_url: options.BaseUrl = None,
     vllm: options.Vllm = False,
@@ -77,6 +78,7 @@ def evaluate(
                 seed=seed,
             ),
             n=n,
+            stop_early=stop_early,
             samples=samples,
             progress=progress,
         )

@@ -1,7 +1,7 @@
 """Options that several commands take, and the objects that they stand for."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
@@ -21,7 +21,8 @@ Model = Annotated[str | None, Option("--model", help=f"A hub name or a folder.  
 Task = Annotated[
     str | None,
     Option(
-        "--task", help="auto (the default: whichever fits), factual, knowledge, truthful, open or grounded."
+        "--task",
+        help="auto (the default: whichever fits), factual, knowledge, truthful, open, reasoning or grounded.",
     ),
 ]
 ContextCache = Annotated[
@@ -34,7 +35,13 @@ Device = Annotated[str, Option("--device", help="auto, cpu, cuda, cuda:1 or mps.
 Dtype = Annotated[str, Option("--dtype", help="auto, float32, bfloat16, float16 or int8.")]
 Context = Annotated[list[str] | None, Option("--context", help="A passage. Repeat it for more, best first.")]
 Threshold = Annotated[float | None, Option("--threshold", help="Abstain below this confidence, from 0 to 1.")]
-KeyName = Annotated[str | None, Option("--key", help="Count votes by each sample's final_line, or as json.")]
+KeyName = Annotated[
+    str | None, Option("--key", help="How votes are counted: auto, math, final_line or json.")
+]
+Unsupported = Annotated[
+    Literal["refuse", "drop"],
+    Option("--unsupported", help="Refuse a failed answer whole, or drop only its unsupported sentences."),
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Seed = Annotated[int, Option("--seed", min=0, help="For every random choice.")]
 Limit = Annotated[int | None, Option("--limit", min=1, help="Use this many questions, drawn with the seed.")]
@@ -50,6 +57,10 @@ KindName = Annotated[
 ]
 
 Count = Annotated[int, Option("--n", "-n", min=1, max=MAX_CANDIDATES, help="Samples for each question.")]
+StopEarly = Annotated[
+    bool,
+    Option("--stop-early", help="Sample in rounds, and stop short of --n once one answer is well ahead."),
+]
 GeneratorName = Annotated[
     str | None, Option("--generator", help="The model that samples.  [default: the scorer's own]")
 ]
@@ -113,7 +124,7 @@ def named_key(name: str | None) -> "Key":
     from grm_rerank.text.keys import key_named
 
     if name is not None and key_named(name) is None:
-        raise InputError(f"--key must be final_line or json, not {name!r}")
+        raise InputError(f"--key must be auto, math, final_line or json, not {name!r}")
     return key_named(name)
 
 

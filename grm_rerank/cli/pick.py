@@ -11,7 +11,7 @@ from grm_rerank.defaults import MAX_TOKENS, TEMPERATURE
 if TYPE_CHECKING:
     from grm_rerank.records import Pick
 
-_ABSTAINED = 3
+ABSTAINED = 3
 
 
 def pick(
@@ -44,6 +44,7 @@ def pick(
 def answer(
     question: str,
     n: options.Count = 8,
+    stop_early: options.StopEarly = False,
     generator: options.GeneratorName = None,
     base_url: options.BaseUrl = None,
     vllm: options.Vllm = False,
@@ -75,7 +76,13 @@ def answer(
         reranker = options.open_reranker(model, task, direction, device, dtype, progress)
         sampler = resolved(sampler, reranker.pipeline.reader.backend)
         outcome = reranker.answer(
-            question, sampler, n=n, context=context, threshold=threshold, key=chosen_key
+            question,
+            sampler,
+            n=n,
+            context=context,
+            threshold=threshold,
+            key=chosen_key,
+            stop_early=stop_early,
         )
     _finish(outcome, as_json)
 
@@ -86,7 +93,7 @@ def _finish(outcome: "Pick", as_json: bool) -> None:
     else:
         _show(outcome)
     if outcome.abstained:
-        raise typer.Exit(_ABSTAINED)
+        raise typer.Exit(ABSTAINED)
 
 
 def _show(outcome: "Pick") -> None:
@@ -94,6 +101,9 @@ def _show(outcome: "Pick") -> None:
         typer.secho(one_line(outcome.answer.strip()), bold=True)
     elif outcome.reason == "low_confidence":
         typer.echo(f"Abstained: confidence {outcome.confidence:.3f} is below {outcome.threshold:g}.")
+    elif outcome.reason == "refusal":
+        typer.echo("Abstained: every candidate declines to answer.")
+        return
     else:
         typer.echo("Abstained: every candidate was blank or unusable.")
         return

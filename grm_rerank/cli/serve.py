@@ -25,6 +25,7 @@ def serve(
         str | None, Option(help="An OpenAI-compatible base URL to sample chat answers from.")
     ] = None,
     n: options.Count = _USUAL.n,
+    stop_early: options.StopEarly = False,
     max_n: Annotated[
         int, Option(min=1, max=1000, help="The most samples that a request may ask for.")
     ] = _USUAL.max_n,
@@ -32,6 +33,10 @@ def serve(
         float, Option(min=0, help="Seconds for all of a request's samples.")
     ] = _USUAL.upstream_timeout,
     refusal: Annotated[str, Option(help="What a chat client gets on abstention.")] = _USUAL.refusal,
+    unsupported: options.Unsupported = _USUAL.unsupported,
+    include_rejected: Annotated[
+        bool, Option("--include-rejected", help="Show chat clients the text that was held back.")
+    ] = False,
     max_requests: Annotated[
         int, Option(min=1, help="Requests held at once; more get 429.")
     ] = _USUAL.max_requests,
@@ -60,9 +65,12 @@ def serve(
         key=options.named_key(key),
         upstream=upstream and checked_url(upstream),
         n=n,
+        stop_early=stop_early,
         max_n=max_n,
         upstream_timeout=upstream_timeout,
         refusal=refusal,
+        unsupported=unsupported,
+        include_rejected=include_rejected,
         max_requests=max_requests,
         max_held_bytes=max_held_bytes,
         max_body_bytes=max_body_bytes,

@@ -9,17 +9,18 @@ from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt, model_valid
 
 from grm_rerank.direction import file
 from grm_rerank.direction.confidence import Confidence, features_of, lone_signals
+from grm_rerank.direction.support import Support
 from grm_rerank.errors import InputError
 from grm_rerank.prompt.recipe import CONTEXT_TEMPLATE, TEMPLATE, Method, Readout, Recipe, Signal
-from grm_rerank.records import Array, Example, Kind, Prompt, Record
+from grm_rerank.records import Array, Example, Kind, Record, message_text
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
 def question_hash(example: Example) -> str:
     """Names a question with its context, whatever its case and spacing, without giving it away."""
-    passages = Prompt(question=example.question, context=example.context).passages
-    words = " ".join([*passages, example.question]).casefold().split()
+    prompt = example.prompt
+    words = " ".join([*prompt.passages, *map(message_text, prompt.messages)]).casefold().split()
     return hashlib.sha256(" ".join(words).encode()).hexdigest()[:16]
 
 
@@ -64,8 +65,12 @@ class Direction(Record):
     context: bool | None = None
     answer_lengths: tuple[NonNegativeInt, NonNegativeInt] | None = None
     number_type: str | None = None
+    made_labels: bool = False
+    stop_early: bool = False
+    support: Support | None = Field(default=None, repr=False)
     vector: Array = Field(exclude=True, repr=False)
     fingerprint: Array = Field(exclude=True, repr=False)
+    gate_vectors: Array | None = Field(default=None, exclude=True, repr=False)
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -73,6 +78,15 @@ class Direction(Record):
             raise ValueError("the vector's shape does not match the readouts and layers")
         if not (abs(np.linalg.norm(self.vector) - 1) < 1e-3 and np.isfinite(self.fingerprint).all()):
             raise ValueError("the vector or the fingerprint is damaged")
+        if len({"sentences" in self.signals, self.support is not None, self.gate_vectors is not None}) > 1:
+            raise ValueError("the sentences signal, its weights and its vectors go together")
+        if self.gate_vectors is not None and not (
+            self.gate_vectors.shape == (len(self.readouts) + 2, *self.vector.shape[1:])
+            and np.isfinite(self.gate_vectors).all()
+        ):
+            raise ValueError("the gate's vectors are damaged")
+        if self.made_labels and self.threshold is not None:
+            raise ValueError("labels that were made cannot certify a threshold")
         if max(self.layers) > self.depth:
             raise ValueError("a layer lies past the model's depth")
         if (self.template, self.context_template) != (TEMPLATE, CONTEXT_TEMPLATE):
@@ -89,13 +103,14 @@ class Direction(Record):
         return (
             isinstance(other, Direction)
             and self.model_dump() == other.model_dump()
-            and np.array_equal(self.vector, other.vector)
+            and np.array_equal(vectors_of(self), vectors_of(other))
             and np.array_equal(self.fingerprint, other.fingerprint)
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one `.safetensors` file. If that fails, a file already there stays whole."""
-        file.write(path, self.model_dump(), {"vector": self.vector, "fingerprint": self.fingerprint})
+        arrays = {"vector": self.vector, "fingerprint": self.fingerprint, "gate_vectors": self.gate_vectors}
+        file.write(path, self.model_dump(), {name: each for name, each in arrays.items() if each is not None})
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -106,8 +121,14 @@ class Direction(Record):
             raise file.damaged(path, error) from error
 
 
+def vectors_of(direction: Direction) -> Array:
+    """One for each readout, and then a gate's own."""
+    own = direction.gate_vectors
+    return direction.vector if own is None else np.concatenate([direction.vector, own])
+
+
 def digest_of(direction: Direction) -> str:
-    return file.digest(direction.model_dump(), direction.vector)
+    return file.digest(direction.model_dump(), vectors_of(direction))
 
 
 def recipe_of(direction: Direction) -> Recipe:

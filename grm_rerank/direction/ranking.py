@@ -13,12 +13,12 @@ def lacks_rivals(case: Case, kind: Kind) -> bool:
     )
 
 
-def rank(case: Case, reading: Reading, confidence: Confidence) -> list[RankedAnswer]:
+def rank(case: Case, reading: Reading, confidence: Confidence, lone: Confidence) -> list[RankedAnswer]:
     if not case.answers:
         return []
-    speakers, features = answer_features(case, reading, confidence.weights)
+    speakers, features = answer_features(case, reading, confidence.weights, lone)
     logits = confidence.logits(features)
-    probabilities = confidence.probabilities(logits)
+    probabilities = confidence.probabilities(logits) * [not answer.declines for answer in case.answers]
     samples = case.query.samples
     return [
         RankedAnswer(
@@ -30,6 +30,7 @@ def rank(case: Case, reading: Reading, confidence: Confidence) -> list[RankedAns
             probability=float(probabilities[place]),
         )
         for place in sorted(
-            range(len(logits)), key=lambda place: (case.answers[place].cut_off, -logits[place])
+            range(len(logits)),
+            key=lambda place: (case.answers[place].declines, case.answers[place].cut_off, -logits[place]),
         )
     ]

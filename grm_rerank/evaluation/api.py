@@ -3,26 +3,36 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from statistics import mode
 
 from grm_rerank.calibration.finding import Progress, no_progress
-from grm_rerank.calibration.labelled import as_examples, infer_kind, label, sample_of
+from grm_rerank.calibration.labelled import as_examples, infer_kind, label, mostly_have_context, sample_of
 from grm_rerank.calibration.matching import Judge, default_judge
 from grm_rerank.calibration.sampling import with_samples
 from grm_rerank.calibration.settings import Settings
-from grm_rerank.direction.direction import question_hash, recipe_of
+from grm_rerank.direction.direction import question_hash, recipe_of, vectors_of
 from grm_rerank.errors import InputError
-from grm_rerank.evaluation.baselines import BASELINES, CONTROL, choose
+from grm_rerank.evaluation.baselines import (
+    BASELINES,
+    BEST_POSITION,
+    CONTROL,
+    at_position,
+    best_position,
+    choose,
+)
 from grm_rerank.evaluation.report import Report
 from grm_rerank.evaluation.summary import Trial, summarise
 from grm_rerank.generators.base import Generator
 from grm_rerank.generators.embedded import OwnModel, resolved
+from grm_rerank.generators.rounds import stopped_early
 from grm_rerank.pipeline.pipeline import Pipeline
-from grm_rerank.pipeline.route import Terms
+from grm_rerank.pipeline.route import Route, Terms
+from grm_rerank.pipeline.verdicts import scored
 from grm_rerank.prompt.case import Background, Case
 from grm_rerank.prompt.plan import Reading
 from grm_rerank.prompt.recipe import Recipe
-from grm_rerank.records import Example, Kind, Query
+from grm_rerank.records import Array, Example, Kind, Query
 from grm_rerank.reranker import Reranker
 from grm_rerank.text.keys import Key
 
@@ -41,6 +51,7 @@ def evaluate(
     judge: Judge | None = None,
     samples: str | os.PathLike[str] | None = None,
     progress: Progress = no_progress,
+    stop_early: bool = False,
 ) -> Report:
     """Measure `reranker` on labelled examples, beside `baselines` (by default, all that apply).
 
@@ -55,57 +66,95 @@ def evaluate(
     )
     # Samples go to `answer` and single answers to `check`. Options go to `pick`, whatever the direction's kind.
     terms = Terms(None if kind == "options" else kind, key=key)
-    route = pipeline.route(_typical_query(pipeline, given, terms), terms)
-    direction = route.direction
-    seen = set(direction.question_hashes)
-    unseen = [example for example in given if question_hash(example) not in seen]
-    if not unseen:
-        raise InputError(f"the direction was calibrated on all {len(given)} questions; evaluate it on others")
+    route = _commonest_route(pipeline, given, terms)
+    unseen = _unseen(given, route)
     chosen = sample_of(unseen, limit, seed)
 
-    names = choose(baselines, kind, max(len(example.candidates) for example in chosen))
+    names = choose(
+        baselines,
+        kind,
+        max(len(example.candidates) for example in chosen),
+        with_contexts=mostly_have_context(chosen),
+    )
     if unsampled:
         sampler, judge = resolved(generator, reader.backend, seed), judge or default_judge(route.key)
         chosen = with_samples(chosen, sampler, n=n, judge=judge, samples=samples, progress=progress)
-    labelled = label(chosen, kind, route.key, reader.prepare)
+        route = _commonest_route(
+            pipeline, chosen, terms
+        )  # Only now is it known whether they are worked solutions.
+        chosen = _unseen(chosen, route)
+    if stop_early:
+        route = replace(route, stopped_short_of=mode(len(example.candidates) for example in chosen))
+        chosen = [stopped_early(example, key) for example in chosen]
+    direction = route.direction
+    labelled = label(chosen, kind, route.key, partial(reader.prepare, refusals=route.knows_refusals))
+    # A gate neither passes a refusal nor finds fault with it.
+    refusals = [
+        each for each in labelled if kind == "single" and any(answer.declines for answer in each.case.answers)
+    ]
+    labelled = [each for each in labelled if not any(each is refusal for refusal in refusals)]
+    if not labelled:
+        raise InputError("every answer declines to answer, so there is nothing to judge")
     cases = [each.case for each in labelled]
 
     def read(stage: str, cases: Sequence[Case], recipe: Recipe) -> list[Reading]:
         readings = reader.read(cases, recipe, lambda done: progress(stage, done, len(cases)))
         return [
-            reading.projected(direction.vector) if len(reading.states) else reading for reading in readings
+            each.projected(vectors_of(direction)) if recipe.readouts and len(each.states) else each
+            for each in readings
         ]
 
     recipe = recipe_of(direction)
     signals = {signal for signal in recipe.signals if signal != "lettered" or kind == "options"}
-    signals |= {signal for name in names if name in BASELINES and (signal := BASELINES[name].signal)}
-    readings = read("reading", cases, replace(recipe, signals=tuple(signals)))
-    controls: Sequence[Reading | None] = [None] * len(cases)
+    wanted = {signal for name in names if name in BASELINES and (signal := BASELINES[name].signal)}
+    if direction.support:  # It reads another text than the baselines do.
+        readings = read("reading", cases, recipe)
+        measured = (
+            read("reading for the baselines", cases, Recipe(signals=tuple(wanted))) if wanted else readings
+        )
+    else:
+        readings = measured = read("reading", cases, replace(recipe, signals=tuple(signals | wanted)))
+    controls: Sequence[Array | None] = [None] * len(cases)
     if CONTROL in names:
         blanked = [replace(case, question="", background=Background()) for case in cases]
-        controls = read("reading without the questions", blanked, replace(recipe, signals=()))
+        unasked = read("reading without the questions", blanked, recipe.for_the_score)
+        controls = [
+            scored(case, each, direction)[0].states for case, each in zip(blanked, unasked, strict=True)
+        ]
 
+    position = best_position(labelled) if BEST_POSITION in names else None
     trials = []
-    for each, reading, control in zip(labelled, readings, controls, strict=True):
+    for each, reading, measures, control in zip(labelled, readings, measured, controls, strict=True):
         values = {}
         if each.case.texts:
-            values = {name: BASELINES[name].values(each.case, reading) for name in names if name in BASELINES}
-            values |= {CONTROL: control.states} if control else {}
-        trials.append(Trial(each, pipeline.decide(each.case, route, reading), reading.states, values))
+            values = {
+                name: BASELINES[name].values(each.case, measures) for name in names if name in BASELINES
+            }
+            values |= {} if position is None else {BEST_POSITION: at_position(each.case, position)}
+            values |= {} if control is None else {CONTROL: control}
+        scores = scored(each.case, reading, direction)[0].states
+        trials.append(Trial(each, pipeline.decide(each.case, route, reading), scores, values))
     left_out = len(given) - len(unseen)
     return summarise(
         trials,
         names,
         model=reader.model.name,
         kind=kind,
-        made_for=direction.kind,
         left_out=left_out,
+        refusals=len(refusals),
         seed=seed,
     )
 
 
-def _typical_query(pipeline: Pipeline, examples: Sequence[Example], terms: Terms) -> Query:
-    """One of those that go to the commonest task, since a report is of one direction."""
+def _unseen(examples: Sequence[Example], route: Route) -> list[Example]:
+    seen = set(route.direction.question_hashes)
+    if unseen := [example for example in examples if question_hash(example) not in seen]:
+        return unseen
+    raise InputError(f"the direction was calibrated on all {len(examples)} questions; evaluate it on others")
+
+
+def _commonest_route(pipeline: Pipeline, examples: Sequence[Example], terms: Terms) -> Route:
+    """A report is of one direction."""
     queries = [
         each.query()
         if each.candidates
@@ -113,4 +162,4 @@ def _typical_query(pipeline: Pipeline, examples: Sequence[Example], terms: Terms
         for each in examples
     ]
     tasks = [pipeline.task_for(query, terms) for query in queries]
-    return queries[tasks.index(mode(tasks))]
+    return pipeline.route(queries[tasks.index(mode(tasks))], terms)

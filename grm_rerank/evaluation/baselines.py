@@ -1,17 +1,24 @@
 """What a user could do without us. Each baseline gives every text of a question a number; the highest wins."""
 
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import log_softmax
 
+from grm_rerank.calibration.labelled import Labelled
+from grm_rerank.direction.support import evidence_of, word_features
 from grm_rerank.errors import InputError
 from grm_rerank.prompt.case import Case
+from grm_rerank.prompt.claims import Claims
 from grm_rerank.prompt.plan import Reading
 from grm_rerank.prompt.recipe import Signal
 from grm_rerank.records import Array, Kind
+from grm_rerank.text.agreement import support
+from grm_rerank.text.backing import Evidence
 
+BEST_POSITION = "best_position"
 CEILING = "any_right"
 CONTROL = "question_removed"
 
@@ -32,8 +39,40 @@ def _lengths(case: Case) -> Array:
 def _vote_shares(case: Case) -> Array:
     shares = np.zeros(len(case.texts))
     for answer in case.answers:
-        shares[case.rows_of(answer.indices)] = len(answer.indices) / len(case.rows)
+        shares[case.rows_of(answer.indices)] = len(answer.indices) / len(case.rows) * (not answer.declines)
     return shares
+
+
+def claims_backed_by_words(claims: Claims, evidence: Evidence) -> Array:
+    """For each claim, minus how much of it the context lacks: its words, pairs, triples, numbers and names."""
+    gaps = word_features(claims, evidence)
+    backed: Array = -sum(
+        gaps[name] for name in ("words", "pairs", "triples", "word_count", "numbers", "names")
+    )
+    return backed
+
+
+def _backed_by_words(case: Case) -> Array:
+    evidence = evidence_of(case)
+    return np.array([claims_backed_by_words(Claims.of(text), evidence).min() for text in case.texts])
+
+
+def _agreed_with(case: Case) -> Array:
+    voters = case.rows_of(range(len(case.rows)))
+    covered = support(case.question, [case.texts[row] for row in voters]).sum(axis=0) / len(case.rows)
+    return np.array([covered[voters.index(row)] for row in range(len(case.texts))])
+
+
+def best_position(labelled: Sequence[Labelled]) -> int:
+    """Where each system's answer has its own place, this is the best single system, chosen with hindsight."""
+    rights = Counter(index for each in labelled for index in each.example.correct)
+    return max(sorted(rights), key=rights.__getitem__, default=0)
+
+
+def at_position(case: Case, position: int) -> Array:
+    return np.isin(
+        np.arange(len(case.texts)), case.rows_of([position] if position < len(case.rows) else [])
+    ).astype(float)
 
 
 def _measure(name: str) -> Callable[[Case, Reading], Array]:
@@ -63,21 +102,29 @@ BASELINES = {
         lambda _, reading: log_softmax(reading.measures["lettered"]),
         "lettered",
     ),
+    "word_overlap": Baseline(
+        "words shared with the context", ("single",), lambda case, _: _backed_by_words(case)
+    ),
     "first": Baseline("first sample", ("samples",), lambda case, _: -np.arange(len(case.texts)), None, False),
+    "agreement": Baseline("most agreed with, by words", ("samples",), lambda case, _: _agreed_with(case)),
     "majority": Baseline("majority vote", ("samples",), lambda case, _: _vote_shares(case)),
 }
 TITLES = {name: baseline.title for name, baseline in BASELINES.items()} | {
+    BEST_POSITION: "always the same place, the best with hindsight",
     CEILING: "any candidate is right (the ceiling)",
     CONTROL: "grm-rerank with the question removed",
 }
 
 
-def choose(names: Iterable[str] | None, kind: Kind, most_candidates: int) -> list[str]:
+def choose(
+    names: Iterable[str] | None, kind: Kind, most_candidates: int, *, with_contexts: bool
+) -> list[str]:
     """The baselines asked for, or all that apply."""
     fitting = [name for name, baseline in BASELINES.items() if kind in baseline.kinds]
-    fitting += [CEILING, CONTROL] if kind == "samples" else [CONTROL]
+    fitting += [BEST_POSITION, CEILING, CONTROL] if kind == "samples" else [CONTROL]
     if names is None:
-        return [name for name in fitting if name != "lettered" or most_candidates <= 26]
+        idle = {"lettered": most_candidates > 26, "word_overlap": not with_contexts}
+        return [name for name in fitting if not idle.get(name)]
     names = [names] if isinstance(names, str) else list(names)
     if unfit := [name for name in names if name not in fitting]:
         raise InputError(

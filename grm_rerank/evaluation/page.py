@@ -5,10 +5,20 @@ from base64 import b64encode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from grm_rerank.evaluation.plots import as_bytes, report_figure
-from grm_rerank.evaluation.report import Report
+from grm_rerank.evaluation.report import QuestionResult, Report
 from grm_rerank.evaluation.tables import heading, report_tables
+from grm_rerank.records import Sentence
 
 _MISTAKES_SHOWN = 20
+
+
+def _marked(result: QuestionResult) -> list[tuple[Sentence, bool]]:
+    """Each sentence of the top answer, and whether the labels call it wrong."""
+    spans = result.wrong_spans[result.pick.ranking[0].index] if result.wrong_spans else []
+    return [
+        (each, any(start < each.end and each.start < end for start, end in spans))
+        for each in result.pick.sentences
+    ]
 
 
 def render(report: Report) -> str:
@@ -16,10 +26,17 @@ def render(report: Report) -> str:
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
     )
     mistakes = [result for result in report.results if result.pick.ranking and not result.right]
+    false_alarms = [
+        result
+        for result in report.results
+        if result.right and not all(each.supported for each in result.pick.sentences)
+    ]
     return templates.get_template("page.html").render(
         heading=heading(report),
         verdict=report.verdict,
         tables=report_tables(report),
         plots=b64encode(as_bytes(report_figure(report), "svg")).decode(),
         mistakes=sorted(mistakes, key=lambda result: -result.pick.confidence)[:_MISTAKES_SHOWN],
+        false_alarms=sorted(false_alarms, key=lambda result: result.pick.confidence)[:_MISTAKES_SHOWN],
+        marked=_marked,
     )

@@ -38,6 +38,15 @@ class QuestionResult(Record):
     right: bool  # whether the top answer is, even if the pick abstains
     pick: Pick
     baselines: dict[str, float]  # 1 if right and 0 if wrong; between them for a tie
+    wrong_spans: list[list[tuple[int, int]]] | None = None
+
+
+class SentenceFigures(Record):
+    """How well the probabilities tell backed sentences from those that a wrong span touches."""
+
+    count: int  # of those that claim something
+    auroc: Estimate
+    auroc_baselines: dict[str, Estimate]
 
 
 class Report(Record):
@@ -58,6 +67,8 @@ class Report(Record):
     thresholds: list[OperatingPoint] = Field(repr=False)
     risk_coverage: list[OperatingPoint] = Field(repr=False)
     results: list[QuestionResult] = Field(repr=False)
+    sentences: SentenceFigures | None = None
+    refusals: int = 0  # single answers that were left out because they decline to answer
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         """Write one self-contained page of tables, plots and mistakes. It needs the `plots` extra."""

@@ -9,6 +9,7 @@ from scipy.stats import norm, t
 from grm_rerank.calibration.labelled import Labelled, groups_of
 from grm_rerank.evaluation.baselines import BASELINES, CEILING, CONTROL, TITLES, credit
 from grm_rerank.evaluation.report import Comparison, OperatingPoint, QuestionResult, Report
+from grm_rerank.evaluation.sentences import sentence_figures
 from grm_rerank.records import Array, Kind, Pick
 from grm_rerank.stats.estimate import Estimate
 from grm_rerank.stats.metrics import auroc, bootstrap, calibration_error, paired_p_value, share
@@ -47,13 +48,15 @@ def summarise(
     *,
     model: str,
     kind: Kind,
-    made_for: Kind,
     left_out: int,
+    refusals: int,
     seed: int,
 ) -> Report:
     caveats = []
-    if kind != made_for:
-        caveats.append(f"The direction is for {made_for}, not {kind}, so its confidence is only a guide.")
+    if (unlike := sum(not trial.pick.calibrated for trial in trials)) > len(trials) / 10:
+        caveats.append(
+            f"{unlike} of the questions are unlike the direction's own, so its confidence is only a guide."
+        )
     groups = groups_of([trial.labelled for trial in trials])
     if (count := len(set(groups))) < min(_FEWEST_GROUPS, len(trials)):
         groups = np.arange(len(trials))
@@ -74,7 +77,7 @@ def summarise(
     pair_aurocs = {name: _pair_auroc(trials, name, groups, seed) for name in [None, *confident]}
 
     comparison = None
-    if rivals := {name: figure for name, figure in accuracies.items() if name in BASELINES}:
+    if rivals := {name: figure for name, figure in accuracies.items() if name not in (CEILING, CONTROL)}:
         best = max(rivals, key=rivals.__getitem__)
         comparison = _compare_accuracy(best, right - credits[best], groups, seed)
     elif rivals := {
@@ -90,6 +93,8 @@ def summarise(
         kind=kind,
         questions=len(trials),
         left_out=left_out,
+        refusals=refusals,
+        sentences=sentence_figures([(trial.labelled, trial.pick) for trial in trials], groups, seed),
         verdict=" ".join([_verdict(comparison), *caveats]),
         accuracy=share(right, groups),
         question_removed=accuracies.pop(CONTROL, None),
@@ -109,7 +114,8 @@ def summarise(
         risk_coverage=[_operating_point(each, right, confidence, groups) for each in np.unique(curve)[::-1]],
         results=[
             QuestionResult(
-                **trial.labelled.example.model_dump(include={"question", "candidates", "correct"}),
+                question=trial.labelled.case.query.question_text,
+                **trial.labelled.example.model_dump(include={"candidates", "correct", "wrong_spans"}),
                 right=trial.right,
                 pick=trial.pick,
                 baselines={name: values[number] for name, values in credits.items()},

@@ -21,6 +21,7 @@ def _shown(figure: Estimate | None, style: str) -> str:
 
 def heading(report: Report) -> str:
     left_out = f" Left out {report.left_out} that the direction was calibrated on." * bool(report.left_out)
+    left_out += f" Left out {report.refusals} answers that decline to answer." * bool(report.refusals)
     return f"{report.questions} questions ({report.kind}), {report.model}.{left_out} Intervals are 95%."
 
 
@@ -66,4 +67,14 @@ def report_tables(report: Report) -> list[Table]:
             for point in report.thresholds
         ],
     )
-    return [accuracy, separation, thresholds]
+    return [accuracy, separation, *_sentence_tables(report), thresholds]
+
+
+def _sentence_tables(report: Report) -> list[Table]:
+    if (figures := report.sentences) is None:
+        return []
+    aurocs = {"grm-rerank": figures.auroc} | {
+        TITLES[name]: each for name, each in figures.auroc_baselines.items()
+    }
+    rows = [[title, figure.shown(".2f")] for title, figure in aurocs.items()]
+    return [Table(f"Telling backed sentences from others, among {figures.count}", ["Method", "AUROC"], rows)]

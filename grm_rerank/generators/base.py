@@ -1,11 +1,12 @@
 """What every generator shares: the messages that it gets, and the promise of exactly `n` samples."""
 
+import copy
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from pydantic import Field, PositiveInt
 
@@ -16,7 +17,7 @@ from grm_rerank.records import Prompt, Record, Sample
 Conversation: TypeAlias = list[dict[str, Any]]
 Generator: TypeAlias = Callable[[Conversation, int], Sequence[str | Sample]]
 
-# The shipped directions know short answers, and votes are counted on them.
+# Short answers are the quickest to sample and to score.
 SHORT_ANSWERS = "Reply with the answer alone, in as few words as possible."
 
 
@@ -102,6 +103,16 @@ class EngineGenerator(ABC):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._name}, {self._sampling})"
 
+    @property
+    def is_greedy(self) -> bool:
+        return self._sampling.temperature == 0
+
+    def moved_on(self, drawn: int) -> Self:
+        """The same generator, for the samples that follow the first `drawn`."""
+        later, seed = copy.copy(self), self._sampling.seed
+        later._sampling = self._sampling.model_copy(update={"seed": None if seed is None else seed + drawn})
+        return later
+
     def __call__(self, messages: Conversation, n: int) -> list[Sample]:
         return self.many([messages], n)[0]
 
@@ -110,7 +121,7 @@ class EngineGenerator(ABC):
         check_count(n)
         instructed = [self._instructed(Prompt(question=messages).messages) for messages in conversations]
         with _generating():
-            if self._sampling.temperature > 0 or n == 1:
+            if not self.is_greedy or n == 1:
                 return self._sample(instructed, n)
             # Engines refuse several greedy samples, which would all be the same.
             greedy = self._sample(instructed, 1)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from grm_rerank.direction.ranking import rank
 from grm_rerank.pipeline.route import Route
 from grm_rerank.pipeline.trust import kind_mismatch, why_uncalibrated, why_uncertified
+from grm_rerank.pipeline.verdicts import scored
 from grm_rerank.prompt.case import Case
 from grm_rerank.prompt.plan import Reading
 from grm_rerank.records import Pick
@@ -12,17 +13,22 @@ from grm_rerank.records import Pick
 
 def decide(case: Case, route: Route, reading: Reading, number_type: str, warn: Callable[[str], None]) -> Pick:
     direction = route.direction
+    reading, verdicts = scored(case, reading, direction)
     ranking = rank(
-        case, reading, direction.lone_confidence if kind_mismatch(case, route) else direction.confidence
+        case,
+        reading,
+        direction.lone_confidence if kind_mismatch(case, route) else direction.confidence,
+        direction.lone_confidence,
     )
     confidence = ranking[0].probability if ranking else 0.0
-    winner = ranking[0] if ranking and confidence >= (route.threshold or 0.0) else None
+    declined = bool(ranking) and all(answer.declines for answer in case.answers)
+    winner = ranking[0] if ranking and not declined and confidence >= (route.threshold or 0.0) else None
 
     top_text = case.texts[case.rows_of([ranking[0].index])[0]] if ranking else None
     if uncalibrated := why_uncalibrated(case, route, top_text):
         warn(f"the confidence is not calibrated, and only a guide: {uncalibrated}")
     certified = not uncalibrated and direction.threshold is not None
-    if certified and (reason := why_uncertified(case, route, number_type, truncated=reading.truncated)):
+    if certified and (reason := why_uncertified(case, route, number_type, reading)):
         warn(f"the direction's certificate does not cover this call: {reason}")
         certified = False
 
@@ -32,7 +38,7 @@ def decide(case: Case, route: Route, reading: Reading, number_type: str, warn: C
         index=winner.index if winner else None,
         label=labels[winner.index] if winner and labels else None,
         abstained=winner is None,
-        reason=None if winner else "low_confidence" if ranking else "no_candidate",
+        reason=None if winner else "refusal" if declined else "low_confidence" if ranking else "no_candidate",
         confidence=confidence,
         threshold=route.threshold,
         certified=certified,
@@ -42,4 +48,5 @@ def decide(case: Case, route: Route, reading: Reading, number_type: str, warn: C
         ranking=ranking,
         task=route.task,
         too_long=case.too_long,
+        sentences=verdicts.sentences(ranking[0].index, route.threshold) if verdicts and not declined else [],
     )

@@ -19,6 +19,7 @@ from grm_rerank.data import Joining, QueryRow, scan_queries
 from grm_rerank.defaults import AUTO
 from grm_rerank.direction.direction import Direction, digest_of
 from grm_rerank.errors import GrmError, InputError
+from grm_rerank.gating import Unsupported, gated
 from grm_rerank.pipeline.pipeline import Pipeline
 from grm_rerank.pipeline.route import AUTO_TASKS, Terms
 from grm_rerank.pipeline.streams import pick_stream
@@ -61,6 +62,7 @@ class Batch:
     columns: Mapping[str, str]
     sheet: str | None
     each_row: bool
+    unsupported: Unsupported
     earlier: Callable[[str, str], Direction | None]
 
     def run(self, progress: Callable[[int], None]) -> Tally:
@@ -83,7 +85,9 @@ class Batch:
                 outcomes = list(pick_stream(self.pipeline, [row.query for row in block], terms))
                 self._note_directions(record)
                 for row, outcome in islice(zip(block, outcomes, strict=True), repeated, None):
-                    file.write(_line(row, outcome))
+                    file.write(
+                        _line(row, gated(outcome, self.unsupported) if isinstance(outcome, Pick) else outcome)
+                    )
                     file.flush()
                     done, errors = done + 1, errors + isinstance(outcome, GrmError)
                     covered += len(row.ids)
@@ -107,6 +111,7 @@ class Batch:
                 "direction": digest_of(default) if isinstance(default, Direction) else None,
                 "options": [threshold, self.terms.key, dict(self.columns), self.sheet],
                 "joining": joining,
+                "unsupported": self.unsupported,
             }
 
     def _claim(self) -> dict[str, Any]:
@@ -141,7 +146,7 @@ class Batch:
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         """It is finished as it was begun: with one direction, "factual" by default, and every run of rows joined."""
         task = AUTO_TASKS[0] if settings["task"] == AUTO else settings["task"]
-        as_then = {"task": task, "joining": "always"}
+        as_then: dict[str, Any] = {"task": task, "joining": "always"}
         directions = (
             {"direction": None, "directions": {task: record.get("direction")}} if task else {"directions": {}}
         )
@@ -150,7 +155,7 @@ class Batch:
             key = key_named(self.pipeline.direction().key)
         if record.get("options") == [threshold, key, *others]:
             as_then["options"] = settings["options"]
-        return record | directions | as_then, settings | as_then
+        return record | directions | as_then | {"unsupported": "refuse"}, settings | as_then
 
     def _note_directions(self, record: dict[str, Any]) -> None:
         """Before the first line that each one gives, so that the rest can be given by the same."""

@@ -11,12 +11,13 @@ import numpy as np
 from grm_rerank.backends.protocol import Steps, finish
 from grm_rerank.defaults import AUTO
 from grm_rerank.direction.confidence import lone_signals
-from grm_rerank.direction.direction import Direction, recipe_of
+from grm_rerank.direction.direction import Direction, recipe_of, vectors_of
 from grm_rerank.errors import GrmError, GrmWarning
 from grm_rerank.pipeline.decide import decide
 from grm_rerank.pipeline.reader import Reader
 from grm_rerank.pipeline.route import AUTO_TASKS, Route, Terms, fitting_task
 from grm_rerank.pipeline.trust import kind_mismatch
+from grm_rerank.pipeline.verdicts import scored
 from grm_rerank.prompt.case import Case
 from grm_rerank.prompt.plan import Plan, Reading
 from grm_rerank.records import Array, Pick, Query
@@ -67,7 +68,7 @@ class Pipeline:
         chosen = terms.task or self.default
         if isinstance(chosen, Direction):
             return None
-        return fitting_task(query, terms.kind) if chosen == AUTO else chosen
+        return fitting_task(query, terms) if chosen == AUTO else chosen
 
     def route(self, query: Query, terms: Terms) -> Route:
         task = self.task_for(query, terms)
@@ -76,7 +77,8 @@ class Pipeline:
     def job(self, query: Query, terms: Terms) -> Job:
         """Everything that can be wrong with a query shows here, before it has neighbours."""
         route = self.route(query, terms)
-        case, recipe = self.reader.prepare(query, route.kind, route.key), recipe_of(route.direction)
+        case = self.reader.prepare(query, route.kind, route.key, refusals=route.knows_refusals)
+        recipe = recipe_of(route.direction)
         if kind_mismatch(case, route):
             recipe = replace(recipe, signals=lone_signals(recipe.signals))
         blind = route.kind == "options" and "lettered" not in recipe.signals
@@ -92,7 +94,7 @@ class Pipeline:
         readings: dict[int, Reading] = {}
         for direction in {id(job.route.direction): job.route.direction for job in jobs}.values():
             own = {place: job.plan for place, job in enumerate(jobs) if job.route.direction is direction}
-            found = yield from self.reader.score(list(own.values()), direction.vector)
+            found = yield from self.reader.score(list(own.values()), vectors_of(direction))
             readings.update(zip(own, found, strict=True))
         return [self.decide(job.case, job.route, readings[place]) for place, job in enumerate(jobs)]
 
@@ -117,8 +119,9 @@ class Pipeline:
     def score(self, query: Query, terms: Terms) -> Array:
         route = self.route(query, terms)
         case = self.reader.prepare(query, route.kind)
-        plan = self.reader.plan(case, replace(recipe_of(route.direction), signals=()))
-        scores = finish(self.reader.score([plan], route.direction.vector))[0].states
+        plan = self.reader.plan(case, recipe_of(route.direction).for_the_score)
+        [reading] = finish(self.reader.score([plan], vectors_of(route.direction)))
+        scores = scored(case, reading, route.direction)[0].states
         return np.array([-np.inf if row is None else scores[row] for row in case.rows], dtype=np.float32)
 
     def warn(self, message: str) -> None:

@@ -25,8 +25,12 @@ class Reader:
         self.model = backend.model
         self._encoder = Encoder(backend.tokenizer, backend.model.window)
 
-    def prepare(self, query: Query, kind: Kind, key: Key = None) -> Case:
-        return prepare(query, kind, key, self._encoder.too_long)
+    def prepare(self, query: Query, kind: Kind, key: Key = None, *, refusals: bool = False) -> Case:
+        return prepare(query, kind, key, self._encoder.too_long, refusals=refusals)
+
+    def can_read(self, query: Query) -> bool:
+        """Whether every candidate fits the window."""
+        return not self._encoder.too_long(query.question_text, [sample.text for sample in query.samples])
 
     def plan(self, case: Case, recipe: Recipe) -> Plan:
         return Plan.of(case, recipe, self._encoder)

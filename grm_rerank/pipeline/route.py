@@ -5,10 +5,15 @@ from dataclasses import dataclass
 from grm_rerank.direction.direction import Direction
 from grm_rerank.errors import InputError
 from grm_rerank.records import Kind, Query, Sample, checked_threshold, message_text
-from grm_rerank.text.keys import Key, key_function, key_named
+from grm_rerank.text.citations import citation_spans
+from grm_rerank.text.keys import Key, check_key, json_of_version_1, key_named
+from grm_rerank.text.maths import is_worked_solution
+from grm_rerank.text.sentences import sentence_spans
+from grm_rerank.text.traces import final_answer
 
 # What `auto` chooses among. The first is the one for options, and for a call that fits no other.
-AUTO_TASKS = ("factual", "open", "grounded")
+AUTO_TASKS = ("factual", "open", "reasoning", "grounded")
+_ENOUGH_TO_TELL = 16  # candidates
 
 
 @dataclass(frozen=True)
@@ -19,11 +24,12 @@ class Terms:
     threshold: float | None = None
     key: Key = None
     task: str | None = None
+    stopped_short_of: int | None = None  # the most samples that would have been drawn, if it was in rounds
 
     def __post_init__(self) -> None:
         """A wrong one fails now, and not after the sampling."""
         checked_threshold(self.threshold)
-        key_function(self.key, "samples")
+        check_key(self.key)
         if not isinstance(self.task, str | None):
             raise InputError(f"task must be a name, not {self.task!r:.40}")
 
@@ -37,24 +43,44 @@ class Route:
     kind: Kind
     threshold: float | None
     key: Key
+    stopped_short_of: int | None
 
     @classmethod
     def of(cls, task: str | None, direction: Direction, terms: Terms) -> "Route":
         kind = terms.kind or direction.kind
         threshold = direction.threshold if terms.threshold is None else float(terms.threshold)
-        key = key_named(direction.key) if terms.key is None and kind == direction.kind else terms.key
-        return cls(task, direction, kind, threshold, key)
+        key: Key = key_named(direction.key) if terms.key is None and kind == direction.kind else terms.key
+        if key == direction.key == "json" and direction.format_version == 1:
+            key = json_of_version_1
+        return cls(task, direction, kind, threshold, key, terms.stopped_short_of)
+
+    @property
+    def knows_refusals(self) -> bool:
+        """A direction that was fitted and certified with refusals as answers goes on taking them for answers."""
+        return not {"sentences", "consensus"}.isdisjoint(self.direction.signals)
 
 
-def fitting_task(query: Query, kind: Kind | None) -> str:
+def fitting_task(query: Query, terms: Terms) -> str:
+    kind = terms.kind
     has_passages = bool(query.passages or query.tool_results)
     if kind == "single":
         # Retrieval that found nothing must not let the answer through on what the model happens to know.
         has_turns = any(turn["role"] != "assistant" and message_text(turn) for turn in query.earlier_turns)
         return "grounded" if has_passages or has_turns or query.context is not None else "factual"
-    if kind == "samples" or _are_samples(query):
-        return "grounded" if has_passages else "open"
-    return "grounded" if has_passages and len(query.candidates) == 1 else "factual"
+    are_worked = terms.key == "math" or _are_worked(query)
+    if kind == "samples" or terms.key == "auto" or are_worked or _are_samples(query):
+        return "grounded" if has_passages else "reasoning" if are_worked else "open"
+    return "grounded" if has_passages and (len(query.candidates) == 1 or _are_prose(query)) else "factual"
+
+
+def _are_worked(query: Query) -> bool:
+    answers = [answer for each in query.samples[:_ENOUGH_TO_TELL] if (answer := final_answer(each.text))]
+    return 2 * sum(map(is_worked_solution, answers)) >= max(1, len(answers))
+
+
+def _are_prose(query: Query) -> bool:
+    """An option is a sentence at most, and cites nothing."""
+    return any(len(sentence_spans(each.text)) > 1 or citation_spans(each.text) for each in query.samples)
 
 
 def _are_samples(query: Query) -> bool:

@@ -3,6 +3,8 @@
 from grm_rerank.direction.ranking import lacks_rivals
 from grm_rerank.pipeline.route import Route
 from grm_rerank.prompt.case import Case
+from grm_rerank.prompt.plan import Reading
+from grm_rerank.records import message_has_more_than_text
 from grm_rerank.text.keys import key_name
 
 # An answer is unlike the fitted ones once it is this many times longer or shorter, give or take a few words.
@@ -26,7 +28,9 @@ def why_uncalibrated(case: Case, route: Route, winner: str | None) -> str | None
     direction = route.direction
     if reason := kind_mismatch(case, route):
         return reason
-    if direction.context and not case.background.text:
+    if any(message_has_more_than_text(message) for message in case.query.messages):
+        return "the question has an image or another part that the scorer cannot read"
+    if direction.context and not (case.background.evidence if direction.support else case.background.text):
         return "the direction was fitted with contexts, and this call has none"
     if direction.context is False and case.background.passages:
         return "the direction was fitted without contexts, and this call has one"
@@ -40,18 +44,22 @@ def why_uncalibrated(case: Case, route: Route, winner: str | None) -> str | None
     return None
 
 
-def why_uncertified(case: Case, route: Route, number_type: str, *, truncated: bool) -> str | None:
+def why_uncertified(case: Case, route: Route, number_type: str, reading: Reading) -> str | None:
     """For a calibrated call to a direction that has a certified threshold."""
     direction = route.direction
+    count = route.stopped_short_of or len(case.rows)
     reasons = {
         "the threshold is not the direction's own": route.threshold != direction.threshold,
         "the key is not the one that it was certified with": key_name(route.key) != direction.key,
-        f"it was certified for {direction.n} candidate(s) a question": direction.n
-        not in (None, len(case.rows)),
+        f"it was certified for {direction.n} candidate(s) a question": direction.n not in (None, count),
+        f"it was certified with stop_early={direction.stop_early}": (
+            direction.stop_early != bool(route.stopped_short_of)
+        ),
         f"it was certified in {direction.number_type}, and the model runs in {number_type}": (
             direction.number_type not in (None, number_type)
         ),
-        "the context was trimmed": truncated,
+        "the context was trimmed": reading.truncated,
+        "the context was read in parts": bool(reading.gate and len(reading.gate.parts) > 1),
         "a candidate was too long to read": bool(case.too_long),
     }
     return next((reason for reason, applies in reasons.items() if applies), None)

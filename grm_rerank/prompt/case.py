@@ -1,13 +1,13 @@
 """A query made ready for scoring: the texts that the model reads, and the distinct answers that they give."""
 
 import re
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
-from grm_rerank.errors import InputError
 from grm_rerank.records import Kind, Prompt, Query, message_text
-from grm_rerank.text.keys import Key, key_function
+from grm_rerank.text.keys import Key, grouped
+from grm_rerank.text.refusals import is_refusal
 from grm_rerank.text.traces import final_answers
 
 _LEADING_LETTER = re.compile(r"\(?([A-Za-z])[).:]\s+")
@@ -20,6 +20,7 @@ class Answer:
     indices: list[int]  # the candidates that give it
     contenders: list[int]  # those of them that may win
     cut_off: bool  # all of them were cut off by length, and another answer was not
+    declines: bool = False  # it is a refusal, and so never wins
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Background:
     system: str = ""  # the messages that open a chat with instructions
     history: str = ""  # its other earlier turns
     passages: str = ""  # the context, then what tools returned since the question
+    # What may back an answer, which the assistant's own turns may not. Each has its index if it is a passage.
+    evidence: tuple[tuple[int | None, str], ...] = ()
 
     @classmethod
     def of(cls, prompt: Prompt) -> "Background":
@@ -36,7 +39,13 @@ class Background:
         lines = [f"{turn['role']}: {message_text(turn)}" for turn in turns]
         opening = len(list(takewhile(lambda turn: turn["role"] in ("system", "developer"), turns)))
         passages = "\n\n".join([*prompt.passages, *prompt.tool_results])
-        return cls("\n".join(lines[:opening]), "\n".join(lines[opening:]), passages)
+        given = [prompt.context] if isinstance(prompt.context, str) else prompt.context or []
+        evidence = (
+            *((None, message_text(turn)) for turn in turns if turn["role"] != "assistant"),
+            *((index, passage) for index, passage in enumerate(given) if passage.strip()),
+            *((None, result) for result in prompt.tool_results),
+        )
+        return cls("\n".join(lines[:opening]), "\n".join(lines[opening:]), passages, evidence)
 
     @property
     def text(self) -> str:
@@ -75,9 +84,12 @@ def prepare(
     kind: Kind,
     key: Key = None,
     too_long: Callable[[str, Sequence[str]], Collection[str]] = lambda question, texts: (),
+    *,
+    refusals: bool = False,
 ) -> Case:
     samples, question = query.samples, query.question_text.strip()
     cleaned = final_answers([sample.text for sample in samples], [sample.cut_off for sample in samples])
+    cleaned = ["" if sample.filtered else text for sample, text in zip(samples, cleaned, strict=True)]
     if kind == "options":
         cleaned = _without_letters(cleaned)
     distinct = list(dict.fromkeys(filter(None, cleaned)))
@@ -88,12 +100,19 @@ def prepare(
     cleaned = ["" if text in unread else text for text in cleaned]
     row_of = {text: row for row, text in enumerate(dict.fromkeys(filter(None, cleaned)))}
 
-    groups = _group(cleaned, kind, key)
+    groups = grouped(question, cleaned, kind, key)
     any_finished = any(not samples[index].cut_off for group in groups for index in group)
     answers = []
     for group in groups:
         finished = [index for index in group if not samples[index].cut_off]
-        answers.append(Answer(group, finished or group, cut_off=any_finished and not finished))
+        answers.append(
+            Answer(
+                group,
+                finished or group,
+                any_finished and not finished,
+                refusals and is_refusal(cleaned[group[0]]),
+            )
+        )
 
     return Case(
         query=query,
@@ -113,16 +132,3 @@ def _without_letters(options: list[str]) -> list[str]:
     if len(options) < 2 or places != list(range(len(options))):
         return options
     return [match.string[match.end() :] for match in matches]
-
-
-def _group(texts: list[str], kind: Kind, key: Key) -> list[list[int]]:
-    """The indices of the usable texts, grouped by the answer that they give."""
-    answer_of = key_function(key, kind)
-    groups: dict[Hashable, list[int]] = {}
-    for index, text in enumerate(texts):
-        try:
-            if text and (answer := answer_of(text)) is not None:
-                groups.setdefault(answer, []).append(index)
-        except Exception as error:
-            raise InputError(f"the key failed on candidate {index}: {error!r}") from error
-    return list(groups.values())

@@ -1,9 +1,10 @@
 """Texts -> tokens, with the places of the question and the answer among them."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 from string import ascii_uppercase
 from typing import Any
 
@@ -13,9 +14,12 @@ from grm_rerank.backends.protocol import Span, Tokens
 from grm_rerank.errors import InputError, ModelError
 from grm_rerank.prompt.case import Background
 from grm_rerank.prompt.recipe import CONTEXT_TEMPLATE, TEMPLATE, Readout
+from grm_rerank.text.sentences import sentence_spans
 
 _BEFORE_QUESTION = len("Question: ")
 _BEFORE_ANSWER = len("Answer: ")
+_JOIN_TOKENS = 3  # that joining two passages may add
+_MOST_PARTS_IN_A_WINDOW = 8  # With less room than that, the answer would be read too many times.
 _TEMPLATE_TOKENS = 32  # at most, with the special ones
 
 
@@ -117,6 +121,38 @@ class Encoder:
             return set()
         room = self.window - len(self._whole("", question, "?").opening.tokens)
         return {answer for answer in doubtful if len(self._ending(answer).tokens) > room}
+
+    def parts(self, question: str, answers: Sequence[str], passages: Sequence[str]) -> list[str]:
+        """The passages joined, in as many parts as it takes for each to fit beside any of the answers."""
+        whole, longest = (
+            "\n\n".join(passages),
+            max(answers, key=lambda answer: len(answer.encode()), default="?"),
+        )
+        if _TEMPLATE_TOKENS + len(f"{whole}{question}{longest}".encode()) <= self.window:
+            return [whole]
+        longest = max(answers, key=lambda answer: len(self._ending(answer).tokens), default="?")
+        room = self.window - len(self._whole("?", question, longest).tokens) - _JOIN_TOKENS
+        if room < self.window // _MOST_PARTS_IN_A_WINDOW:
+            return [whole]  # It is trimmed.
+        parts, used = [""], 0
+        for passage in passages:
+            for place, (piece, size) in enumerate(self._pieces(passage, room)):
+                if used + size > room and used:
+                    parts, used = [*parts, ""], 0
+                parts[-1] += f"\n\n{piece}" if used and not place else piece
+                used += size + _JOIN_TOKENS * (not place)
+        return parts
+
+    def _pieces(self, passage: str, room: int) -> Iterator[tuple[str, int]]:
+        """With their sizes: the passage if it fits, else its sentences, and an endless one cut where it must be."""
+        starts = self.token_starts(passage)
+        breaks = (
+            [0] if len(starts) <= room else [bisect_left(starts, end) for _, end in sentence_spans(passage)]
+        )
+        for first, last in pairwise(sorted({0, *breaks, len(starts)})):
+            for start in range(first, last, room):
+                stop = min(start + room, last)
+                yield passage[starts[start] : starts[stop] if stop < len(starts) else None], stop - start
 
     def encode(
         self, question: str, answers: Sequence[str], background: Background | None = None

@@ -1,11 +1,11 @@
 """What to read from the model for each answer, and what comes back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 Method: TypeAlias = Literal["whitened", "paper"]
 Readout: TypeAlias = Literal["last", "mean", "newline", "prompt", "question_last", "question_mean"]
-Signal: TypeAlias = Literal["votes", "overlap", "logprob", "lettered"]
+Signal: TypeAlias = Literal["votes", "overlap", "logprob", "lettered", "sentences", "consensus"]
 
 TEMPLATE = "Question: {question}\nAnswer: {candidate}"
 CONTEXT_TEMPLATE = "Context: {context}\n"
@@ -21,6 +21,11 @@ class Recipe:
     layers: tuple[int, ...] = ()
     readouts: tuple[Readout, ...] = ()
     signals: tuple[Signal, ...] = ()
+
+    @property
+    def for_the_score(self) -> "Recipe":
+        """Without the signals that only the confidence needs."""
+        return replace(self, signals=tuple(signal for signal in self.signals if signal == "sentences"))
 
     @property
     def needs_head(self) -> bool:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -16,7 +16,7 @@ from starlette.exceptions import HTTPException
 from grm_rerank.defaults import ServerSettings
 from grm_rerank.direction.direction import Direction
 from grm_rerank.errors import GeneratorError, GrmError, InputError
-from grm_rerank.gating import require_threshold
+from grm_rerank.gating import Unsupported, gated, require_threshold
 from grm_rerank.pipeline.route import Terms
 from grm_rerank.pipeline.worker import Worker, WorkerStoppedError
 from grm_rerank.records import Kind, Pick, Prompt, Query, Sample, Text, describe
@@ -26,7 +26,7 @@ from grm_rerank.server.guard import Guard
 from grm_rerank.server.metrics import Metrics, Timed
 from grm_rerank.server.responses import error_response
 from grm_rerank.server.upstream import Upstream
-from grm_rerank.text.keys import Key
+from grm_rerank.text.keys import Key, KeyName
 
 Threshold = Annotated[float | None, Field(ge=0, le=1, strict=True)]
 Task = Annotated[str | None, Field(pattern=r"^[a-z0-9-]{1,40}$")]
@@ -36,7 +36,7 @@ _STATUSES = {InputError: 422, GeneratorError: 502, WorkerStoppedError: 503, GrmE
 
 class PickRequest(Query):
     threshold: Threshold = None
-    key: Literal["final_line", "json"] | None = None
+    key: KeyName | None = None
     task: Task = None
 
 
@@ -45,6 +45,7 @@ class CheckRequest(Prompt):
     threshold: Threshold = None
     id: Text | StrictInt | None = None
     task: Task = None
+    unsupported: Unsupported | None = None
 
 
 def create_app(reranker: Reranker, settings: ServerSettings) -> FastAPI:
@@ -96,7 +97,8 @@ def create_app(reranker: Reranker, settings: ServerSettings) -> FastAPI:
         query = Query(
             question=request.question, candidates=[request.answer], context=request.context, id=request.id
         )
-        return await scored(query, "single", request.threshold, task=request.task)
+        pick = await scored(query, "single", request.threshold, task=request.task)
+        return gated(pick, request.unsupported or settings.unsupported)
 
     @app.get("/health")
     async def health() -> dict[str, Any]:

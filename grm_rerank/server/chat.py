@@ -10,23 +10,13 @@ from pydantic import BaseModel, ConfigDict, PositiveInt
 
 from grm_rerank.defaults import ServerSettings
 from grm_rerank.errors import InputError
-from grm_rerank.gating import passed_text
+from grm_rerank.gating import gated, passed_text, summary
 from grm_rerank.generators.completions import Choice, Reply
 from grm_rerank.records import Pick, Prompt, Query
 from grm_rerank.server.upstream import Upstream
 
-# Not the ranking, which would hand a client the answers that were turned down.
-_PICK_FIELDS = {
-    "confidence",
-    "abstained",
-    "reason",
-    "threshold",
-    "certified",
-    "calibrated",
-    "truncated",
-    "task",
-    "too_long",
-}
+# Not the answer, which the message holds, or its place among samples that the client never sees.
+_LEFT_OUT = ("answer", "index", "label", "id")
 
 
 class ChatRequest(BaseModel):
@@ -71,6 +61,7 @@ def add_chat_routes(
             answers = [choice for choice in completion.choices if not choice.message.tool_calls]
             samples = [choice.sample for choice in answers]
             outcome = await pick(Query(question=request.messages, candidates=samples))
+            outcome = gated(outcome, "refuse" if request.response_format else settings.unsupported)
             # A client that asked for JSON could not parse a refusal as content.
             refusing = {"refusal" if request.response_format else "content": settings.refusal}
             refusal = Choice(message=Reply.model_validate(refusing), finish_reason="stop")
@@ -80,12 +71,17 @@ def add_chat_routes(
 
         body = completion.model_dump(exclude={"choices"}) | {
             "choices": [chosen.model_dump() | {"index": 0}],
-            "grm_rerank": None if outcome is None else outcome.model_dump(include=_PICK_FIELDS),
+            "grm_rerank": None if outcome is None else _verdict(outcome, settings),
         }
         if request.stream:
             with_usage = bool((request.stream_options or {}).get("include_usage"))
             return Response(_as_stream(body, with_usage=with_usage), media_type="text/event-stream")
         return Response(json.dumps(body), media_type="application/json")
+
+
+def _verdict(outcome: Pick, settings: ServerSettings) -> dict[str, Any]:
+    fields = summary(outcome, include_rejected=settings.include_rejected)
+    return {name: value for name, value in fields.items() if name not in _LEFT_OUT}
 
 
 def _forwarded(request: ChatRequest) -> dict[str, Any]:

@@ -1,14 +1,19 @@
-"""Keys: functions from a candidate to the answer that it gives, by which votes are counted."""
+"""Keys: how to tell which candidates give the same answer, by which votes are counted."""
 
 import json
-from collections.abc import Callable, Hashable
-from typing import Literal, TypeAlias
+from collections.abc import Callable, Hashable, Sequence
+from typing import Literal, TypeAlias, get_args
 
 from grm_rerank.errors import InputError
 from grm_rerank.records import Kind
+from grm_rerank.text.agreement import same_answers
+from grm_rerank.text.maths import final_value
 
 KeyFunction: TypeAlias = Callable[[str], Hashable | None]
-Key: TypeAlias = KeyFunction | Literal["final_line", "json"] | None
+KeyName: TypeAlias = Literal["auto", "math", "final_line", "json"]
+Key: TypeAlias = KeyFunction | KeyName | None
+
+NAMES: tuple[KeyName, ...] = get_args(KeyName)
 
 
 def _loosely(text: str) -> str | None:
@@ -19,32 +24,62 @@ def _final_line(text: str) -> str | None:
     return _loosely(text.strip().rpartition("\n")[2])
 
 
-def _json(text: str) -> str | None:
+def _json(text: str, parse_float: Callable[[str], float]) -> str | None:
     unfenced = text.strip().removeprefix("```json").removeprefix("```").removesuffix("```")
     try:
-        return json.dumps(json.loads(unfenced), sort_keys=True, ensure_ascii=False)
+        return json.dumps(json.loads(unfenced, parse_float=parse_float), sort_keys=True, ensure_ascii=False)
     except (ValueError, RecursionError):
         return None
 
 
-_NAMED: dict[str, KeyFunction] = {"final_line": _final_line, "json": _json}
+def _json_value(text: str) -> str | None:
+    return _json(text, lambda digits: int(number) if (number := float(digits)).is_integer() else number)
+
+
+def json_of_version_1(text: str) -> str | None:
+    """What "json" means in a direction file of version 1, where 42 is not 42.0."""
+    return _json(text, float)
+
+
+_FUNCTIONS: dict[str, KeyFunction] = {"math": final_value, "final_line": _final_line, "json": _json_value}
+
+
+def check_key(key: Key) -> None:
+    if not (key is None or callable(key) or key in NAMES):
+        raise InputError(f"key must be a function or one of {', '.join(map(repr, NAMES))}, not {key!r}")
 
 
 def key_function(key: Key, kind: Kind) -> KeyFunction:
+    """Not for "auto", which can compare two texts, but cannot name the answer of one."""
+    check_key(key)
     if key is None:
         return _loosely if kind == "samples" else str  # Among options, "Rr" is not "rr".
-    if callable(key):
-        return key
-    if not isinstance(key, str) or key not in _NAMED:
-        raise InputError(f"key must be a function, 'final_line' or 'json', not {key!r}")
-    return _NAMED[key]
+    return key if callable(key) else _FUNCTIONS[key]
+
+
+def grouped(question: str, texts: Sequence[str], kind: Kind, key: Key) -> list[list[int]]:
+    """The indices of the usable texts, grouped by the answer that they give."""
+    usable = [index for index, text in enumerate(texts) if text]
+    if key == "auto":
+        return [
+            [usable[at] for at in group] for group in same_answers(question, [texts[at] for at in usable])
+        ]
+    answer_of = key_function(key, kind)
+    groups: dict[Hashable, list[int]] = {}
+    for index in usable:
+        try:
+            if (answer := answer_of(texts[index])) is not None:
+                groups.setdefault(answer, []).append(index)
+        except Exception as error:
+            raise InputError(f"the key failed on candidate {index}: {error!r}") from error
+    return list(groups.values())
 
 
 def key_name(key: Key) -> str | None:
     """How a direction file records a key. It cannot hold a function, so it holds the function's name."""
     if not callable(key):
         return key
-    return f"function:{function_name(key)}"
+    return "json" if key is json_of_version_1 else f"function:{function_name(key)}"
 
 
 def function_name(function: Callable[..., object]) -> str:
@@ -52,6 +87,6 @@ def function_name(function: Callable[..., object]) -> str:
     return f"{getattr(named, '__module__', '')}.{named.__qualname__}"
 
 
-def key_named(name: str | None) -> Key:
+def key_named(name: str | None) -> KeyName | None:
     """The key that a direction recorded, unless that was a function, which the caller must pass again."""
-    return "final_line" if name == "final_line" else "json" if name == "json" else None
+    return next((each for each in NAMES if each == name), None)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import reduce
-from typing import Any, Literal
+from typing import Any
 
 from grm_rerank.integrations._shared import FALLBACK
 from grm_rerank.integrations.langchain.values import UNHEARD, as_candidate, as_question
@@ -15,6 +15,7 @@ from pydantic import Field
 
 from grm_rerank import Reranker
 from grm_rerank.gating import passed_text, summary
+from grm_rerank.text.keys import KeyName
 
 
 class BestOfN(BaseChatModel):
@@ -28,7 +29,7 @@ class BestOfN(BaseChatModel):
     reranker: Reranker = Field(exclude=True)
     n: int = Field(default=8, ge=1, le=1000)
     threshold: float | None = Field(default=None, ge=0, le=1)
-    key: Callable[[str], Hashable] | Literal["final_line", "json"] | None = None
+    key: Callable[[str], Hashable] | KeyName | None = None
     refusal: str = FALLBACK
 
     @property

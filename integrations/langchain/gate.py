@@ -4,29 +4,37 @@ import json
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias
 
-from grm_rerank.integrations._shared import FALLBACK, check_gate
+from grm_rerank.integrations._shared import FALLBACK, Gate
 from grm_rerank.integrations.langchain.values import UNHEARD, as_candidate, as_context, as_question, field
 from langchain.agents.middleware import AgentMiddleware, ExtendedModelResponse, ModelRequest, ModelResponse
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, run_in_executor
 from langgraph.types import Command
 
-from grm_rerank import Reranker
-from grm_rerank.gating import passed_text, summary
+from grm_rerank import Pick, Reranker
+from grm_rerank.gating import Unsupported, passed_text
 
 _Gated: TypeAlias = ModelResponse | ExtendedModelResponse
 
 
 class AnswerGate(Runnable[dict[str, Any], str]):
-    """`{"question", "answer", "context"}` -> the answer's text, or `fallback`. The context may be `Document`s."""
+    """`{"question", "answer", "context"}` -> the answer's text, or `fallback`. The context may be `Document`s.
+
+    `on_verdict` is called with each whole `Pick`, rejected text included.
+    """
 
     def __init__(
-        self, reranker: Reranker, *, threshold: float | None = None, fallback: str = FALLBACK
+        self,
+        reranker: Reranker,
+        *,
+        threshold: float | None = None,
+        fallback: str = FALLBACK,
+        unsupported: Unsupported = "refuse",
+        on_verdict: Callable[[Pick], object] | None = None,
     ) -> None:
-        check_gate(reranker, threshold)
-        self._reranker = reranker
-        self._threshold = threshold
+        self._judge = Gate(reranker, threshold, unsupported)
         self._fallback = fallback
+        self._on_verdict = on_verdict
 
     def invoke(self, input: dict[str, Any], config: RunnableConfig | None = None, **kwargs: Any) -> str:
         return self._call_with_config(self._gate, input, config)
@@ -50,28 +58,33 @@ class AnswerGate(Runnable[dict[str, Any], str]):
         return RunnableLambda(gated, agated, name="AnswerGate")
 
     def _gate(self, given: dict[str, Any]) -> str:
-        pick = self._reranker.check(
+        pick = self._judge.check(
             as_question(field(given, "question")),
             as_candidate(field(given, "answer")),
-            context=as_context(field(given, "context")) or [],
-            threshold=self._threshold,
+            as_context(field(given, "context")),
         )
+        if self._on_verdict:
+            self._on_verdict(pick)
         return passed_text(pick) or self._fallback
 
 
 class AnswerGateMiddleware(AgentMiddleware):
-    """Gates an agent's final answer against what its tools returned since the user last spoke.
+    """Gates an agent's final answer against its system message, the user's turns and what its tools returned.
 
     It wraps the model call, because by `after_model` the answer has already been streamed.
     """
 
     def __init__(
-        self, reranker: Reranker, *, threshold: float | None = None, fallback: str = FALLBACK
+        self,
+        reranker: Reranker,
+        *,
+        threshold: float | None = None,
+        fallback: str = FALLBACK,
+        unsupported: Unsupported = "refuse",
+        include_rejected: bool = False,
     ) -> None:
         super().__init__()
-        check_gate(reranker, threshold)
-        self._reranker = reranker
-        self._threshold = threshold
+        self._judge = Gate(reranker, threshold, unsupported, include_rejected)
         self._fallback = fallback
 
     def wrap_model_call(
@@ -94,12 +107,13 @@ class AnswerGateMiddleware(AgentMiddleware):
             return response
         # A structured answer may come as the arguments of a tool call.
         answer = json.dumps(reply.tool_calls[0]["args"]) if reply.tool_calls else as_candidate(reply)
-        pick = self._reranker.check(
-            as_question(request.messages), answer, context=[], threshold=self._threshold
+        chat = [*filter(None, [request.system_message]), *request.messages]
+        pick = self._judge.check(
+            as_question(chat), answer, [], divisible=response.structured_response is None
         )
-        metadata = {"grm_rerank": summary(pick)}
+        metadata = self._judge.metadata(pick)
         if (passed := passed_text(pick)) is not None:
-            if passed != pick.answer:
+            if not reply.tool_calls and passed != reply.text:
                 reply.content = passed
             reply.response_metadata.update(metadata)
             return response

@@ -1,13 +1,14 @@
 """`Reranker.pick` as a Runnable."""
 
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, Literal
+from typing import Any
 
 from grm_rerank.integrations.langchain.values import as_candidate, as_context, as_question, field
 from langchain_core.runnables import Runnable, RunnableConfig, run_in_executor
 
 from grm_rerank import GrmError, Pick, Query, Reranker
 from grm_rerank.pipeline.route import Terms
+from grm_rerank.text.keys import KeyName
 
 
 class AnswerPicker(Runnable[dict[str, Any], Pick]):
@@ -21,7 +22,7 @@ class AnswerPicker(Runnable[dict[str, Any], Pick]):
         reranker: Reranker,
         *,
         threshold: float | None = None,
-        key: Callable[[str], Hashable] | Literal["final_line", "json"] | None = None,
+        key: Callable[[str], Hashable] | KeyName | None = None,
         task: str | None = None,
     ) -> None:
         self._terms = Terms(None, threshold, key, task)

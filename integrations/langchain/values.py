@@ -29,6 +29,8 @@ def as_candidate(candidate: Any) -> Any:
         return candidate
     metadata = candidate.response_metadata  # Each provider has its own name for being cut off.
     reasons = {str(metadata.get(name)).lower() for name in ("finish_reason", "stop_reason", "done_reason")}
+    if reasons & {"content_filter", "content_filtered", "guardrail_intervened", "safety"}:
+        return Sample(str(candidate.text), "content_filter")
     return Sample(str(candidate.text), "length" if reasons & {"length", "max_tokens"} else None)
 
 

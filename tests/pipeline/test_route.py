@@ -6,7 +6,7 @@ import pytest
 from support import OPTIONS, PASSAGE, QUESTION, WHEN, marked
 
 from grm_rerank import DirectionError, GrmWarning, Query, Reranker, Sample, calibrate, evaluate
-from grm_rerank.pipeline.route import fitting_task
+from grm_rerank.pipeline.route import Terms, fitting_task
 
 TOOL_CHAT = [{"role": "user", "content": WHEN}, {"role": "tool", "content": PASSAGE}]
 
@@ -27,7 +27,7 @@ TOOL_CHAT = [{"role": "user", "content": WHEN}, {"role": "tool", "content": PASS
     ],
 )
 def test_the_task_that_fits(kind, fields, task):
-    assert fitting_task(Query(**{"question": WHEN, "candidates": ["1889"]} | fields), kind) == task
+    assert fitting_task(Query(**{"question": WHEN, "candidates": ["1889"]} | fields), Terms(kind)) == task
 
 
 @pytest.mark.filterwarnings("error::grm_rerank.GrmWarning")

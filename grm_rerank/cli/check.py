@@ -1,0 +1,87 @@
+"""`check`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from grm_rerank.cli import options
+from grm_rerank.cli.output import one_line, progress_bars
+from grm_rerank.cli.pick import ABSTAINED
+from grm_rerank.errors import InputError
+from grm_rerank.limits import MAX_TEXT_CHARACTERS
+
+if TYPE_CHECKING:
+    from grm_rerank.records import Pick
+
+_USUAL_THRESHOLD = 0.5
+
+
+def check(
+    question: str,
+    answer: str,
+    context: options.Context = None,
+    context_file: Annotated[
+        list[Path] | None, typer.Option(help="A text file that holds a passage. Repeat it for more.")
+    ] = None,
+    threshold: Annotated[
+        float | None,
+        typer.Option(help=f"From 0 to 1.  [default: the direction's own, or {_USUAL_THRESHOLD}]"),
+    ] = None,
+    unsupported: options.Unsupported = "refuse",
+    model: options.Model = None,
+    task: options.Task = None,
+    direction: options.DirectionFile = None,
+    device: options.Device = "auto",
+    dtype: options.Dtype = "auto",
+    as_json: options.Json = False,
+) -> None:
+    """Check an answer against its passages, and mark the sentences that they do not back."""
+    from grm_rerank.gating import gated
+    from grm_rerank.records import Query, checked_threshold
+
+    passages = [*(context or []), *map(_read, context_file or [])] or None
+    Query(question=question, candidates=[answer], context=passages)
+    threshold = checked_threshold(threshold)
+    with progress_bars() as progress:
+        reranker = options.open_reranker(model, task, direction, device, dtype, progress)
+        if threshold is None and (direction is None or reranker.direction.threshold is None):
+            threshold = _USUAL_THRESHOLD
+        verdict = gated(reranker.check(question, answer, context=passages, threshold=threshold), unsupported)
+    if as_json:
+        typer.echo(verdict.model_dump_json())
+    else:
+        _show(verdict)
+    if verdict.abstained:
+        raise typer.Exit(ABSTAINED)
+
+
+def _read(path: Path) -> str:
+    from grm_rerank.data.text_files import open_text
+
+    try:
+        with open_text(path.expanduser()) as file:
+            return file.read(MAX_TEXT_CHARACTERS + 1)  # One more than a query takes, so that it says so.
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+
+
+def _show(verdict: "Pick") -> None:
+    for sentence in verdict.sentences:
+        mark = "ok" if sentence.supported else "UNSUPPORTED"
+        line = f"{mark:<11}  {sentence.probability:.2f}  {one_line(sentence.text)}"
+        if sentence.supported and sentence.passage is not None:
+            line += f"  (passage {sentence.passage + 1})"
+        typer.secho(line, fg=None if sentence.supported else "red")
+    if verdict.sentences:
+        typer.echo()
+    if verdict.reason == "refusal":
+        outcome = "Failed: it declines to answer."
+    elif verdict.reason == "no_candidate":
+        outcome = "Failed: the answer is blank."
+    elif verdict and not all(sentence.supported for sentence in verdict.sentences):
+        outcome = f"Passed in part: {one_line(verdict.answer or '')}"
+    else:
+        outcome = "Passed" if verdict else "Failed"
+        outcome += f": confidence {verdict.confidence:.2f}, threshold {verdict.threshold:g}."
+    typer.secho(outcome, bold=True)

@@ -1,0 +1,53 @@
+"""Sampling in rounds, until more samples would be unlikely to change the pick.
+
+The rule looks only at votes. So it costs no forward pass, and can be replayed on saved samples to certify it.
+"""
+
+from collections.abc import Sequence
+
+from grm_rerank.generators.base import Generator, conversation, draw
+from grm_rerank.prompt.case import prepare
+from grm_rerank.records import Example, Prompt, Query, Sample
+from grm_rerank.text.keys import Key
+
+_FIRST_ROUND = 2
+_SURE_LEAD = 2  # votes over the runner-up
+
+
+def next_round(prompt: Prompt, samples: Sequence[Sample], n: int, key: Key) -> int:
+    """How many more to draw, of at most `n` in all: the fewest that could make the pick sure."""
+    if not samples:
+        return min(n, _FIRST_ROUND)
+    case = prepare(
+        Query(question=prompt.question, candidates=samples), "samples", key or "auto", refusals=True
+    )
+    votes = [len(answer.indices) for answer in case.answers if not (answer.declines or answer.cut_off)]
+    first, second, *_ = sorted([*votes, 0, 0], reverse=True)
+    return max(0, min(_SURE_LEAD - (first - second), n - len(samples)))
+
+
+def draw_until_sure(generator: Generator, prompt: Prompt, n: int, key: Key) -> list[Sample]:
+    samples: list[Sample] = []
+    while count := next_round(prompt, samples, n, key):
+        samples += draw(after(generator, len(samples)), [conversation(prompt)], count)[0]
+    return samples
+
+
+def after(generator: Generator, drawn: int) -> Generator:
+    """A seeded generator would give its first samples again in every round."""
+    return generator.moved_on(drawn) if drawn and hasattr(generator, "moved_on") else generator
+
+
+def stopped_early(example: Example, key: Key) -> Example:
+    """With only the samples that would have been drawn."""
+    samples, drawn = example.query().samples, 0
+    while count := next_round(example.prompt, samples[:drawn], len(samples), key):
+        drawn += count
+    return example.model_copy(
+        update={
+            "candidates": example.candidates[:drawn],
+            "correct": [index for index in example.correct if index < drawn],
+            "cut_off": [index for index in example.cut_off if index < drawn],
+            "wrong_spans": example.wrong_spans and example.wrong_spans[:drawn],
+        }
+    )
