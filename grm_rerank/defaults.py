@@ -18,6 +18,7 @@ class ServerSettings:
     """docs/server.md explains each."""
 
     threshold: float | None = None
+    forbid_lower_threshold: bool = False
     key: "Key" = None
     upstream: str | None = None
     n: int = 8

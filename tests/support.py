@@ -102,16 +102,21 @@ def completion(*messages, finish_reason="stop"):
 
 @contextmanager
 def stand_in(respond):
-    """A server on loopback that answers with `respond(body) -> (status, JSON)`. Yields its URL and its requests."""
+    """A server on loopback that answers with `respond(body) -> (status, JSON or bytes)`, and any headers after.
+
+    Yields its URL and its requests.
+    """
     requests = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers.get("content-length", 0))) or "{}")
             requests.append(body | {"authorization": self.headers.get("authorization")})
-            status, reply = respond(body)
-            content = json.dumps(reply).encode()
+            status, reply, *headers = respond(body)
+            content = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
             self.send_response(status)
+            for name, value in headers:
+                self.send_header(name, value)
             self.send_header("content-type", "application/json")
             self.send_header("content-length", str(len(content)))
             self.send_header("retry-after-ms", "1")

@@ -111,13 +111,12 @@ def open_generator(
 
     if name is None:
         return OwnModel(**sampling)
+    sampling |= {"system": SHORT_ANSWERS, "template_options": NO_THINKING}
     if base_url:
-        return generators.OpenAIGenerator(name, base_url=base_url, system=SHORT_ANSWERS, **sampling)
+        return generators.OpenAIGenerator(name, base_url=base_url, **sampling)
     if vllm:
-        return generators.VLLMGenerator(name, system=SHORT_ANSWERS, **sampling)
-    return generators.TransformersGenerator(
-        name, system=SHORT_ANSWERS, template_options=NO_THINKING, device=device, dtype=dtype, **sampling
-    )
+        return generators.VLLMGenerator(name, **sampling)
+    return generators.TransformersGenerator(name, device=device, dtype=dtype, **sampling)
 
 
 def named_key(name: str | None) -> "Key":

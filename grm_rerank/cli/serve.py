@@ -20,6 +20,9 @@ def serve(
     task: options.Task = None,
     direction: options.DirectionFile = None,
     threshold: options.Threshold = None,
+    forbid_lower_threshold: Annotated[
+        bool, Option("--forbid-lower-threshold", help="Let a request raise the threshold, but not lower it.")
+    ] = False,
     key: options.KeyName = None,
     upstream: Annotated[
         str | None, Option(help="An OpenAI-compatible base URL to sample chat answers from.")
@@ -55,6 +58,8 @@ def serve(
     """
     if n > max_n:
         raise InputError(f"--n is {n}, which is more than --max-n, {max_n}")
+    if forbid_lower_threshold and threshold is None and direction is None:
+        raise InputError("--forbid-lower-threshold needs --threshold, or a direction that has one")
 
     from grm_rerank.generators.openai import checked_url
     from grm_rerank.records import checked_threshold
@@ -62,6 +67,7 @@ def serve(
 
     settings = ServerSettings(
         threshold=checked_threshold(threshold),
+        forbid_lower_threshold=forbid_lower_threshold,
         key=options.named_key(key),
         upstream=upstream and checked_url(upstream),
         n=n,

@@ -85,18 +85,26 @@ def draw(generator: Generator, conversations: Sequence[Conversation], n: int) ->
         ]
 
 
-class Sampling(Record):
+class ApiSampling(Record):
+    """None leaves a setting to the server."""
+
+    temperature: float | None = Field(ge=0, allow_inf_nan=False)
+    top_p: float | None = Field(gt=0, le=1)
+    max_tokens: PositiveInt | None
+    seed: int | None
+    system: str | None
+
+
+class Sampling(ApiSampling):
     temperature: float = Field(ge=0, allow_inf_nan=False)
     top_p: float = Field(gt=0, le=1)
     max_tokens: PositiveInt
-    seed: int | None
-    system: str | None
 
 
 class EngineGenerator(ABC):
     """Our own generators. Their `repr` names their settings, by which an interrupted run's samples are found."""
 
-    def __init__(self, name: str, sampling: Sampling) -> None:
+    def __init__(self, name: str, sampling: ApiSampling) -> None:
         self._name = name
         self._sampling = sampling
 

@@ -21,6 +21,8 @@ _GLOBAL_RANDOM_STATE = threading.Lock()  # `generate` draws from torch's.
 class TransformersGenerator(EngineGenerator):
     """`model` is a hub name, a folder, or a loaded model, which a `Reranker` may share."""
 
+    _sampling: Sampling
+
     def __init__(
         self,
         model: Model,

@@ -22,6 +22,7 @@ class VLLMGenerator(EngineGenerator):
         seed: int | None = None,
         system: str | None = None,
         engine_options: Mapping[str, Any] | None = None,
+        template_options: Mapping[str, Any] | None = None,
     ) -> None:
         sampling = Sampling(
             temperature=temperature, top_p=top_p, max_tokens=max_tokens, seed=seed, system=system
@@ -35,7 +36,9 @@ class VLLMGenerator(EngineGenerator):
                 raise GeneratorError(f"vLLM cannot load '{model}': {first_line(error)}") from error
         elif engine_options or not isinstance(model, vllm.LLM):
             raise InputError("model must be a name, with any engine_options, or a vllm.LLM without them")
-        super().__init__(repr(model.model_config.model), sampling)
+        name = repr(model.model_config.model)
+        super().__init__(f"{name}, {template_options=}" if template_options else name, sampling)
+        self._template_options = dict(template_options) if template_options else None
         self._llm = model
         self._lock = threading.Lock()  # `LLM.chat` returns whatever finished, another thread's requests too.
 
@@ -44,5 +47,7 @@ class VLLMGenerator(EngineGenerator):
 
         parameters = SamplingParams(n=n, **self._sampling.model_dump(exclude={"system"}))
         with self._lock:
-            replies = self._llm.chat(list(conversations), parameters, use_tqdm=False)
+            replies = self._llm.chat(
+                list(conversations), parameters, use_tqdm=False, chat_template_kwargs=self._template_options
+            )
         return [[Sample(output.text, output.finish_reason) for output in reply.outputs] for reply in replies]

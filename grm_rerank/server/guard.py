@@ -9,7 +9,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from grm_rerank.defaults import ServerSettings
-from grm_rerank.server.responses import error_response
+from grm_rerank.server.errors import error_response
 
 
 class Guard:

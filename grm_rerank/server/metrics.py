@@ -5,7 +5,7 @@ import time
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-_ROUTES = ("/v1/pick", "/v1/check", "/v1/chat/completions", "/v1/models")
+_ROUTES = ("/v1/pick", "/v1/check", "/v1/chat/completions", "/v1/responses", "/v1/models")
 
 
 class Metrics:
@@ -38,11 +38,12 @@ class Timed:
         self._latency = metrics.latency
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        began = time.perf_counter()
+        began, path = time.perf_counter(), scope.get("path", "")
+        route = "/v1/models" if path.startswith("/v1/models/") else path
 
         async def sending(message: Message) -> None:
-            if message["type"] == "http.response.start" and scope["path"] in _ROUTES:
-                self._latency.labels(scope["path"], message["status"]).observe(time.perf_counter() - began)
+            if message["type"] == "http.response.start" and route in _ROUTES:
+                self._latency.labels(route, message["status"]).observe(time.perf_counter() - began)
             await send(message)
 
         await self._app(scope, receive, sending)

@@ -1,27 +1,30 @@
-"""The OpenAI-compatible server that samples for the chat route. Only the operator says where it is."""
+"""The OpenAI-compatible server that samples for the chat routes. Only the operator says where it is."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import openai
-from pydantic import ValidationError
-from starlette.exceptions import HTTPException
 
 from grm_rerank.defaults import ServerSettings
 from grm_rerank.errors import GeneratorError
-from grm_rerank.generators.completions import Completion, Completions
+from grm_rerank.generators.completions import Completions
+from grm_rerank.generators.replies import Completion, checked_reply, complaint
+from grm_rerank.server.errors import UpstreamError
+
+# Only the client can shorten a prompt, name another model or slow down. A 401 is the operator's.
+_FOR_THE_CLIENT = (400, 404, 413, 422, 429)
+_LONGEST_MESSAGE = 1000
 
 
 class Upstream:
     def __init__(self, settings: ServerSettings) -> None:
         self._timeout = settings.upstream_timeout
+        self._key = settings.upstream_api_key
         self._client = openai.AsyncOpenAI(
-            base_url=settings.upstream,
-            api_key=settings.upstream_api_key or "none",
-            max_retries=0,
-            timeout=None,
+            base_url=settings.upstream, api_key=self._key or "none", max_retries=0, timeout=None
         )
         self._completions = Completions(
             lambda request: self._client.post("/chat/completions", body=request, cast_to=object)
@@ -30,30 +33,63 @@ class Upstream:
     async def close(self) -> None:
         await self._client.close()
 
-    async def models(self) -> object:
-        async with self._calling():
-            return await self._client.get("/models", cast_to=object)
+    def deadline(self) -> float:
+        """For all of one request's calls, if they begin now."""
+        return asyncio.get_running_loop().time() + self._timeout
 
-    async def sample(self, request: dict[str, Any], n: int) -> Completion:
-        async with self._calling():
-            return await self._completions.sample(request, n)
-
-    @asynccontextmanager
-    async def _calling(self) -> AsyncIterator[None]:
-        try:
+    async def models(self) -> dict[str, Any]:
+        with self._calling():
             async with asyncio.timeout(self._timeout):
-                yield
+                return checked_reply(await self._client.get("/models", cast_to=object))
+
+    async def sample(self, request: dict[str, Any], n: int, deadline: float) -> Completion:
+        """From 1 to `n` choices."""
+        with self._calling():
+            try:
+                return await self._completions.sample(request, n, deadline)
+            except (openai.InternalServerError, openai.APIConnectionError, GeneratorError):
+                # The first call goes alone, to find out what `n` does, so one passing fault can fail them all.
+                return await self._completions.sample(request, n, deadline)
+
+    @contextmanager
+    def _calling(self) -> Iterator[None]:
+        try:
+            yield
         except TimeoutError:
             raise GeneratorError(f"the upstream took more than {self._timeout:g} seconds") from None
         except openai.APIStatusError as error:
-            # Only the client can mend a prompt that is too long or a model that is not there.
-            complaint = error.body.get("message") if isinstance(error.body, dict) else None
-            if error.status_code in (400, 404, 422) and complaint:
-                raise HTTPException(
-                    error.status_code, f"the upstream refused the request: {complaint}"
-                ) from None
-            raise GeneratorError(f"the upstream answered with status {error.status_code}") from None
+            raise self._passed_on(error) from None
         except openai.APIError:
             raise GeneratorError("the upstream cannot be reached") from None
-        except (ValidationError, ValueError):
+        except GeneratorError as error:
+            raise GeneratorError(f"the upstream failed: {self._without_key(str(error))}") from None
+        except (ValueError, RecursionError):
             raise GeneratorError("the upstream's reply is not a chat completion") from None
+
+    def _passed_on(self, error: openai.APIStatusError) -> UpstreamError:
+        status, given = error.status_code, error.response.headers
+        waits = {name: given.get(name, "") for name in ("retry-after", "retry-after-ms")}
+        headers = {name: wait for name, wait in waits.items() if re.fullmatch(r"[\w ,.:]+", wait, re.ASCII)}
+        try:
+            said = self._without_key(complaint(error.body))
+        except RecursionError:
+            said = ""
+        # A 404 that says nothing means a wrong base URL.
+        if status not in _FOR_THE_CLIENT or (status == 404 and not (said and isinstance(error.body, dict))):
+            return UpstreamError(502, f"the upstream answered with status {status}", headers, {})
+        body = error.body if isinstance(error.body, dict) else {}
+        fields = {
+            name: self._without_key(body[name])
+            for name in ("code", "param")
+            if isinstance(body.get(name), str)
+        }
+        return UpstreamError(status, f"the upstream refused the request: {said or status}", headers, fields)
+
+    def _without_key(self, text: str) -> str:
+        """Servers quote a key whole, or by its two ends, as in sk-proj-****wxyz."""
+        if self._key:
+            start, end = re.escape(self._key[:8]), re.escape(self._key[-4:])
+            quoted = re.compile(rf"{start}|[*.…]{end}")
+            words = re.split(r"(\s+)", text.replace(self._key, "[key]"))
+            text = "".join("[key]" if quoted.search(word) else word for word in words)
+        return text[:_LONGEST_MESSAGE]

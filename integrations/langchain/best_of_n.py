@@ -1,28 +1,35 @@
 """A chat model that answers with the best of another's samples."""
 
+import json
 from collections.abc import Callable, Hashable, Sequence
 from functools import reduce
 from typing import Any
 
 from grm_rerank.integrations._shared import FALLBACK
-from grm_rerank.integrations.langchain.values import UNHEARD, as_candidate, as_question
+from grm_rerank.integrations.langchain.sampling import Chat, Outcome, adraw, draw, is_greedy
+from grm_rerank.integrations.langchain.values import ENDING_FIELDS, as_question, ending, refuses
 from langchain_core.language_models import BaseChatModel, LangSmithParams, LanguageModelInput
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.messages.ai import add_usage
 from langchain_core.outputs import ChatGeneration, ChatResult
-from langchain_core.runnables import Runnable, RunnableLambda, run_in_executor
-from pydantic import Field
+from langchain_core.runnables import Runnable, run_in_executor
+from pydantic import Field, PrivateAttr
 
-from grm_rerank import Reranker
+from grm_rerank import Pick, Query, Reranker, Sample
 from grm_rerank.gating import passed_text, summary
-from grm_rerank.text.keys import KeyName
+from grm_rerank.generators.rounds import next_round
+from grm_rerank.pipeline.route import Terms
+from grm_rerank.records import Prompt, message_has_more_than_text
+from grm_rerank.text.claims import asks_nothing
+from grm_rerank.text.keys import Key, KeyName
 
 
 class BestOfN(BaseChatModel):
     """Samples `llm` `n` times, and returns the best message, or `refusal` if the reranker abstains.
 
     `response_metadata["grm_rerank"]` holds the pick, less the ranking, and the usage is that of all the samples.
-    If the first sample calls a tool, it is returned unscored.
+    With `stop_early` it draws in rounds, and stops short of `n` once one answer is well ahead. The first sample
+    is returned unscored if it calls a tool, or if the user's turn asks nothing.
     """
 
     llm: Runnable[LanguageModelInput, AIMessage]
@@ -31,6 +38,8 @@ class BestOfN(BaseChatModel):
     threshold: float | None = Field(default=None, ge=0, le=1)
     key: Callable[[str], Hashable] | KeyName | None = None
     refusal: str = FALLBACK
+    stop_early: bool = False
+    _structured: bool = PrivateAttr(default=False)  # The arguments of a tool call are the answer.
 
     @property
     def _llm_type(self) -> str:
@@ -38,7 +47,8 @@ class BestOfN(BaseChatModel):
 
     @property
     def _identifying_params(self) -> dict[str, Any]:
-        return {"llm": repr(self.llm), "n": self.n, "threshold": self.threshold, "refusal": self.refusal}
+        settings = {name: getattr(self, name) for name in ("n", "threshold", "refusal", "stop_early")}
+        return {"llm": repr(self.llm), **settings}
 
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
         params = super()._get_ls_params(stop, **kwargs)
@@ -50,6 +60,14 @@ class BestOfN(BaseChatModel):
         llm: Any = self.llm
         return self.model_copy(update={"llm": llm.bind_tools(tools, **kwargs)}).bind()
 
+    def with_structured_output(
+        self, schema: dict[str, Any] | type, *, include_raw: bool = False, **kwargs: Any
+    ) -> Runnable[LanguageModelInput, Any]:
+        """The best of `n` structured answers, or None if the reranker abstains."""
+        structured = self.model_copy()
+        structured._structured = True
+        return BaseChatModel.with_structured_output(structured, schema, include_raw=include_raw, **kwargs)
+
     def _generate(
         self,
         messages: list[BaseMessage],
@@ -57,12 +75,11 @@ class BestOfN(BaseChatModel):
         run_manager: Any = None,
         **kwargs: Any,
     ) -> ChatResult:
-        # One call for each sample: `invoke` keeps a single generation, whatever `n` the provider was given.
-        def sample(given: list[BaseMessage]) -> AIMessage:
-            return self.llm.invoke(given, **_options(stop, kwargs))
-
-        replies = RunnableLambda(sample).batch([messages] * self.n, UNHEARD)
-        return self._best(messages, replies)
+        llm = self._with_options(stop, kwargs)
+        outcomes: list[Outcome] = []
+        while numbers := self._next_numbers(llm, messages, outcomes):
+            outcomes += draw(llm, messages, numbers)
+        return self._result(messages, outcomes)
 
     async def _agenerate(
         self,
@@ -71,40 +88,94 @@ class BestOfN(BaseChatModel):
         run_manager: Any = None,
         **kwargs: Any,
     ) -> ChatResult:
-        async def sample(given: list[BaseMessage]) -> AIMessage:
-            return await self.llm.ainvoke(given, **_options(stop, kwargs))
+        llm = self._with_options(stop, kwargs)
+        outcomes: list[Outcome] = []
+        while numbers := await run_in_executor(None, self._next_numbers, llm, messages, outcomes):
+            outcomes += await adraw(llm, messages, numbers)
+        return await run_in_executor(None, self._result, messages, outcomes)
 
-        replies: list[AIMessage] = await RunnableLambda(sample).abatch([messages] * self.n, UNHEARD)
-        return await run_in_executor(None, self._best, messages, replies)
+    def _with_options(self, stop: list[str] | None, others: dict[str, Any]) -> Chat:
+        """An absent `stop` must not override one that is bound to the inner model."""
+        options = others | {"stop": stop} if stop else others
+        return self.llm.bind(**options) if options else self.llm
 
-    def _best(self, messages: list[BaseMessage], replies: list[AIMessage]) -> ChatResult:
-        best, metadata = replies[0], {}
-        if not _calls_tools(best):
-            answers = [reply for reply in replies if not _calls_tools(reply)]
-            samples = [as_candidate(answer) for answer in answers]
-            pick = self.reranker.answer(
-                as_question(messages),
-                lambda *_: samples,
-                n=len(samples),
-                threshold=self.threshold,
-                key=self.key,
-            )
-            best = AIMessage(self.refusal) if pick.index is None else answers[pick.index]
-            metadata = {"grm_rerank": summary(pick)}
-            if pick and pick.threshold is not None and (passed := passed_text(pick)) != pick.answer:
-                best = best.model_copy(update={"content": passed})
+    def _next_numbers(self, llm: Chat, messages: list[BaseMessage], outcomes: list[Outcome]) -> range:
+        """Those of the samples to draw next. Copies of one greedy sample would be no votes."""
+        n = 1 if is_greedy(llm) or _is_idle(messages) else self.n
+        replies = _replies(outcomes) if outcomes else []
+        if replies and self._calls_tools(replies[0]):
+            return range(0)
+        wanted = self._wanted(messages, replies) if self.stop_early else n
+        return range(len(outcomes), min(n, len(outcomes) + wanted))
+
+    def _wanted(self, messages: list[BaseMessage], replies: list[AIMessage]) -> int:
+        samples = [self._sample(reply) for reply in replies if not self._calls_tools(reply)]
+        return next_round(Prompt(question=as_question(messages)), samples, self.n, self._key)
+
+    def _result(self, messages: list[BaseMessage], outcomes: list[Outcome]) -> ChatResult:
+        replies = _replies(outcomes)
+        best = replies[0]
+        if not (self._calls_tools(best) or _is_idle(messages)):
+            best = self._best(messages, [reply for reply in replies if not self._calls_tools(reply)])
         usages = [reply.usage_metadata for reply in replies if reply.usage_metadata]
-        update = {
-            "response_metadata": best.response_metadata | metadata,
-            "usage_metadata": reduce(add_usage, usages) if usages else None,
-        }
-        return ChatResult(generations=[ChatGeneration(message=best.model_copy(update=update))])
+        best = best.model_copy(update={"usage_metadata": reduce(add_usage, usages) if usages else None})
+        return ChatResult(generations=[ChatGeneration(message=best)])
+
+    def _best(self, messages: list[BaseMessage], answers: list[AIMessage]) -> AIMessage:
+        # The certificate is for the stopping rule, and not for running out of samples.
+        by_the_rule = self.stop_early and not self._wanted(messages, answers)
+        terms = Terms("samples", self.threshold, self._key, stopped_short_of=self.n if by_the_rule else None)
+        query = Query(question=as_question(messages), candidates=[self._sample(each) for each in answers])
+        pick = self.reranker.pipeline.pick(query, terms)
+        if pick.reason == "no_candidate" and any(map(refuses, answers)):
+            pick = pick.model_copy(update={"reason": "refusal"})
+        best = (
+            _bare(self.refusal, answers[0])
+            if pick.index is None
+            else self._as_judged(answers[pick.index], pick)
+        )
+        metadata = best.response_metadata | {"grm_rerank": summary(pick)}
+        return best.model_copy(update={"response_metadata": metadata})
+
+    def _as_judged(self, best: AIMessage, pick: Pick) -> AIMessage:
+        passed = passed_text(pick) or ""
+        if self._structured or pick.threshold is None or passed == pick.answer:
+            return best
+        return _bare(passed, best, *ENDING_FIELDS)
+
+    def _sample(self, reply: AIMessage) -> Sample:
+        if not self._structured:
+            return Sample(str(reply.text), ending(reply))
+        calls = reply.tool_calls
+        return Sample(json.dumps(calls[0]["args"], ensure_ascii=False) if calls else "", ending(reply))
+
+    def _calls_tools(self, reply: AIMessage) -> bool:
+        calls = reply.tool_calls or reply.invalid_tool_calls or reply.additional_kwargs.get("function_call")
+        return bool(calls) and not self._structured
+
+    @property
+    def _key(self) -> Key:
+        """The user's own direction keeps the key that it was certified with."""
+        is_a_task = isinstance(self.reranker.pipeline.default, str)
+        return self.key or ("json" if self._structured and is_a_task else None)
 
 
-def _options(stop: list[str] | None, others: dict[str, Any]) -> dict[str, Any]:
-    """An absent `stop` must not override one that is bound to the inner model."""
-    return others | {"stop": stop} if stop else others
+def _replies(outcomes: list[Outcome]) -> list[AIMessage]:
+    """A failed sample fails the call only if there is no other."""
+    replies = [each for each in outcomes if not isinstance(each, Exception)]
+    if not replies:
+        raise next(each for each in outcomes if isinstance(each, Exception))
+    return replies
 
 
-def _calls_tools(reply: AIMessage) -> bool:
-    return bool(reply.tool_calls or reply.invalid_tool_calls)
+def _is_idle(messages: list[BaseMessage]) -> bool:
+    if not (messages and isinstance(last := messages[-1], HumanMessage) and asks_nothing(str(last.text))):
+        return False
+    return not any(map(message_has_more_than_text, as_question([last])))
+
+
+def _bare(text: str, sample: AIMessage, *kept: str) -> AIMessage:
+    """Log-probabilities and a provider's own fields would give away what was held back."""
+    metadata = sample.response_metadata
+    names = ("model_name", *kept)  # Usage is counted by it.
+    return AIMessage(text, response_metadata={name: metadata[name] for name in names if name in metadata})

@@ -13,6 +13,13 @@ from grm_rerank import InputError, Sample
 # RunnableLambda around the call, since a bound model takes its callbacks from the run that encloses it.
 UNHEARD: RunnableConfig = {"callbacks": [], "tags": ["nostream"]}
 
+# Each provider has its own names for why a reply ended.
+ENDING_FIELDS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
+_CUT_OFF = {"length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"}
+_FILTERED = {"content_filter", "content_filtered", "guardrail_intervened", "refusal"} | (
+    {"safety", "recitation", "blocklist", "prohibited_content", "spii"}  # Gemini's
+)
+
 
 def field(given: Any, name: str) -> Any:
     if not isinstance(given, Mapping) or name not in given:
@@ -27,11 +34,32 @@ def as_question(question: Any) -> Any:
 def as_candidate(candidate: Any) -> Any:
     if not isinstance(candidate, BaseMessage):
         return candidate
-    metadata = candidate.response_metadata  # Each provider has its own name for being cut off.
-    reasons = {str(metadata.get(name)).lower() for name in ("finish_reason", "stop_reason", "done_reason")}
-    if reasons & {"content_filter", "content_filtered", "guardrail_intervened", "safety"}:
-        return Sample(str(candidate.text), "content_filter")
-    return Sample(str(candidate.text), "length" if reasons & {"length", "max_tokens"} else None)
+    return Sample(str(candidate.text), ending(candidate))
+
+
+def ending(message: BaseMessage) -> str | None:
+    """As a `Sample`'s `finish_reason`. A refusal counts as filtered, so that it cannot win however it is worded."""
+    metadata = message.response_metadata
+    reasons = {str(metadata.get(name)).lower() for name in ENDING_FIELDS}
+    if isinstance(details := metadata.get("incomplete_details"), Mapping):  # The Responses API
+        reasons.add(str(details.get("reason")))
+    if reasons & _FILTERED or refuses(message):
+        return "content_filter"
+    return "length" if reasons & _CUT_OFF or metadata.get("status") == "incomplete" else None
+
+
+def refuses(message: BaseMessage) -> bool:
+    """Whether the provider itself marks it as a refusal."""
+    parts = (
+        [part for part in message.content if isinstance(part, dict)]
+        if isinstance(message.content, list)
+        else []
+    )
+    return bool(
+        message.additional_kwargs.get("refusal")
+        or message.response_metadata.get("stop_reason") == "refusal"
+        or any(part.get("type") == "refusal" for part in parts)
+    )
 
 
 def as_context(context: Any) -> Any:

@@ -1,0 +1,122 @@
+"""A chat completion, in the forms that OpenAI-compatible servers really give it."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from grm_rerank.errors import GeneratorError
+from grm_rerank.records import Sample, Text
+
+_DEEPEST = 64  # levels of JSON; much deeper, and whatever walks it next runs out of stack
+_FINISH_REASONS = {"max_tokens": "length", "model_length": "length", "refusal": "content_filter"}
+
+
+class _Open(BaseModel):
+    """Keeps the fields that we do not read, to pass them on."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class Reply(_Open):
+    role: str = "assistant"
+    content: Text | None = None
+    refusal: Text | None = None
+    tool_calls: list[dict[str, Any]] | None = None
+    function_call: dict[str, Any] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _joined(cls, fields: Any) -> Any:
+        """Content may be a list of parts. Those of other types, such as thinking, are no part of the answer."""
+        if not (isinstance(fields, dict) and isinstance(parts := fields.get("content"), list)):
+            return fields
+        refusal = fields.get("refusal") or _text_of(parts, "refusal")
+        return fields | {"content": _text_of(parts, "text"), "refusal": refusal}
+
+    @property
+    def calls_tools(self) -> bool:
+        return bool(self.tool_calls or self.function_call)
+
+
+class Choice(_Open):
+    message: Reply
+    finish_reason: str | None = None
+
+    @property
+    def sample(self) -> Sample:
+        if self.message.refusal:  # However it is worded, it must not win.
+            return Sample(self.message.refusal, "content_filter")
+        reason = _FINISH_REASONS.get(self.finish_reason or "", self.finish_reason)
+        return Sample(self.message.content or "", reason)
+
+
+class Completion(_Open):
+    choices: list[Choice] = Field(default_factory=list)
+    usage: dict[str, Any] | None = None
+
+
+def checked_reply(reply: Any) -> dict[str, Any]:
+    """The JSON of a 200, which may yet be an error."""
+    if not isinstance(reply, dict):
+        raise GeneratorError("the server's reply is not a JSON object")
+    level: list[Any] = [reply]
+    for _ in range(_DEEPEST):
+        nests = [each.values() if isinstance(each, dict) else each for each in level]
+        level = [each for nest in nests for each in nest if isinstance(each, dict | list)]
+    if level:
+        raise GeneratorError("the server's reply is nested too deeply")
+    if reply.get("error"):
+        raise GeneratorError(f"the server reported an error: {complaint(reply)}")
+    return reply
+
+
+def completion_of(reply: Any) -> Completion:
+    """With at least one choice. One that failed, or cannot be read, does not spoil the others."""
+    reply = checked_reply(reply)
+    given, choices = reply.get("choices"), []
+    cause = "the server returned no samples"
+    for choice in given if isinstance(given, list) else []:
+        if isinstance(choice, dict) and (choice.get("error") or choice.get("finish_reason") == "error"):
+            cause = f"the server reported an error: {complaint(choice.get('error')) or 'a sample failed'}"
+            continue
+        with suppress(ValidationError):
+            choices.append(Choice.model_validate(choice))
+    if not choices:
+        raise GeneratorError(cause)
+    return Completion.model_validate(reply | {"choices": choices})
+
+
+def complaint(body: Any) -> str:
+    """The words of an error, wherever this server puts them."""
+    if isinstance(body, list):
+        return "; ".join(filter(None, map(complaint, body)))
+    if not isinstance(body, dict):
+        return "" if body is None else str(body)
+    said = complaint(body.get("error") or body.get("message") or body.get("detail") or body.get("msg"))
+    place = body.get("loc")  # A server built on FastAPI names the field apart.
+    return f"{'.'.join(map(str, place))}: {said}" if isinstance(place, list) else said
+
+
+def merged(completions: Sequence[Completion]) -> Completion:
+    """All their choices, with their usage summed."""
+    choices = [choice for each in completions for choice in each.choices]
+    usage = _summed([each.usage for each in completions if each.usage])
+    return completions[0].model_copy(update={"choices": choices, "usage": usage or None})
+
+
+def _text_of(parts: list[Any], kind: str) -> str | None:
+    texts = [part.get(kind) for part in parts if isinstance(part, dict) and part.get("type") == kind]
+    return "".join(text for text in texts if isinstance(text, str)) or None
+
+
+def _summed(usages: list[dict[str, Any]]) -> dict[str, Any]:
+    total: dict[str, Any] = {}
+    for name in {name: None for usage in usages for name in usage}:
+        values = [usage[name] for usage in usages if usage.get(name) is not None]
+        if all(isinstance(value, int | float) for value in values) and values:
+            total[name] = sum(values)
+        elif all(isinstance(value, dict) for value in values) and values:
+            total[name] = _summed(values)
+    return total

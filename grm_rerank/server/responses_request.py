@@ -1,0 +1,142 @@
+"""A request to the Responses API, as the chat request that every upstream understands."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
+
+from grm_rerank.errors import InputError
+from grm_rerank.records import describe
+from grm_rerank.server.proxy import ChatRequest, RequestTerms
+
+_NOT_STORED = "this server stores nothing; send the whole conversation as input"
+_NO_EQUAL = "the upstream is called through chat completions, which has no equal of it"
+_REFUSED = dict.fromkeys(("previous_response_id", "conversation", "prompt", "background"), _NOT_STORED) | (
+    dict.fromkeys(("context_management", "max_tool_calls", "top_logprobs"), _NO_EQUAL)
+)
+_IGNORED = ("store", "stream_options")
+
+
+class ResponsesRequest(BaseModel):
+    """Fields that are not named here go to the upstream as they are, or are refused."""
+
+    model_config = ConfigDict(extra="allow")
+
+    input: str | list[dict[str, Any]]
+    instructions: str | None = None
+    max_output_tokens: PositiveInt | None = None
+    tools: list[dict[str, Any]] | None = None
+    tool_choice: str | dict[str, Any] | None = None
+    text: dict[str, Any] | None = None
+    reasoning: dict[str, Any] | None = None
+    include: list[str] | None = None
+    truncation: str | None = None
+    metadata: dict[str, str] | None = None
+    stream: bool | None = None
+    grm_rerank: RequestTerms | None = None
+
+
+def as_chat(request: ResponsesRequest) -> ChatRequest:
+    others, text = request.model_extra or {}, request.text or {}
+    for name, why in _REFUSED.items():
+        if others.get(name):
+            raise InputError(f"{name} is not supported: {why}")
+    # Stateless clients ask for encrypted reasoning as a matter of course, and cope with getting none.
+    for name in set(request.include or []) - {"reasoning.encrypted_content"}:
+        raise _untranslatable("include", name)
+    if request.truncation not in (None, "disabled"):
+        raise _untranslatable("truncation", request.truncation)
+
+    translated: dict[str, Any] = {
+        "messages": _messages(request),
+        "max_completion_tokens": request.max_output_tokens,
+        "tools": [_function(tool, "a tool of type") for tool in request.tools or []] or None,
+        "tool_choice": _tool_choice(request.tool_choice) if request.tools else None,
+        "response_format": _format(text.get("format")),
+        "verbosity": text.get("verbosity"),
+        "reasoning_effort": (request.reasoning or {}).get("effort"),
+        "grm_rerank": request.grm_rerank,
+    }
+    kept = [(name, each) for name, each in others.items() if name not in (*_REFUSED, *_IGNORED)]
+    fields = {name: each for name, each in [*kept, *translated.items()] if each is not None}
+    if not request.tools:  # Chat completions rejects it without tools.
+        fields.pop("parallel_tool_calls", None)
+    try:
+        return ChatRequest.model_validate(fields)
+    except ValidationError as error:
+        raise InputError(describe(error.errors())) from None
+
+
+def _messages(request: ResponsesRequest) -> list[dict[str, Any]]:
+    messages: list[dict[str, Any]] = []
+    if request.instructions:
+        messages.append({"role": "system", "content": request.instructions})
+    if isinstance(request.input, str):
+        return [*messages, {"role": "user", "content": request.input}]
+    for item in request.input:
+        match item:
+            case {"type": "function_call", "call_id": call_id, "name": name, "arguments": arguments}:
+                # In a chat, a turn's text and all its calls are one message.
+                if not messages or messages[-1]["role"] != "assistant":
+                    messages.append({"role": "assistant", "content": None})
+                call = {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+                messages[-1].setdefault("tool_calls", []).append(call)
+            case {"type": "function_call_output", "call_id": call_id, "output": output}:
+                messages.append({"role": "tool", "tool_call_id": call_id, "content": _content(output)})
+            case {"type": "reasoning"}:  # Only the model that wrote it could read it.
+                pass
+            case {"role": role, "content": content} if item.get("type") in (None, "message"):
+                messages.append({"role": role, "content": _content(content)})
+            case _:
+                raise _untranslatable("an input item of type", item.get("type"))
+    return messages
+
+
+def _content(content: Any) -> Any:
+    if not isinstance(content, list):
+        return content
+    parts = [_part(part) for part in content]
+    is_text = all(part["type"] == "text" for part in parts)
+    return "\n".join(part["text"] for part in parts) if is_text else parts
+
+
+def _part(part: Any) -> dict[str, Any]:
+    match part:
+        case {"type": "input_text" | "output_text", "text": str(text)} | {"refusal": str(text)}:
+            return {"type": "text", "text": text}
+        case {"type": "input_image", "image_url": str(url)}:
+            return {"type": "image_url", "image_url": {"url": url, "detail": part.get("detail") or "auto"}}
+        case {"type": "input_file", "file_data": str(content)}:
+            return {"type": "file", "file": {"file_data": content, "filename": part.get("filename")}}
+    raise _untranslatable("this content part of type", part.get("type") if isinstance(part, dict) else None)
+
+
+def _function(given: dict[str, Any], what: str) -> dict[str, Any]:
+    if given.get("type") != "function":
+        raise _untranslatable(what, given.get("type"))
+    return {"type": "function", "function": _only(given, "name", "description", "parameters", "strict")}
+
+
+def _tool_choice(choice: str | dict[str, Any] | None) -> Any:
+    return _function(choice, "a tool_choice of type") if isinstance(choice, dict) else choice
+
+
+def _format(given: Any) -> dict[str, Any] | None:
+    match given:
+        case None | {"type": "text"}:
+            return None
+        case {"type": "json_object"}:
+            return {"type": "json_object"}
+        case {"type": "json_schema"}:
+            return {
+                "type": "json_schema",
+                "json_schema": _only(given, "name", "description", "schema", "strict"),
+            }
+    raise _untranslatable("a text.format of type", given.get("type") if isinstance(given, dict) else None)
+
+
+def _only(given: Any, *names: str) -> dict[str, Any]:
+    return {name: given[name] for name in names if given.get(name) is not None}
+
+
+def _untranslatable(what: str, value: Any) -> InputError:
+    return InputError(f"{what} {value!r:.40} is incomplete or not supported: {_NO_EQUAL}")

@@ -1,0 +1,67 @@
+"""Several samples from a chat model, of which no stream or callback hears."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import copy_context
+from typing import Any, TypeAlias
+
+from grm_rerank.integrations.langchain.values import UNHEARD
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.language_models import BaseChatModel, LanguageModelInput
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.runnables import Runnable, RunnableBinding, RunnableLambda
+
+Chat: TypeAlias = Runnable[LanguageModelInput, AIMessage]
+Outcome: TypeAlias = AIMessage | Exception
+
+
+def draw(llm: Chat, messages: list[BaseMessage], numbers: Sequence[int]) -> list[Outcome]:
+    """One call for each sample: `invoke` keeps a single generation, whatever `n` the provider was given."""
+
+    def sample(number: int) -> Outcome:
+        return _moved_on(llm, number).invoke(messages)
+
+    with _without_ambient_callbacks():
+        return RunnableLambda(sample).batch(list(numbers), UNHEARD, return_exceptions=True)
+
+
+async def adraw(llm: Chat, messages: list[BaseMessage], numbers: Sequence[int]) -> list[Outcome]:
+    async def sample(number: int) -> Outcome:
+        return await _moved_on(llm, number).ainvoke(messages)
+
+    with _without_ambient_callbacks():
+        outcomes: list[Outcome] = await RunnableLambda(sample).abatch(
+            list(numbers), UNHEARD, return_exceptions=True
+        )
+    return outcomes
+
+
+def is_greedy(llm: Any) -> bool:
+    if isinstance(llm, RunnableBinding):
+        return bool(llm.kwargs["temperature"] == 0) if "temperature" in llm.kwargs else is_greedy(llm.bound)
+    return bool(getattr(llm, "temperature", None) == 0)
+
+
+def _moved_on(llm: Chat, drawn: int) -> Chat:
+    """With a fixed seed, every sample would be the same."""
+    if isinstance(llm, RunnableBinding):
+        if isinstance(seed := llm.kwargs.get("seed"), int):
+            return llm.bind(seed=seed + drawn)
+        return llm.model_copy(update={"bound": _moved_on(llm.bound, drawn)})
+    if isinstance(llm, BaseChatModel) and isinstance(seed := getattr(llm, "seed", None), int):
+        return llm.model_copy(update={"seed": seed + drawn})
+    return llm
+
+
+@contextmanager
+def _without_ambient_callbacks() -> Iterator[None]:
+    """`get_usage_metadata_callback` and its kin hear every call, and would count the samples and then their sum."""
+    ambient = [
+        variable for variable, value in copy_context().items() if isinstance(value, BaseCallbackHandler)
+    ]
+    tokens = [variable.set(None) for variable in ambient]
+    try:
+        yield
+    finally:
+        for token in tokens:
+            token.var.reset(token)

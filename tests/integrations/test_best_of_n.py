@@ -1,0 +1,141 @@
+import asyncio
+
+import pytest
+from grm_rerank.integrations.langchain import BestOfN
+from grm_rerank.integrations.langchain.values import as_candidate
+from langchain_core.callbacks import UsageMetadataCallbackHandler, get_usage_metadata_callback
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+from pydantic import BaseModel
+
+from grm_rerank.pipeline.pipeline import Pipeline
+
+USAGE = {"input_tokens": 10, "output_tokens": 2, "total_tokens": 12}
+
+
+class Seeded(BaseChatModel):
+    """Says the line that its seed numbers, or raises it."""
+
+    lines: list
+    seed: int = 0
+    temperature: float = 1
+
+    @property
+    def _llm_type(self):
+        return "seeded"
+
+    def bind_tools(self, tools, **kwargs):
+        return self.bind(tools=tools)
+
+    def _generate(self, messages, stop=None, run_manager=None, **kwargs):
+        line = self.lines[kwargs.get("seed", self.seed)]
+        if isinstance(line, Exception):
+            raise line
+        message = AIMessage(line) if isinstance(line, str) else line
+        metadata = message.response_metadata | {"model_name": "m"}
+        message = message.model_copy(update={"usage_metadata": USAGE, "response_metadata": metadata})
+        return ChatResult(generations=[ChatGeneration(message=message)])
+
+
+@pytest.fixture
+def best_of(tiny_reranker):
+    return lambda *lines, **options: BestOfN(
+        **{"llm": Seeded(lines=list(lines)), "reranker": tiny_reranker, "n": len(lines)} | options
+    )
+
+
+@pytest.fixture(params=["sync", "async"])
+def ask(request):
+    if request.param == "sync":
+        return lambda model, *arguments, **options: model.invoke(*arguments, **options)
+    return lambda model, *arguments, **options: asyncio.run(model.ainvoke(*arguments, **options))
+
+
+def drawn(reply):
+    return reply.usage_metadata["total_tokens"] / USAGE["total_tokens"]
+
+
+@pytest.mark.parametrize("threshold", [0, 1])
+def test_usage_is_counted_once_by_either_kind_of_callback(best_of, ask, threshold):
+    given = UsageMetadataCallbackHandler()
+    with get_usage_metadata_callback() as ambient:
+        ask(best_of("1 no", "2 yes", "3 no", threshold=threshold), "Item?", {"callbacks": [given]})
+    assert ambient.usage_metadata["m"]["total_tokens"] == given.usage_metadata["m"]["total_tokens"] == 36
+
+
+@pytest.mark.parametrize(
+    ("metadata", "reason"),
+    [
+        ({"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}, "length"),
+        ({"status": "incomplete", "incomplete_details": {"reason": "content_filter"}}, "content_filter"),
+        ({"status": "completed", "incomplete_details": None}, None),
+        ({"stopReason": "max_tokens"}, "length"),
+        ({"stopReason": "guardrail_intervened"}, "content_filter"),
+        ({"finish_reason": "MAX_TOKENS"}, "length"),
+        ({"stop_reason": "refusal"}, "content_filter"),
+    ],
+)
+def test_each_providers_ending_is_read(metadata, reason):
+    assert as_candidate(AIMessage("x", response_metadata=metadata)).finish_reason == reason
+
+
+def test_a_filtered_or_refused_sample_never_wins(best_of):
+    filtered = AIMessage("2 yes", response_metadata={"finish_reason": "content_filter"})
+    refused = AIMessage("", additional_kwargs={"refusal": "No."})
+    assert best_of(filtered, refused, "1 no").invoke("Item?").content == "1 no"
+    assert best_of(refused, refused).invoke("Item?").response_metadata["grm_rerank"]["reason"] == "refusal"
+
+
+def test_structured_output_is_scored(best_of, ask):
+    class Item(BaseModel):
+        name: str
+
+    calls = [AIMessage("", tool_calls=[{"name": "Item", "args": {"name": name}, "id": "1"}]) for name in "ab"]
+    result = ask(best_of("No call.", *calls).with_structured_output(Item, include_raw=True), "Item?")
+    assert result["raw"].response_metadata["grm_rerank"]["answer"] == f'{{"name": "{result["parsed"].name}"}}'
+    assert ask(best_of(*calls, threshold=1).with_structured_output(Item), "Item?") is None
+    assert "grm_rerank" not in ask(best_of(*calls).bind_tools([Item]), "Item?").response_metadata
+
+
+@pytest.mark.parametrize(
+    ("lines", "count", "most"),
+    [
+        (["Rome"] * 8, 2, 8),
+        (["Oslo", *["Rome"] * 7], 4, 8),
+        (["Oslo", "Rome", OSError(), OSError()], 2, None),
+    ],
+)
+def test_stopping_early(best_of, ask, monkeypatch, lines, count, most):
+    terms, pick = [], Pipeline.pick
+    monkeypatch.setattr(Pipeline, "pick", lambda self, *call: terms.append(call[1]) or pick(self, *call))
+    assert drawn(ask(best_of(*lines, stop_early=True), "Item?")) == count
+    assert [each.stopped_short_of for each in terms] == [most]
+
+
+def test_a_seed_moves_on_wherever_it_was_given(best_of):
+    llm = Seeded(lines=["0 yes", "1 no", "2 yes"])
+    assert best_of(llm=llm.bind(seed=1), n=2).invoke("Item?").content == "2 yes"
+    assert best_of(llm=llm, n=2).invoke("Item?", seed=1).content == "2 yes"
+
+
+def test_a_failed_sample_fails_the_call_only_if_all_do(best_of, ask):
+    assert ask(best_of(OSError(), "2 yes"), "Item?").content == "2 yes"
+    with pytest.raises(OSError, match="down"):
+        ask(best_of(OSError("down"), OSError("down")), "Item?")
+
+
+def test_a_turn_that_asks_nothing_gets_one_sample_unscored(best_of, ask):
+    reply = ask(best_of("Bye!", "Bye.", threshold=1), "Thanks, that's all!")
+    assert (reply.content, drawn(reply), "grm_rerank" in reply.response_metadata) == ("Bye!", 1, False)
+
+
+def test_at_temperature_zero_one_sample_is_drawn(best_of):
+    assert drawn(best_of(llm=Seeded(lines=["2 yes"], temperature=0), n=3).invoke("Item?")) == 1
+    assert drawn(best_of("2 yes", n=3).invoke("Item?", temperature=0)) == 1
+
+
+def test_a_trace_that_was_held_back_is_not_in_the_logprobs(best_of):
+    sample = AIMessage("<think>secret</think>2 yes", response_metadata={"logprobs": ["secret"]})
+    reply = best_of(sample, threshold=0).invoke("Item?")
+    assert (reply.content, "secret" in repr(reply)) == ("2 yes", False)

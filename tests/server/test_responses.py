@@ -1,0 +1,108 @@
+"""The Responses route, through OpenAI's own client and types."""
+
+import openai
+import pytest
+from openai.types.responses import Response, ResponseStreamEvent
+from pydantic import BaseModel, TypeAdapter
+from support import completion
+
+ASK = {"model": "m", "input": "Item?"}
+TOOL = {"type": "function", "name": "f", "parameters": {"type": "object"}, "strict": False}
+CALL = {"id": "1", "type": "function", "function": {"name": "f", "arguments": '{"a": 1}'}}
+
+
+def three(body):
+    return 200, completion("1 no", "2 yes", "3 no")
+
+
+def test_an_app_gets_the_best_of_n_whole_or_streamed(proxy):
+    options = {"instructions": "Be brief.", "max_output_tokens": 20, "top_p": 0.5, "store": False}
+    with proxy(three) as (client, requests):
+        whole = client.responses.create(**ASK, **options, reasoning={"effort": "low"})
+        with client.responses.stream(**ASK) as stream:
+            deltas = [event.delta for event in stream if event.type == "response.output_text.delta"]
+            streamed = stream.get_final_response()
+    for each in (whole, streamed):
+        assert (each.output_text, each.status, each.usage.output_tokens) == ("2 yes", "completed", 3)
+        assert 0 < each.grm_rerank["confidence"] < 1
+    assert deltas == ["2 yes"]
+    assert requests[0] == {
+        "model": "m",
+        "messages": [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Item?"}],
+        "max_completion_tokens": 20,
+        "reasoning_effort": "low",
+        "top_p": 0.5,
+        "n": 3,
+        "authorization": "Bearer none",
+    }
+
+
+@pytest.mark.parametrize(
+    ("reply", "last"),
+    [
+        (completion("2 yes"), "response.completed"),
+        (completion({"content": "Looking.", "tool_calls": [CALL]}), "response.completed"),
+        (completion({"content": None, "refusal": "No."}), "response.completed"),
+        (completion("2 yes", finish_reason="length"), "response.incomplete"),
+    ],
+)
+def test_every_event_is_valid_by_the_clients_types(proxy, reply, last):
+    with proxy(lambda body: (200, reply)) as (client, _):
+        events = [event.to_dict() for event in client.responses.create(**ASK, tools=[TOOL], stream=True)]
+    TypeAdapter(list[ResponseStreamEvent]).validate_python(events)
+    assert [event["sequence_number"] for event in events] == list(range(len(events)))
+    assert events[-1]["type"] == last
+    assert Response.model_validate(events[-1]["response"]).output
+
+
+def test_a_function_is_called_and_its_result_sent_back(proxy):
+    def respond(body):
+        return 200, completion("2 yes" if len(body["messages"]) > 1 else {"tool_calls": [CALL]})
+
+    asked = [{"role": "user", "content": [{"type": "input_text", "text": "Item?"}]}]
+    with proxy(respond) as (client, requests):
+        with client.responses.stream(
+            model="m", input=asked, tools=[TOOL], tool_choice={"type": "function", "name": "f"}
+        ) as stream:
+            [call] = stream.get_final_response().output
+        result = {"type": "function_call_output", "call_id": call.call_id, "output": "Two."}
+        assert client.responses.create(model="m", input=[*asked, call, result]).output_text == "2 yes"
+    assert requests[0]["tools"] == [
+        {"type": "function", "function": {"name": "f", "parameters": {"type": "object"}, "strict": False}}
+    ]
+    assert requests[0]["tool_choice"] == {"type": "function", "function": {"name": "f"}}
+    assert requests[-1]["messages"] == [
+        {"role": "user", "content": "Item?"},
+        {"role": "assistant", "content": None, "tool_calls": [CALL]},
+        {"role": "tool", "tool_call_id": "1", "content": "Two."},
+    ]
+
+
+def test_a_structured_answer_is_parsed_or_refused(proxy):
+    class Year(BaseModel):
+        year: int
+
+    with proxy(lambda body: (200, completion('{"year": 1889}'))) as (client, requests):
+        assert client.responses.parse(**ASK, text_format=Year).output_parsed == Year(year=1889)
+        refused = client.responses.parse(**ASK, text_format=Year, extra_body={"grm_rerank": {"threshold": 1}})
+    assert requests[0]["response_format"]["json_schema"]["name"] == "Year"
+    assert (refused.output_parsed, refused.output[0].content[0].refusal) == (None, "I don't know.")
+
+
+def test_what_cannot_be_translated_is_refused_by_name(proxy):
+    changes = {
+        "previous_response_id": {"previous_response_id": "resp_1"},
+        "background": {"background": True},
+        "truncation": {"truncation": "auto"},
+        "logprobs": {"include": ["message.output_text.logprobs"]},
+        "web_search": {"tools": [{"type": "web_search"}]},
+        "item_reference": {"input": [{"type": "item_reference", "id": "1"}]},
+        "input_image": {"input": [{"role": "user", "content": [{"type": "input_image", "file_id": "1"}]}]},
+        "grammar": {"text": {"format": {"type": "grammar"}}},
+        "temperature": {"temperature": "hot"},
+    }
+    with proxy(three) as (client, requests):
+        for name, change in changes.items():
+            with pytest.raises(openai.UnprocessableEntityError, match=name):
+                client.responses.create(**ASK | change)
+    assert requests == []
