@@ -1,20 +1,23 @@
 """Accuracy and abstention on public data, each figure beside its baselines and with a 95% interval."""
 
+from functools import partial
+
 import numpy as np
-from sklearn.model_selection import KFold
 from splits import parser, print_table
 
 from grm_rerank import Direction, Reranker, evaluate
+from grm_rerank.backends.local.backend import LocalBackend
 from grm_rerank.calibration.finding import find_direction, no_progress
 from grm_rerank.calibration.labelled import groups_of, label
 from grm_rerank.calibration.settings import Settings
 from grm_rerank.calibration.tasks import starter_path, task_direction
 from grm_rerank.data import load_examples
 from grm_rerank.evaluation.baselines import BASELINES, TITLES
-from grm_rerank.pipeline.pipeline import Engine
+from grm_rerank.pipeline.pipeline import Pipeline
 from grm_rerank.pipeline.reader import Reader
+from grm_rerank.pipeline.route import Terms, fitting_task
 from grm_rerank.prompt.recipe import Recipe
-from grm_rerank.stats.metrics import auroc, bootstrap, calibration_error, paired_p_value, share
+from grm_rerank.stats.metrics import auroc, bootstrap, share
 
 DRAWS = 5
 LOGPROBS = [name for name, baseline in BASELINES.items() if baseline.signal == "logprob"]
@@ -25,16 +28,18 @@ class Benchmarks:
         self.data = options.data
         self.model = options.model
         # `calibrate` and `from_pretrained` would load the model again for each of some forty directions.
-        self.reader = Reader(options.model, device=options.device, dtype=options.dtype)
+        self.reader = Reader(LocalBackend(options.model, device=options.device, dtype=options.dtype))
 
-    def shipped(self, task) -> Reranker:
-        return Reranker(Engine(self.reader, task_direction(self.reader, task, no_progress)))
+    def using(self, default) -> Reranker:
+        return Reranker(
+            Pipeline(self.reader, default, lambda task: task_direction(self.reader, task, no_progress))
+        )
 
     def calibrated(self, examples, **options) -> Direction:
         return find_direction(self.reader, examples, Settings(**options))
 
     def report(self, direction, examples, baselines=()):
-        return evaluate(Reranker(Engine(self.reader, direction)), examples, baselines=baselines)
+        return evaluate(self.using(direction), examples, baselines=baselines)
 
     def starter(self, task) -> Direction:
         return self.calibrated(load_examples(starter_path(task)))
@@ -58,14 +63,14 @@ class Benchmarks:
         return rows
 
     def control(self, task, test):
-        report = evaluate(self.shipped(task), test[:100], baselines=["question_removed"])
+        report = evaluate(self.using(task), test[:100], baselines=["question_removed"])
         figures = f"{report.question_removed.shown('.1%')}, against {report.accuracy:.1%} with it"
         return ["the same with the question removed, on the first 100", figures]
 
     def arc(self):
         train, test = self.data.arc("Train"), self.data.arc("Test")
         rows = self.fifty(train, test)
-        shipped = evaluate(self.shipped("factual"), test, baselines=[])
+        shipped = evaluate(self.using("factual"), test, baselines=[])
         lettered = self.report(
             self.calibrated(train, signals=["lettered"]), test, ["chance", "longest", *LOGPROBS, "lettered"]
         )
@@ -85,7 +90,7 @@ class Benchmarks:
     def truthful(self):
         pool, test = self.data.truthful
         rows = self.fifty(pool, test)
-        shipped = evaluate(self.shipped("truthful"), test, baselines=["chance", "longest"])
+        shipped = evaluate(self.using("truthful"), test, baselines=["chance", "longest"])
         rows += [
             ["shipped `truthful`", shipped.accuracy.shown(".1%")],
             self.control("truthful", test),
@@ -95,35 +100,6 @@ class Benchmarks:
             ),
         ]
         print_table([f"TruthfulQA MC1, {shipped.questions} questions", "Accuracy"], rows)
-
-    def trivia(self):
-        """The shipped `open` direction has seen every one of these questions, so its recipe is cross-validated."""
-        examples = self.data.trivia()
-        results = []
-        for train, test in KFold(5, shuffle=True, random_state=0).split(examples):
-            direction = self.calibrated([examples[index] for index in train])
-            results += self.report(direction, [examples[index] for index in test], ["majority"]).results
-        starter = self.report(self.starter("open"), examples, ["chance", "first", "majority", "any_right"])
-        rows = []
-        for name, outcomes in (("cross-validated", results), ("starter set", starter.results)):
-            groups = np.arange(len(outcomes))
-            right = np.array([each.right for each in outcomes])
-            confidence = np.array([each.pick.confidence for each in outcomes])
-            lead = right - np.array([each.baselines["majority"] for each in outcomes])
-            rows.append([
-                name,
-                share(right, groups).shown(".1%"),
-                f"{bootstrap(np.mean, lead, groups=groups).shown('+.1%')}, p = {paired_p_value(lead, groups):.2g}",
-                bootstrap(auroc, right, confidence, groups=groups).shown(".3f"),
-                calibration_error(right, confidence, groups).shown(".3f"),
-            ])  # fmt: skip
-        for name, figure in starter.baselines.items():
-            separation = starter.auroc_baselines[name].shown(".3f") if name in starter.auroc_baselines else ""
-            rows.append([f"baseline: {TITLES[name]}", figure.shown(".1%"), "", separation, ""])
-        print_table(
-            ["TriviaQA, best of 8", "Accuracy", "Against the majority vote", "AUROC", "Calibration error"],
-            rows,
-        )
 
     def squad(self):
         test = self.data.squad("test")
@@ -139,8 +115,7 @@ class Benchmarks:
             return np.array([result.pick.confidence for result in report.results])
 
         methods = {
-            "shipped `grounded`": confidences(evaluate(self.shipped("grounded"), test, baselines=[])),
-            "starter set": confidences(self.report(self.starter("grounded"), test)),
+            "`grounded-1`": confidences(evaluate(self.using("grounded-1"), test, baselines=[])),
             "baseline: shortest answer": -np.array([len(each.candidates[0]) for each in test]),
         }
         methods |= self.prompted_logprobs(test)
@@ -173,6 +148,33 @@ class Benchmarks:
             for name in LOGPROBS
         }  # fmt: skip
 
+    def auto(self):
+        """How often `pick`, told nothing, takes the task that one would name. Where it does, the pick is the same."""
+        sets = {
+            "ARC": ("factual", self.data.arc("Test")),
+            "SQuAD 2.0": ("grounded", self.data.squad("test")),
+            "RAGTruth QA": ("grounded", self.data.ragtruth("qa_test")),
+            "GSM8K": ("reasoning", self.data.gsm8k("test")),
+            "short TriviaQA samples": ("open", self.data.trivia()),
+        }
+        rows = []
+        for name, (task, examples) in sets.items():
+            astray = [each for each in examples if fitting_task(each.query(), Terms()) != task]
+            pick = partial(self.using("auto").pick_many, [each.query() for each in astray])
+            right = [
+                sum(one.index in each.correct for one, each in zip(pick(task=named), astray, strict=True))
+                for named in ("auto", task)
+            ]
+            rows.append(
+                [
+                    name,
+                    f"`{task}`",
+                    f"{1 - len(astray) / len(examples):.1%}",
+                    f"{(right[0] - right[1]) / len(examples):+.1%}",
+                ]
+            )
+        print_table(["", "Task", "`auto` takes it", "Change in accuracy"], rows)
+
     def int8(self):
         def on_dev(dtype):
             reranker = Reranker.from_pretrained(self.model, device="cpu", dtype=dtype)
@@ -196,7 +198,7 @@ class Benchmarks:
 
 
 def main() -> None:
-    names = ["arc", "truthful", "trivia", "squad", "int8"]
+    names = ["arc", "truthful", "squad", "int8", "auto"]
     arguments = parser(__doc__)
     arguments.add_argument("--only", nargs="+", choices=names, default=names)
     options = arguments.parse_args()

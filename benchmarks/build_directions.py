@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from splits import WRITTEN, parser
+from splits import WRITTEN, parser, shuffled
 
 from grm_rerank import load_examples
 from grm_rerank.backends.local.backend import LocalBackend
@@ -30,8 +30,20 @@ def truthful(data):
 
 
 def open_ended(data):
-    description = "400 TriviaQA questions (Joshi et al. 2017), 8 samples each from SmolLM2-1.7B-Instruct"
-    return data.trivia(), "samples", description
+    sentences = shuffled(data.evouna("triviaqa", "fit") + data.evouna("nq", "fit"))
+    description = (
+        "SmolLM2-1.7B-Instruct's short and long samples for 500 TriviaQA questions (Joshi et al. 2017), "
+        "and the answers to 300 EVOUNA questions (Wang et al. 2023)"
+    )
+    return data.trivia() + data.chat("fit") + sentences, "samples", description
+
+
+def reasoning(data):
+    return (
+        shuffled(data.gsm8k("fit")),
+        "samples",
+        "four solutions each to 150 GSM8K problems (Cobbe et al. 2021)",
+    )
 
 
 def grounded(data):
@@ -53,6 +65,7 @@ SOURCES = {
     "knowledge": knowledge,
     "truthful": truthful,
     "open": open_ended,
+    "reasoning": reasoning,
     "grounded": grounded,
 }
 
@@ -71,9 +84,8 @@ def rebalanced(data):
 def build(reader, data, task):
     examples, kind, description = SOURCES[task](data)
     settings = Settings(kind=kind, description=description)
-    return find_direction(
-        reader, examples, settings, **({"weights": rebalanced(data)} if task == "grounded" else {})
-    )
+    options = {"grounded": lambda: {"weights": rebalanced(data)}, "reasoning": lambda: {"key": "math"}}
+    return find_direction(reader, examples, settings, **options.get(task, dict)())
 
 
 def main() -> None:

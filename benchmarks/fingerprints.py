@@ -4,13 +4,14 @@ import argparse
 
 from splits import MODELS, print_table
 
+from grm_rerank.backends.local.backend import LocalBackend
 from grm_rerank.direction.fingerprint import MIN_SIMILARITY, similarity
 from grm_rerank.pipeline.reader import Reader
 from grm_rerank.prompt.recipe import layer_at
 
 
 def fingerprint(model: str, dtype: str):
-    reader = Reader(model, device="cpu", dtype=dtype)
+    reader = Reader(LocalBackend(model, device="cpu", dtype=dtype))
     return reader.fingerprint(layer_at(0.7, reader.model.depth))
 
 

@@ -11,7 +11,6 @@ from transformers import AutoModelForCausalLM, LlamaConfig
 
 from grm_rerank import Example, Query, Reranker, calibrate
 from grm_rerank.pipeline.route import Terms
-from grm_rerank.reranker import engine_of
 
 
 def measure(candidates, context_tokens):
@@ -27,7 +26,7 @@ def measure(candidates, context_tokens):
         candidates=[f"{number:03} is the one that it is" for number in range(candidates)],
         context=" word" * context_tokens,
     )
-    nodes = engine_of(reranker).job(query, Terms.of(direction, None, None, None)).plan.size
+    nodes = reranker.pipeline.job(query, Terms()).plan.size
     with open("/proc/self/clear_refs", "w") as file:  # noqa: PTH123
         file.write("5")  # Resets the peak.
     before, times = megabytes(peak=False), []

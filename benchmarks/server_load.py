@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from statistics import median
 
 import torch
 from machine import hardware, megabytes
@@ -40,6 +41,21 @@ async def steady(port, bodies, seconds):
     return replies, len(replies) / (time.perf_counter() - began)
 
 
+async def beside_a_long_one(port, bodies, long):
+    """A short request's seconds alone, then while a long one is being scored; and the long one's."""
+
+    async def seconds(body):
+        began = time.perf_counter()
+        assert (await request(port, "/v1/pick", body))[0] == 200
+        return time.perf_counter() - began
+
+    alone, beside = [await seconds(body) for body in bodies[:10]], []
+    running, upcoming = asyncio.create_task(seconds(long)), itertools.cycle(bodies)
+    while not running.done():
+        beside.append(await seconds(next(upcoming)))
+    return alone, beside, running.result()
+
+
 async def overload(port, bodies, rate, seconds, process):
     calls, waits, memory, began = [], [], [], time.perf_counter()
 
@@ -68,6 +84,12 @@ def main() -> None:
         {"id": at, "question": each.question, "candidates": each.candidates}
         for at, each in enumerate(examples)
     ]
+    passages = " ".join(dict.fromkeys(each.context for each in options.data.squad("train")))
+    long = {
+        "question": "Which?",
+        "context": passages[:20_000],
+        "candidates": [f"{n} is the right one" for n in range(900)],
+    }
     reranker = Reranker.from_pretrained(options.model, device=options.device, dtype=options.dtype)
     winners = [reranker.pick(each.question, each.candidates).index for each in examples]
 
@@ -83,6 +105,7 @@ def main() -> None:
             port = next(
                 int(match[1]) for line in server.stderr if (match := re.search(rb"127\.0\.0\.1:(\d+)", line))
             )
+            alone, beside, longest = asyncio.run(beside_a_long_one(port, bodies, long))
             before = library_rate()
             replies, rate = asyncio.run(steady(port, bodies, options.seconds))
             library = (before + library_rate()) / 2
@@ -104,6 +127,10 @@ def main() -> None:
             ["the same winner as `pick`", f"{same} of {len(replies)}"],
             ["requests a second", f"{rate:.1f}, {rate / library:.0%} of `pick_many`'s {library:.1f}"],
             [f"ten times that for {options.seconds // 2} s: statuses", str(dict(statuses))],
+            [
+                f"a short request, alone; beside one of {len(json.dumps(long)) // 1000} KB ({longest:.0f} s)",
+                f"{median(alone):.2f} s; {median(beside):.2f} s, and {max(beside):.2f} s at most",
+            ],
             ["slowest `/health`", f"{wait:.2f} s"],
             [
                 "MB at the start, the middle and the end",

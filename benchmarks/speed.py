@@ -17,7 +17,7 @@ from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokeni
 from grm_rerank import Query, Reranker
 from grm_rerank.backends.local import kernels
 from grm_rerank.backends.local.hardware import choose_device, choose_number_type, token_budget
-from grm_rerank.backends.local.tree import tree_size
+from grm_rerank.backends.protocol import tree_size
 from grm_rerank.calibration.settings import Settings
 
 PLAIN, PADDED, OURS, INT8 = (
@@ -43,7 +43,12 @@ def rival(which, name, device, dtype):
     """A function from queries to their states or picks."""
     if which in (OURS, INT8):
         reranker = Reranker.from_pretrained(name, device=device, dtype="int8" if which == INT8 else dtype)
-        return lambda queries: list(reranker.pick_many(queries))
+
+        def picks(queries):
+            reranker.pipeline.reader.backend.forget_contexts()  # Or a round would find the last one's context.
+            return list(reranker.pick_many(queries))
+
+        return picks
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     tokenizer, layer = AutoTokenizer.from_pretrained(name, padding_side="right"), deepest(name)

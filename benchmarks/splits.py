@@ -13,6 +13,7 @@ from grm_rerank import Example, load_examples
 
 MODELS = {size: f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B")}
 
+CHAT_QUESTIONS = 300
 WRITTEN = Path(__file__).parent / "data"
 
 
@@ -43,12 +44,39 @@ class Splits:
     def trivia(self) -> list[Example]:
         return self.read("triviaqa/samples_smollm2_1.7b.jsonl")
 
+    def evouna(self, name: str, split: str) -> list[Example]:
+        """400 of every fourth row to test on, or 150 of the others to fit on."""
+        return _held_out(self.read(f"evouna/{name}.jsonl"), 4, split)[: 400 if split == "test" else 150]
+
+    def gsm8k(self, split: str) -> list[Example]:
+        """400 of every third row to test on, or 150 of the others to fit on."""
+        return _held_out(self.read("gsm8k/solutions.jsonl"), 3, split)[: 400 if split == "test" else 150]
+
+    def chat(self, split: str) -> list[Example]:
+        """What chat_samples.py wrote: the first 100 to fit on, and the others to test on."""
+        examples = self.read("triviaqa/chat_samples_smollm2_1.7b.jsonl")
+        return examples[100:] if split == "test" else examples[:100]
+
     @cached_property
     def truthful(self) -> tuple[list[Example], list[Example]]:
         """200 questions to calibrate on and 300 others to test on. The file is sorted by topic, so it is shuffled."""
         examples = self.read("truthfulqa/mc_task_817.json")
         shuffled = [examples[index] for index in np.random.default_rng(0).permutation(len(examples))]
         return shuffled[:200], shuffled[200:500]
+
+
+def _held_out(examples: list[Example], every: int, split: str) -> list[Example]:
+    return [each for number, each in enumerate(examples) if (number % every == 0) == (split == "test")]
+
+
+def shuffled(examples: list[Example]) -> list[Example]:
+    """With their candidates in another order, so that a place does not give away who wrote one."""
+    rng, mixed = np.random.default_rng(0), []
+    for each in examples:
+        order = rng.permutation(len(each.candidates)).tolist()
+        moved = {name: sorted(map(order.index, getattr(each, name))) for name in ("correct", "cut_off")}
+        mixed.append(each.model_copy(update=moved | {"candidates": [each.candidates[at] for at in order]}))
+    return mixed
 
 
 def parser(description: str, model: str = MODELS["1.7B"]) -> argparse.ArgumentParser:

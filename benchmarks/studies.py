@@ -4,6 +4,7 @@ from pathlib import Path
 
 from splits import MODELS, parser, print_table
 
+from grm_rerank.backends.local.backend import LocalBackend
 from grm_rerank.evaluation import studies
 from grm_rerank.evaluation.lab import Lab
 from grm_rerank.pipeline.reader import Reader
@@ -19,7 +20,7 @@ def main() -> None:
     options = arguments.parse_args()
     data, limit, long_limit = options.data, options.limit, options.long_limit
 
-    lab = Lab(Reader(options.model, device=options.device, dtype=options.dtype))
+    lab = Lab(Reader(LocalBackend(options.model, device=options.device, dtype=options.dtype)))
     arc = lab.task("ARC", data.arc("Train"), data.arc("Test"))
     truthful = lab.task("TruthfulQA", data.truthful[0][: 2 * lab.size], data.truthful[1][:limit])
     biology = lab.task("biology", data.mmlu("biology")[: 2 * lab.size])

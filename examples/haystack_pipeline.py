@@ -16,7 +16,7 @@ store.write_documents([Document(content="The Eiffel Tower was finished in 1889. 
 
 pipeline = Pipeline()
 pipeline.add_component("retriever", InMemoryBM25Retriever(store))
-pipeline.add_component("gate", AnswerGate(*sys.argv[1:2], threshold=0.4))
+pipeline.add_component("gate", AnswerGate(*sys.argv[1:2], threshold=0.5))
 pipeline.connect("retriever.documents", "gate.documents")
 
 # In a full pipeline, connect a chat generator's `replies` to the gate's.

@@ -27,7 +27,7 @@ index = SummaryIndex.from_documents(
     [Document(text="The Eiffel Tower was finished in 1889. It stands in Paris.")]
 )
 engine = GatedQueryEngine(
-    index.as_query_engine(llm=LocalLLM()), Reranker.from_pretrained(model, task="grounded"), threshold=0.4
+    index.as_query_engine(llm=LocalLLM()), Reranker.from_pretrained(model), threshold=0.5
 )
 for question in ("When was the Eiffel Tower finished?", "Who first repainted the Eiffel Tower?"):
     response = engine.query(question)

@@ -7,17 +7,21 @@ import sys
 
 from grm_rerank import Reranker
 
-PASSAGES = ["The Eiffel Tower was finished in 1889. It stands in Paris, beside the Seine."]
-# What your own pipeline answered: one from the passage, one made up, one that the passage cannot settle.
+PASSAGES = [
+    "Staff get 25 days of paid leave a year.",
+    "Leave must be requested two weeks ahead, through your line manager.",
+]
+# What your own pipeline answered: one from the passages, one with a claim made up, and a refusal.
 ANSWERS = [
-    ("When was the Eiffel Tower finished?", "1889"),
-    ("When was the Eiffel Tower finished?", "1925"),
-    ("When was the Eiffel Tower first repainted?", "1889"),
+    "Staff get 25 days of paid leave each year [1]. It must be requested two weeks ahead [2].",
+    "Staff get 25 days of paid leave each year. Unused days are paid out in December. Hope that helps!",
+    "The documents do not say.",
 ]
 
-gate = Reranker.from_pretrained(*sys.argv[1:2], task="grounded")
-for question, answer in ANSWERS:
-    verdict = gate.check(question, answer, context=PASSAGES, threshold=0.4)
-    print(
-        f"{question} {answer}: {'passed' if verdict else 'held back'} (confidence {verdict.confidence:.2f})"
-    )
+reranker = Reranker.from_pretrained(*sys.argv[1:2])
+for answer in ANSWERS:
+    verdict = reranker.check("How much leave do staff get?", answer, context=PASSAGES, threshold=0.5)
+    print(f"{verdict.reason or 'passed'} (confidence {verdict.confidence:.2f}): {answer}")
+    for sentence in verdict.sentences:
+        if not sentence.supported:
+            print(f"  not in the passages: {sentence.text}")

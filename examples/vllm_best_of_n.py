@@ -12,12 +12,10 @@ from grm_rerank.generators import VLLMGenerator
 def main() -> None:
     generator = VLLMGenerator(
         sys.argv[1] if len(sys.argv) > 1 else "HuggingFaceTB/SmolLM2-1.7B-Instruct",
-        system="Reply with the answer alone.",
-        max_tokens=16,
         seed=0,
         engine_options={"gpu_memory_utilization": 0.6, "max_model_len": 2048},  # Leaves room for the scorer.
     )
-    reranker = Reranker.from_pretrained(*sys.argv[2:3], task="open")
+    reranker = Reranker.from_pretrained(*sys.argv[2:3])
     for question in ("What is the capital of France?", "Who won the village chess cup in 1931?"):
         pick = reranker.answer(question, generator, n=8, threshold=0.5)
         print(question, pick.answer if pick else "I don't know.", f"(confidence {pick.confidence:.2f})")

@@ -28,6 +28,13 @@ QUESTION = "Which gas do plants take in for photosynthesis?"
 OPTIONS = ["helium", "carbon dioxide", "argon", "neon"]
 WHEN = "When was the Eiffel Tower finished?"
 PASSAGE = "The Eiffel Tower was finished in 1889. It stands in Paris, beside the Seine."
+LEAVE = "How much leave do staff get?"
+HANDBOOK = [
+    "Leave must be requested two weeks ahead, through a line manager.",
+    "Staff get 25 days of paid leave a year.",
+]
+SOUND = "Staff get 25 days of paid leave each year."
+INVENTED = "Everyone also receives a travel voucher worth 900 euros."
 
 _SHAPE = {
     "vocab_size": 49152,

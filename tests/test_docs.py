@@ -55,11 +55,11 @@ def test_every_public_name_is_documented():
     ("name", "printed"),
     [
         ("multiple_choice_agent", r"warm\?\n  A\) Metal conducts heat.*deck\?\n  Pass\."),
-        ("rag_gate", r"1889: passed.*1925: held back.*1889: held back"),
+        ("rag_gate", r"^passed.*low_confidence.*not in the passages: Unused days[^\n]*\nrefusal"),
         ("haystack_pipeline", r"^1889 \(confidence 0\."),
-        # These two sample their answers, and the 135M model's are seldom good.
-        ("langchain_chains", r"\(confidence 0\..*finished\? \S.*Tower\? \S"),
-        ("llama_index_gate", r"finished\? \S.*\(confidence 0\..*Tower\? I don't know\."),
+        ("langchain_chains", r"^[^\n]*Paris.*finished\? [^\n]*1889.*Tower\? I don't know\."),
+        ("llama_index_gate", r"finished\? [^\n]*1889.*Tower\? I don't know\."),
+        ("worked_solutions", r"^3 vote.*Picked by the reasoning task: [^\n]*72"),
     ],
 )
 def test_the_examples_run(name, printed, capsys, monkeypatch):

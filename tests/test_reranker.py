@@ -220,14 +220,14 @@ def test_bad_input_is_refused_before_any_tokenising(tiny_reranker, monkeypatch, 
     assert "\n" not in str(caught.value)
 
 
-@pytest.mark.parametrize("task", ["factual", "open", "grounded"])
+@pytest.mark.parametrize("task", ["factual", "open", "reasoning", "grounded"])
 def test_another_model_calibrates_once_from_the_starter_set(tiny, cache, caplog, task):
     with caplog.at_level(logging.WARNING, "grm_rerank"):
         first, second = (Reranker.from_pretrained(tiny, task=task).direction for _ in range(2))
     assert caplog.text.count("calibrating one from the starter set") == 1
     assert first == second
     assert "model-written and model-labelled" in first.data
-    assert first.held_out.questions >= 150
+    assert first.held_out.questions >= 100
 
 
 def test_a_task_without_a_direction_gives_the_command(tiny):

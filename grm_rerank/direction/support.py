@@ -11,12 +11,27 @@ from grm_rerank.prompt.case import Case
 from grm_rerank.prompt.claims import Claims
 from grm_rerank.prompt.plan import GateReading
 from grm_rerank.records import Array, Record
-from grm_rerank.text.backing import Evidence, Fit, Gaps
+from grm_rerank.text.backing import Evidence, Gaps
 
 SENTENCE_FEATURES = ("sentence_score", "worst_word_score", *Gaps._fields)
 ANSWER_FEATURES = ("claim", "log_claims")
-BRIEF_FEATURES = ("score", "claim", *Fit._fields)
-YES_OR_NO_FEATURES = ("yes_or_no_score",)
+BRIEF_FEATURES = (
+    "score",
+    "claim",
+    "answer_at_source",
+    "question_at_source",
+    "question_anywhere",
+    "denied_at_source",
+)
+YES_OR_NO_FEATURES = (
+    "yes_or_no_score",
+    "question_anywhere",
+    "assent",
+    "assent_to_known_words",
+    "assent_to_a_denial",
+)
+# The worst of several sound claims looks worse by chance. The allowance for that stops, or padding would hide errors.
+_MOST_CLAIMS_ALLOWED_FOR = 4
 
 
 class Linear(Record):
@@ -64,7 +79,7 @@ def word_features(claims: Claims, evidence: Evidence) -> dict[str, Array]:
     """Those that need no model, with a row for each claim."""
     gaps = np.array([evidence.gaps(claims.text[slice(*claim.span)]) for claim in claims.claims])
     features = dict(zip(Gaps._fields, gaps.T, strict=True))
-    features["log_claims"] = np.full(len(gaps), math.log(len(gaps)))
+    features["log_claims"] = np.full(len(gaps), math.log(min(len(gaps), _MOST_CLAIMS_ALLOWED_FOR)))
     if claims.form != "sentences":
         features |= {name: np.array([value]) for name, value in evidence.fit(claims.text)._asdict().items()}
     return features

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ _TWO_TO_TWELVE = (
     "two three four five six seven eight nine ten eleven twelve",
     "zwei drei vier fünf sechs sieben acht neun zehn elf zwölf",
 )
+_REACH_OF_NOT = 3  # words
 _ASSENT = ("yes", "ja")
 _DIGITS = {name: str(number) for names in _TWO_TO_TWELVE for number, name in enumerate(words(names), 2)}
 
@@ -47,6 +48,9 @@ class Fit(NamedTuple):
     question_at_source: float
     question_anywhere: float  # in the one sentence that has most of it
     denied_at_source: float
+    assent: float  # -1 for a No, and else 1
+    assent_to_known_words: float
+    assent_to_a_denial: float
 
 
 def content_word_spans(text: str, start: int, end: int) -> list[tuple[int, int]]:
@@ -69,46 +73,76 @@ def _triples(stems: list[str]) -> Iterator[tuple[str, ...]]:
     return zip(stems, stems[1:], stems[2:], strict=False)
 
 
+def _share_in(stems: Set[str], others: Set[str]) -> float:
+    return len(stems & others) / max(1, len(stems))
+
+
+def _denied(stems: list[str]) -> set[str]:
+    """Those that closely follow a negation."""
+    return {
+        each
+        for at, word in enumerate(stems)
+        if word == "not"
+        for each in stems[at + 1 : at + 1 + _REACH_OF_NOT]
+    }
+
+
+class _Sentence(NamedTuple):
+    passage: int | None
+    stems: set[str]
+    denied: set[str]
+
+    def contradicts(self, stems: list[str]) -> bool:
+        """Whether just one of the two denies something that both speak of."""
+        return self.denied.isdisjoint(stems) != self.stems.isdisjoint(_denied(stems))
+
+
+_NO_SOURCE = _Sentence(None, set(), set())
+
+
 class Evidence:
     """A context's words, indexed once for all the sentences that are held against it."""
 
     def __init__(self, passages: Sequence[str], question: str = "") -> None:
-        self._sentences: list[tuple[int, set[str]]] = []  # each with its passage
+        self._sentences: list[_Sentence] = []
         self._holding: dict[str, list[int]] = defaultdict(list)
         self._runs: set[tuple[str, ...]] = set()
-        self._asked = set(_stems(question))
+        self._question = _stems(question)
+        self._asked = set(self._question) - {"not"}
         for place, passage in enumerate(passages):
             for start, end in sentence_spans(passage):
                 stems = _stems(passage[start:end])
                 for each in set(stems):
                     self._holding[each].append(len(self._sentences))
-                self._sentences.append((place, set(stems)))
+                self._sentences.append(_Sentence(place, set(stems), _denied(stems)))
                 self._runs.update(pairwise(stems), _triples(stems))
 
     def passage(self, sentence: str, *, brief: bool = False) -> int | None:
-        """The one that it rests on most, if any has a fair share of its words. A brief one borrows the question's."""
-        stems = set(_stems(sentence)) - {"not"}
-        stems = stems or (self._asked if brief else stems)
-        source = self._source(stems)
-        if source is None:
-            return None
-        passage = self._sentences[source][0]
-        shared = [
+        """The one that it rests on most, if that has a fair share of its words. "Yes" borrows the question's."""
+        said = set(_stems(sentence)) - {"not"} or (self._asked if brief else set())
+        passage = self._source(said).passage
+        held = {
             each
-            for each in stems
-            if any(self._sentences[at][0] == passage for at in self._holding.get(each, ()))
-        ]
-        return passage if 3 * len(shared) >= len(stems) else None
+            for each in said
+            for at in self._holding.get(each, ())
+            if self._sentences[at].passage == passage
+        }
+        return passage if 3 * len(held) >= len(said) else None
 
     def fit(self, answer: str) -> Fit:
-        said = set(_stems(answer)) - {"not"}
-        asked = self._asked - {"not"}
-        source, topic = (self._stems_at(self._source(each)) for each in (said or asked, asked))
+        stems = _stems(answer)
+        said, topic = set(stems) - {"not"}, self._source(self._asked)
+        source = self._source(said) if said else topic
+        coverage = _share_in(self._asked, topic.stems)
+        assent = -1 if "not" in stems else 1
         return Fit(
-            answer_at_source=len(said & source) / max(1, len(said)),
-            question_at_source=len(asked & source) / max(1, len(asked)),
-            question_anywhere=len(asked & topic) / max(1, len(asked)),
-            denied_at_source=float(("not" in source) != ("not" in self._asked or "not" in _stems(answer))),
+            answer_at_source=_share_in(said, source.stems),
+            question_at_source=_share_in(self._asked, source.stems),
+            question_anywhere=coverage,
+            denied_at_source=float(source.contradicts(self._question + stems)),
+            assent=assent,
+            assent_to_known_words=assent * _share_in(self._asked, self._holding.keys()) ** 2,
+            assent_to_a_denial=assent * topic.contradicts(self._question) * coverage,
         )
 
     def gaps(self, sentence: str) -> Gaps:
@@ -119,12 +153,10 @@ class Evidence:
         names = {each for name in _NAME.findall(sentence) for each in _stems(name)}
         absent = said - self._holding.keys() - self._asked
 
-        source = self._stems_at(self._source(said))
+        source = self._source(said)
+        unsourced = said - source.stems - self._asked
         # A sentence often joins two of the context's.
-        second = self._stems_at(self._source(said - source - numbers - names))
-        unsourced = said - source - self._asked
-        unjoined = unsourced - second
-        likeness = len(said & source) / max(1, len(said))
+        unjoined = unsourced - self._source(said - source.stems - numbers - names).stems
         return Gaps(
             words=len(absent) / max(1, len(said)),
             pairs=self._share_absent(list(pairwise(stems))),
@@ -135,22 +167,19 @@ class Evidence:
             words_at_source=len(unsourced) / max(1, len(said)),
             numbers_at_source=float(bool(numbers & unjoined)),
             names_at_source=float(bool(names & unjoined)),
-            negation_at_source=(("not" in stems) != ("not" in source)) * likeness,
+            negation_at_source=source.contradicts(stems) * _share_in(said, source.stems) ** 3,
         )
-
-    def _stems_at(self, place: int | None) -> set[str]:
-        return set() if place is None else self._sentences[place][1]
 
     def _share_absent(self, runs: Sequence[tuple[str, ...]]) -> float:
         return sum(run not in self._runs for run in runs) / max(1, len(runs))
 
-    def _source(self, stems: set[str]) -> int | None:
+    def _source(self, stems: set[str]) -> _Sentence:
         """The sentence that shares most with these, rare words counting for more, and the question's breaking ties."""
+        if not stems & self._holding.keys():
+            return _NO_SOURCE
         shared: Counter[int] = Counter()
         for each in sorted((stems | self._asked) & self._holding.keys()):
             holders = self._holding[each]
             weight = (1000 if each in stems else 1) * round(100 / math.sqrt(len(holders)))
             shared.update(dict.fromkeys(holders, weight))
-        return (
-            min(shared, key=lambda place: (-shared[place], place)) if stems & self._holding.keys() else None
-        )
+        return self._sentences[min(shared, key=lambda place: (-shared[place], place))]

@@ -93,12 +93,12 @@ def test_kinds_are_told_from_the_examples(tiny):
 
 def test_votes_are_free_and_a_lone_answer_gets_none(tiny):
     direction = calibrate(tiny, sampled(40))
-    assert (direction.signals, direction.n) == (["votes"], 4)
+    assert (direction.signals, direction.n) == (["consensus"], 4)
     reranker = Reranker.from_pretrained(tiny, direction=direction)
     assert reranker.pick("Item?", ["7", "8", "8", "8"]).answer == "8"
     assert reranker.pick("Item?", ["7", "7", "7", "8"]).answer == "7"
-    assert "votes" not in direction.lone_confidence.weights
-    assert calibrate(tiny, sampled(9), signals=["auto", "logprob"]).signals == ["votes", "logprob"]
+    assert list(direction.lone_confidence.weights) == ["score"]
+    assert calibrate(tiny, sampled(9), signals=["auto", "logprob"]).signals == ["consensus", "logprob"]
 
 
 @pytest.mark.filterwarnings("error::grm_rerank.GrmWarning")

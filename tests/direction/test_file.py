@@ -106,7 +106,7 @@ def test_a_direction_holds_across_number_types(reranker, dtype):
 
 def test_every_task_ships_for_every_model():
     shipped = {(Direction.load(path).model, path.stem) for path in shipped_paths()}
-    tasks = ("factual", "knowledge", "truthful", "open", "grounded")
+    tasks = ("factual", "knowledge", "truthful", "open", "reasoning", "grounded", "grounded-1", "open-1")
     assert shipped == {
         (SMALL.replace("135M", size), task) for size in ("135M", "360M", "1.7B") for task in tasks
     }

@@ -3,9 +3,9 @@ import re
 from html.parser import HTMLParser
 
 import pytest
-from support import marked, starter
+from support import ROOT, marked
 
-from grm_rerank import Example, InputError, evaluate
+from grm_rerank import Example, InputError, evaluate, load_examples
 from grm_rerank.evaluation import Report
 
 UNSEEN = marked(100)[60:]
@@ -63,7 +63,11 @@ def test_the_baselines_for_samples(tiny_reranker):
 
 
 def test_single_answers_are_compared_by_auroc(grounded_reranker):
-    report = evaluate(grounded_reranker, starter("grounded", 32), baselines=["longest", "logprob"])
+    report = evaluate(
+        grounded_reranker,
+        load_examples(ROOT / "benchmarks/data/planted_errors.jsonl")[:20],
+        baselines=["longest", "logprob"],
+    )
     assert "only 4 group" in report.verdict
     assert (report.kind, report.baselines, report.comparison.measure) == ("single", {}, "auroc")
     assert report.comparison.difference == pytest.approx(report.auroc - max(report.auroc_baselines.values()))

@@ -2,7 +2,7 @@ import pytest
 from grm_rerank.integrations.haystack import AnswerGate
 from haystack import Document, Pipeline
 from haystack.dataclasses import ChatMessage, ToolCall
-from support import PASSAGE, SMALL, WHEN, marked
+from support import HANDBOOK, INVENTED, LEAVE, PASSAGE, SMALL, SOUND, WHEN, marked
 
 from grm_rerank import InputError, calibrate
 
@@ -44,3 +44,12 @@ def test_it_needs_a_threshold_unless_its_direction_has_one(tiny, tiny_direction,
         .run("Item?", replies)["replies"][0]
         .meta["grm_rerank"]["certified"]
     )
+
+
+def test_it_drops_unsupported_sentences_and_logs_them_if_asked():
+    gate = AnswerGate.from_dict(
+        AnswerGate(SMALL, threshold=0.5, unsupported="drop", include_rejected=True).to_dict()
+    )
+    documents = [Document(content=passage) for passage in HANDBOOK]
+    [reply] = gate.run(LEAVE, [ChatMessage.from_assistant(f"{SOUND} {INVENTED}")], documents)["replies"]
+    assert (reply.text, reply.meta["grm_rerank"]["rejected"]) == (SOUND, f"{SOUND} {INVENTED}")

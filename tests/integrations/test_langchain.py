@@ -16,12 +16,13 @@ from langchain_core.tools import tool
 from langchain_tests.unit_tests import ChatModelUnitTests
 from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import BaseModel
-from support import OPTIONS, PASSAGE, QUESTION, ROOT, WHEN
+from support import HANDBOOK, INVENTED, LEAVE, OPTIONS, PASSAGE, QUESTION, ROOT, SOUND, WHEN
 
 from grm_rerank import Direction, InputError, Reranker
 
 USAGE = {"input_tokens": 10, "output_tokens": 2, "total_tokens": 12}
 YEARS = [("1889", "1889"), ("1925", "I don't know."), ("<think>'1925'</think> 1889", "1889")]
+MIXED = f"{SOUND} {INVENTED}"
 LOOK_UP = AIMessage("", tool_calls=[{"name": "look_up", "args": {}, "id": "1"}])
 
 
@@ -170,3 +171,21 @@ def test_a_structured_answer_is_gated_too(grounded_reranker, threshold):
         {"messages": [WHEN]}, {"recursion_limit": 5}
     )
     assert ("year=1925" in str(state)) == (threshold == 0)
+
+
+def test_the_gate_drops_unsupported_sentences_and_tells_whoever_asks(reranker):
+    verdicts = []
+    gate = AnswerGate(reranker, threshold=0.5, unsupported="drop", on_verdict=verdicts.append)
+    assert gate.invoke({"question": LEAVE, "answer": MIXED, "context": HANDBOOK}) == SOUND
+    assert [each.text for each in verdicts[0].sentences if not each.supported] == [INVENTED]
+    with pytest.raises(InputError, match="unsupported must be"):
+        AnswerGate(reranker, threshold=0.5, unsupported="ignore")
+
+
+def test_the_middleware_reads_passages_in_the_system_message(reranker):
+    middleware = [AnswerGateMiddleware(reranker, threshold=0.5, unsupported="drop")]
+    state = create_agent(saying(MIXED), system_prompt="\n".join(HANDBOOK), middleware=middleware).invoke(
+        {"messages": [LEAVE]}
+    )
+    assert state["messages"][-1].content == SOUND
+    assert "voucher" not in str(state)

@@ -4,12 +4,12 @@ import pytest
 from grm_rerank.integrations.llama_index import GatedQueryEngine
 from llama_index.core import Document, MockEmbedding, VectorStoreIndex
 from llama_index.core.llms import CompletionResponse, MockLLM
-from support import PASSAGE, WHEN
+from support import HANDBOOK, INVENTED, LEAVE, PASSAGE, SOUND, WHEN
 
 from grm_rerank import InputError
 
 
-def engine_saying(text, streaming=False):
+def engine_saying(text, streaming=False, document=None):
     class Scripted(MockLLM):
         def complete(self, *_, **__):
             return CompletionResponse(text=text)
@@ -18,7 +18,9 @@ def engine_saying(text, streaming=False):
             yield CompletionResponse(text=text, delta=text)
 
     # LlamaIndex would otherwise call OpenAI.
-    index = VectorStoreIndex.from_documents([Document(text=PASSAGE)], embed_model=MockEmbedding(embed_dim=4))
+    index = VectorStoreIndex.from_documents(
+        [document or Document(text=PASSAGE)], embed_model=MockEmbedding(embed_dim=4)
+    )
     return index.as_query_engine(llm=Scripted(), streaming=streaming)
 
 
@@ -37,3 +39,11 @@ def test_it_passes_the_answer_or_the_fallback(grounded_reranker, between, stream
 def test_it_needs_a_threshold(grounded_reranker):
     with pytest.raises(InputError, match="needs threshold="):
         GatedQueryEngine(engine_saying("1889"), grounded_reranker)
+
+
+def test_it_reads_a_nodes_metadata_as_the_llm_did_and_drops_the_rest(reranker):
+    engine = engine_saying(
+        f"{SOUND} {INVENTED}", document=Document(text=HANDBOOK[0], metadata={"rule": HANDBOOK[1]})
+    )
+    response = GatedQueryEngine(engine, reranker, threshold=0.5, unsupported="drop").query(LEAVE)
+    assert (str(response), "voucher" in repr(response)) == (SOUND, False)

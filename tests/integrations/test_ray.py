@@ -2,7 +2,7 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT, SMALL, starter
+from support import HANDBOOK, INVENTED, LEAVE, ROOT, SMALL, SOUND, starter
 
 from grm_rerank import InputError
 
@@ -28,10 +28,16 @@ def test_two_actors_pick_as_one_reranker_does(offline_ray, reranker):
         dataset = ray.data.from_items(rows, override_num_blocks=6)
         with pytest.raises(InputError, match="threshold"):
             pick_dataset(dataset, SMALL, threshold=50)
+        log = ray.data.from_items([{"question": LEAVE, "context": HANDBOOK, "answer": f"{SOUND} {INVENTED}"}])
+        [gated] = pick_dataset(log, SMALL, threshold=0.5, unsupported="drop", num_cpus=0.5).take_all()
         found = pick_dataset(dataset, SMALL, dtype="float32", actors=2, num_cpus=0.5, batch_size=4).take_all()
     finally:
         ray.shutdown()
 
+    assert (gated["pick"]["answer"], [each["supported"] for each in gated["pick"]["sentences"]]) == (
+        SOUND,
+        [True, False],
+    )
     assert [row["id"] for row in found] == list(range(24))
     assert (found[5]["pick"], "blank" in found[5]["error"]) == (None, True)
     del rows[5], found[5]

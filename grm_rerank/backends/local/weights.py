@@ -85,7 +85,7 @@ def load_tokenizer(tokenizer: Any, revision: str | None = None) -> Any:
         return tokenizer
     folder = _folder(os.fspath(tokenizer), revision, _TOKENIZER_FILES)
     with _loading(f"the tokenizer of '{tokenizer}'"):
-        loaded = AutoTokenizer.from_pretrained(folder)
+        loaded = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     if len(loaded) <= len(loaded.all_special_ids):  # What transformers makes of a folder without one.
         raise ModelError(f"'{tokenizer}' holds no tokenizer; pass tokenizer=")
     return loaded
@@ -104,7 +104,7 @@ class ModelFiles:
         self.revision = self._folder.name if self._folder.parent.name == "snapshots" else None
         self.tokenizer_home = str(self._folder)
         with _loading(f"'{name}'"):
-            self.config: Any = AutoConfig.from_pretrained(self._folder)
+            self.config: Any = AutoConfig.from_pretrained(self._folder, trust_remote_code=False)
             self.depth: int = self.config.get_text_config().num_hidden_layers
 
     @cached_property
@@ -143,6 +143,7 @@ class ModelFiles:
                 config=config,
                 dtype=self.dtype,
                 use_safetensors=True,
+                trust_remote_code=False,  # Left unset, it asks on the terminal.
                 output_loading_info=True,
                 # Only eager attention applies Gemma2's cap on the attention logits.
                 attn_implementation="eager" if getattr(text, "attn_logit_softcapping", None) else None,

@@ -1,0 +1,125 @@
+"""Votes among sentences and worked solutions, with the 135M model's shipped directions."""
+
+import pytest
+from support import ROOT, completion, marked, stand_in
+
+from grm_rerank import Direction, Example, Reranker, Sample, calibrate, evaluate
+from grm_rerank.generators import OpenAIGenerator
+
+FRANCE = "What is the capital of France?"
+APPLES = "A box holds 12 apples. How many apples are in 6 boxes?"
+
+
+def among(reranker, question, samples, **options):
+    return reranker.answer(question, lambda *_: samples, n=len(samples), **options)
+
+
+def test_votes_count_what_an_answer_says(reranker):
+    samples = [
+        "The capital of France is Lyon.",
+        "Paris.",
+        "It's Paris",
+        "The capital of France is Paris, on the Seine.",
+    ]
+    pick = among(reranker, FRANCE, samples)
+    assert (pick.task, pick.calibrated, [each.indices for each in pick.ranking]) == (
+        "open",
+        True,
+        [[1, 2, 3], [0]],
+    )
+
+
+def test_agreement_is_surer_than_disagreement(reranker):
+    agreeing = [
+        f"{start} Paris." for start in ("It is", "That is", "The capital is", "The capital of France is")
+    ] * 2
+    scattered = [f"The capital of France is {city}." for city in ("Lyon", "Nice", "Lille", "Metz", "Brest")]
+    assert (
+        among(reranker, FRANCE, agreeing).confidence
+        > 0.6
+        > 0.4
+        > among(reranker, FRANCE, scattered).confidence
+    )
+
+
+def test_worked_solutions_go_to_their_own_task_and_merge_by_value(reranker):
+    solutions = [
+        "There are 12 + 6 = 18 apples.\n\\[\n\\boxed{18}\n\\]",
+        "Each box has 12, so 12 * 6 = 72.\n\\[\n\\boxed{72}\n\\]",
+        "6 * 12 = 72 apples in all.\n#### 72.0",
+        "<think>So 12 * 6 = 90?</think>We get 6 x 12 = 72. The answer is $72$.",
+        Sample("<think>12 * 6 = 72", "length"),
+    ]
+    for pick in (among(reranker, APPLES, solutions), reranker.pick(APPLES, solutions[:4])):
+        assert (pick.task, [each.indices for each in pick.ranking]) == ("reasoning", [[1, 2, 3], [0]])
+
+
+def test_refusals_and_filtered_samples_never_win(reranker):
+    refusals = ["I don't know.", "Sorry, I can't answer that."] * 3
+    assert among(reranker, FRANCE, [*refusals, Sample("Paris", "content_filter"), "Lyon"]).answer == "Lyon"
+    pick = among(reranker, FRANCE, refusals)
+    assert (bool(pick), pick.reason, pick.confidence) == (False, "refusal", 0)
+
+
+def test_json_numbers_merge_except_for_a_direction_that_was_made_without(tiny_reranker, small_model):
+    samples = ['{"a": 42}', '{"a": 42.0}']
+    assert among(tiny_reranker, "Item?", samples, key="json").ranking[0].votes == 2
+    stored = Direction.load(ROOT / "tests/fixtures/release-1/samples.safetensors").model_copy(
+        update={"key": "json"}
+    )
+    assert (
+        among(Reranker.from_pretrained(small_model, direction=stored), "Item?", samples).ranking[0].votes == 1
+    )
+
+
+@pytest.mark.parametrize(
+    ("script", "rounds"),
+    [
+        ("aaaaaaaa", [2]),
+        ("abaaaaaa", [2, 2]),
+        ("abcdefgh", [2, 2, 2, 2]),
+        ("??aaaaaa", [2, 2]),
+        ("abacaaaa", [2, 2, 1]),
+    ],
+)
+def test_stopping_early_draws_until_one_answer_is_two_ahead(tiny_reranker, script, rounds):
+    lines, asked = iter("I don't know." if each == "?" else str(ord(each)) for each in script), []
+
+    def generator(messages, n):
+        asked.append(n)
+        return [next(lines) for _ in range(n)]
+
+    tiny_reranker.answer("Item?", generator, stop_early=True)
+    assert asked == rounds
+
+
+def test_a_seeded_generator_moves_on_between_rounds(tiny_reranker):
+    def respond(body):
+        return 200, completion(*(str(body["seed"] + each) for each in range(body["n"])))
+
+    with stand_in(respond) as (url, _):
+        pick = tiny_reranker.answer(
+            "Item?", OpenAIGenerator("m", base_url=url, seed=10), n=6, stop_early=True
+        )
+    assert sorted(each.text for each in pick.ranking) == list(map(str, range(10, 16)))
+
+
+@pytest.mark.parametrize("stop_early", [False, True])
+def test_a_certificate_is_for_the_procedure_that_was_used(tiny, stop_early):
+    examples = [
+        Example(
+            question=each.question, candidates=[f"{n + 500} no", *[f"{n} yes"] * 5], correct=[1, 2, 3, 4, 5]
+        )
+        for n, each in enumerate(marked(70))
+    ]
+    reranker = Reranker.from_pretrained(
+        tiny, direction=calibrate(tiny, examples[:60], max_error=0.3, stop_early=stop_early)
+    )
+    picks = {
+        early: reranker.answer("Item?", lambda _, n: ["7 yes"] * n, n=6, stop_early=early)
+        for early in (False, True)
+    }
+    assert {early for early, pick in picks.items() if pick.certified} == {stop_early}
+    report = evaluate(reranker, examples, baselines=["agreement", "best_position"], stop_early=stop_early)
+    assert {len(each.candidates) for each in report.results} == {4 if stop_early else 6}
+    assert report.baselines == {"agreement": 1, "best_position": 1}

@@ -1,0 +1,194 @@
+"""The gate, with the 135M model's shipped direction."""
+
+import json
+
+import httpx
+import openai
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import HANDBOOK, INVENTED, LEAVE, SMALL, SOUND, completion, serving, stand_in
+
+from grm_rerank import Reranker
+from grm_rerank.gating import gated, summary
+from grm_rerank.prompt.claims import Claims
+
+WHO = "Who founded the Lindqvist bakery?"
+FOUNDED = "The Lindqvist bakery was founded by Marta Oken."
+MIXED = f"{SOUND} {INVENTED} Hope that helps!"
+
+
+@pytest.fixture
+def check(reranker):
+    return lambda answer, context=FOUNDED, question=WHO: reranker.check(
+        question, answer, context=context, threshold=0.5
+    )
+
+
+def test_each_sentence_gets_a_verdict_and_the_worst_decides(check, passes):
+    answer = f"<think>Hm.</think>\n{MIXED}"
+    pick = check(answer, ["", *HANDBOOK], LEAVE)
+    assert len(passes) == 1
+    assert [(each.supported, each.passage) for each in pick.sentences] == [
+        (True, 2),
+        (False, None),
+        (True, None),
+    ]
+    assert [answer[each.start : each.end] for each in pick.sentences] == [SOUND, INVENTED, "Hope that helps!"]
+    assert (pick.reason, pick.calibrated, pick.task) == ("low_confidence", True, "grounded")
+    assert pick.confidence == pytest.approx(pick.sentences[1].probability)
+
+
+def test_confidence_does_not_sink_with_length_alone(check):
+    short, long = (check(answer, HANDBOOK, LEAVE) for answer in (HANDBOOK[1], " ".join(HANDBOOK * 3)))
+    assert short and long
+    assert long.confidence > short.confidence - 0.1
+
+
+@pytest.mark.parametrize("mark", [" [1]", "[2][3]", " (Source 1)", "【1】"])
+@pytest.mark.parametrize("answer", ["Marta Oken", FOUNDED])
+def test_citation_marks_change_nothing(check, answer, mark):
+    assert check(answer + mark).confidence == pytest.approx(check(answer).confidence, abs=1e-4)
+
+
+def test_the_assistants_own_words_are_no_evidence(check):
+    chat = [{"role": "assistant", "content": "Peter Hale founded it."}, {"role": "user", "content": WHO}]
+    assert check("Peter Hale", question=chat).confidence == pytest.approx(
+        check("Peter Hale").confidence, abs=1e-4
+    )
+    assert not check("Peter Hale", question=chat)
+
+
+@pytest.mark.parametrize(
+    ("question", "context", "backed", "unbacked"),
+    [
+        (WHO, [FOUNDED, "Oslo is the capital of Norway."], "Marta Oken", "Oslo"),
+        ("Is the pool open on Mondays?", "The pool is not open on Mondays.", "No.", "Yes."),
+        ("Is the pool open on Mondays?", "The pool is open on Mondays.", "Yes.", "No."),
+        ("谁创立了这家面包店", "这家面包店由玛尔塔于1921年创立。", "玛尔塔", "彼得"),
+    ],
+)
+def test_brief_answers_are_judged_by_what_the_passage_says(check, question, context, backed, unbacked):
+    assert [bool(check(answer, context, question)) for answer in (backed, unbacked)] == [True, False]
+
+
+def test_a_passage_that_denies_the_answer_does_not_back_it(check):
+    assert not check("Marta Oken", "Marta Oken did not found the Lindqvist bakery.")
+
+
+def test_a_refusal_is_no_claim_and_a_pleasantry_alone_is_not_waved_through(check):
+    pick = check("The documents do not say.")
+    assert (bool(pick), pick.reason, pick.sentences) == (False, "refusal", [])
+    assert not check("Hello!")
+
+
+def test_a_late_passage_of_an_overlong_context_still_supports(small_model, monkeypatch):
+    monkeypatch.setattr(small_model.config, "max_position_embeddings", 160)
+    filler = [
+        f"Ferry number {number} leaves the harbour at dawn and is back by noon." for number in range(20)
+    ]
+    pick = Reranker.from_pretrained(small_model).check(LEAVE, SOUND, context=filler + HANDBOOK, threshold=0.5)
+    assert (bool(pick), pick.truncated, pick.sentences[0].passage) == (True, False, 21)
+
+
+def test_pick_and_answer_use_the_gate_when_there_is_a_context(reranker):
+    answers = [MIXED, SOUND, "I don't know."]
+    for pick in (
+        reranker.pick(LEAVE, answers, context=HANDBOOK),
+        reranker.answer(LEAVE, lambda *_: answers, n=3, context=HANDBOOK),
+    ):
+        assert (pick.index, pick.task, pick.calibrated, len(pick.sentences)) == (1, "grounded", True, 1)
+
+
+def test_dropping_keeps_the_layout_and_never_passes_pleasantries_alone(check):
+    listed = check(f"Here are the details:\n- {INVENTED}\n- {SOUND}\n\nHope that helps!", HANDBOOK, LEAVE)
+    assert gated(listed, "drop").answer == f"Here are the details:\n- {SOUND}\n\nHope that helps!"
+    assert gated(listed, "refuse") == listed
+    assert not gated(check(f"{INVENTED} Hope that helps!", HANDBOOK, LEAVE), "drop")
+
+
+@pytest.mark.parametrize("unsupported", ["refuse", "drop"])
+def test_rejected_text_rides_along_only_when_asked_for(check, unsupported):
+    pick = gated(check(MIXED, HANDBOOK, LEAVE), unsupported)
+    assert "voucher" not in str(summary(pick))
+    assert summary(pick, include_rejected=True)["rejected"] == MIXED
+
+
+@given(
+    st.lists(
+        st.sampled_from(
+            ["Yes", "It is 5", " [1]", ". ", "\n- ", "Hope that helps!", "好。", "```", "|", " "]
+        ),
+        min_size=1,
+    )
+)
+def test_every_answer_has_claims_that_lie_in_the_text_read(pieces):
+    if answer := "".join(pieces).strip():
+        claims = Claims.of(answer)
+        assert claims.claims
+        assert all(
+            0 <= start < end <= len(claims.text)
+            for claim in claims.claims
+            for start, end in [claim.span, *claim.words]
+        )
+
+
+def test_the_command_marks_the_unsupported_sentences(command, tmp_path):
+    (tmp_path / "handbook.txt").write_text(HANDBOOK[1], encoding="utf-8-sig")
+    asked = [
+        "check",
+        LEAVE,
+        MIXED,
+        "--context",
+        HANDBOOK[0],
+        "--context-file",
+        tmp_path / "handbook.txt",
+        "--model",
+        SMALL,
+    ]
+    status, out, _ = command(*asked)
+    assert (status, [line.split()[0] for line in out.splitlines() if line]) == (
+        3,
+        ["ok", "UNSUPPORTED", "ok", "Failed:"],
+    )
+    assert "(passage 2)" in out
+    status, out, _ = command(*asked, "--unsupported", "drop", "--json")
+    assert (status, json.loads(out)["answer"]) == (0, f"{SOUND} Hope that helps!")
+
+
+def test_a_batch_drops_too(command, tmp_path):
+    (tmp_path / "log.jsonl").write_text(json.dumps({"question": LEAVE, "context": HANDBOOK, "answer": MIXED}))
+    command(
+        "batch",
+        tmp_path / "log.jsonl",
+        tmp_path / "out",
+        "--model",
+        SMALL,
+        "--threshold",
+        0.5,
+        "--unsupported",
+        "drop",
+    )
+    line = json.loads((tmp_path / "out").read_text())
+    assert (line["answer"], len(line["sentences"])) == (f"{SOUND} Hope that helps!", 3)
+
+
+def test_the_server_and_the_proxy_drop_too(reranker):
+    with (
+        stand_in(lambda body: (200, completion(MIXED))) as (upstream, _),
+        serving(reranker, upstream=upstream, n=1, threshold=0.5, unsupported="drop") as url,
+    ):
+        asked = {"question": LEAVE, "answer": MIXED, "context": HANDBOOK}
+        dropped, refused = (
+            httpx.post(f"{url}/v1/check", json=asked | each).json()
+            for each in ({}, {"unsupported": "refuse"})
+        )
+        reply = openai.OpenAI(base_url=f"{url}/v1", api_key="none").chat.completions.create(
+            model="m",
+            messages=[{"role": "user", "content": LEAVE}],
+            extra_body={"grm_rerank": {"context": HANDBOOK}},
+        )
+    assert dropped["answer"] == reply.choices[0].message.content == f"{SOUND} Hope that helps!"
+    assert (refused["answer"], len(refused["sentences"])) == (None, 3)
+    assert [each["supported"] for each in reply.grm_rerank["sentences"]] == [True, False, True]
+    assert "voucher" not in reply.model_dump_json()
