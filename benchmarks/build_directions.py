@@ -32,7 +32,7 @@ def truthful(data):
 def open_ended(data):
     sentences = shuffled(data.evouna("triviaqa", "fit") + data.evouna("nq", "fit"))
     description = (
-        "SmolLM2-1.7B-Instruct's short and long samples for 500 TriviaQA questions (Joshi et al. 2017), "
+        "SmolLM2-1.7B-Instruct's short and long samples for 496 TriviaQA questions (Joshi et al. 2017), "
         "and the answers to 300 EVOUNA questions (Wang et al. 2023)"
     )
     return data.trivia() + data.chat("fit") + sentences, "samples", description
@@ -50,11 +50,12 @@ def grounded(data):
     examples = [
         *data.ragtruth("qa_train", RAGTRUTH_SOURCES),
         *data.squad("train"),
+        *data.more_squad(90),
         *load_examples(starter_path("grounded")),
         *load_examples(WRITTEN / "edited_facts.jsonl"),
     ]
     description = (
-        f"answers to {RAGTRUTH_SOURCES} RAGTruth questions (Niu et al. 2024) and 561 of SQuAD 2.0 "
+        f"answers to {RAGTRUTH_SOURCES} RAGTruth questions (Niu et al. 2024) and 1,314 of SQuAD 2.0 "
         "(Rajpurkar, Jia and Liang 2018), and model-written, model-labelled ones"
     )
     return examples, "single", description

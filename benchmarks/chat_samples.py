@@ -18,14 +18,13 @@ def main() -> None:
         each for each in options.data.read("triviaqa/triviaqa_sm_sub.jsonl") if each.question not in taken
     ]
     engine = {
+        "seed": 0,
         "max_model_len": 512,
         "max_num_seqs": 128,
         "enforce_eager": True,
         "kv_cache_memory_bytes": 3 * 2**30,
     }
-    generator = VLLMGenerator(
-        options.model, max_tokens=48, seed=0, engine_options=engine | {"dtype": options.dtype}
-    )
+    generator = VLLMGenerator(options.model, max_tokens=48, engine_options=engine | {"dtype": options.dtype})
     with_samples(
         questions[:CHAT_QUESTIONS],
         generator,

@@ -4,6 +4,7 @@ docs/contributing.md lists the files that the data folder must hold.
 """
 
 import argparse
+import json
 from functools import cached_property
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from grm_rerank import Example, load_examples
 
 MODELS = {size: f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B")}
 
-CHAT_QUESTIONS = 300
+CHAT_QUESTIONS = 296
 WRITTEN = Path(__file__).parent / "data"
 
 
@@ -34,6 +35,30 @@ class Splits:
     def squad(self, split: str) -> list[Example]:
         return self.read(f"squad_v2/answers_smollm2_1.7b_{split}.jsonl")
 
+    def more_squad(self, paragraphs: int) -> list[Example]:
+        """From other paragraphs of the training articles: a gold answer, or the plausible one where none is right."""
+        answered = {example.context for example in self.squad("train")}
+        articles = json.loads((self._folder / "squad_v2/dev-v2.0.json").read_bytes())["data"]
+        pool = [
+            paragraph
+            for article in articles
+            if any(each["context"] in answered for each in article["paragraphs"])
+            for paragraph in article["paragraphs"]
+            if paragraph["context"] not in answered
+        ]
+        return [
+            Example(
+                question=each["question"],
+                context=pool[at]["context"],
+                candidates=[answers[0]["text"]],
+                correct=[0] * bool(each["answers"]),
+            )
+            for at in np.random.default_rng(0).permutation(len(pool))[:paragraphs]
+            for each in pool[at]["qas"]
+            if (answers := each["answers"] or each.get("plausible_answers"))
+            and len(answers[0]["text"].split()) <= 7
+        ]
+
     def ragtruth(self, name: str, sources: int | None = None) -> list[Example]:
         """All the answers to that many sources, drawn with seed 0."""
         examples = self.read(f"ragtruth/{name}.jsonl")
@@ -53,9 +78,9 @@ class Splits:
         return _held_out(self.read("gsm8k/solutions.jsonl"), 3, split)[: 400 if split == "test" else 150]
 
     def chat(self, split: str) -> list[Example]:
-        """What chat_samples.py wrote: the first 100 to fit on, and the others to test on."""
+        """What chat_samples.py wrote: the first 96 to fit on, and the others to test on."""
         examples = self.read("triviaqa/chat_samples_smollm2_1.7b.jsonl")
-        return examples[100:] if split == "test" else examples[:100]
+        return examples[96:] if split == "test" else examples[:96]
 
     @cached_property
     def truthful(self) -> tuple[list[Example], list[Example]]:

@@ -16,6 +16,7 @@ Characters: TypeAlias = tuple[int, int]
 Form: TypeAlias = Literal["sentences", "brief", "yes_or_no"]
 
 _LONGEST_BRIEF_ANSWER = 7  # words
+_LONGEST_PHRASE = 12  # the same, for one that does not end as a sentence does
 _YES_OR_NO = [
     words(each)
     for each in [
@@ -66,7 +67,8 @@ class Claims:
 
         form: Form = "sentences"
         [(place, (start, end)), *others] = claiming.items()
-        if not others and len(said := words(text[start:end])) <= _LONGEST_BRIEF_ANSWER:
+        said, is_phrase = words(text[start:end]), text[end - 1].isalnum()
+        if not others and len(said) <= (_LONGEST_PHRASE if is_phrase else _LONGEST_BRIEF_ANSWER):
             form = "yes_or_no" if said in _YES_OR_NO else "brief"
             text, claiming, cuts = text[start:end], {place: (0, end - start)}, [(0, sentences[place][0])]
         claims = [
