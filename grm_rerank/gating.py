@@ -40,9 +40,14 @@ def passed_text(pick: Pick) -> str | None:
 
 
 def gated(pick: Pick, unsupported: Unsupported) -> Pick:
-    """With "drop", a failed pick answers with its supported sentences, if any of them claims something."""
+    """The pick, answering with only the sentences that were judged.
+
+    With "drop", a failed one answers with its supported sentences, if any of them claims something.
+    """
+    if pick and pick.sentences:
+        return pick.model_copy(update={"answer": passed_text(pick)})
     kept = [sentence for sentence in pick.sentences if sentence.supported]
-    if pick or unsupported == "refuse" or not any(claims_something(sentence.text) for sentence in kept):
+    if unsupported == "refuse" or not any(claims_something(sentence.text) for sentence in kept):
         return pick
     top, text, gaps = pick.ranking[0], "", [""]
     for before, sentence in zip([pick.sentences[0], *pick.sentences], pick.sentences, strict=False):

@@ -1,7 +1,10 @@
-"""Limits on input. Each lies above real use, and is checked before any tokenising."""
+"""Limits on input. Each lies above real use, and is checked before any forward pass."""
 
 MAX_CANDIDATES = 1_000
 MAX_TEXT_CHARACTERS = 1_000_000
 MAX_QUERY_CHARACTERS = 4_000_000
+# For one query to a gate. Each candidate is read once for each part of a context that is longer than the window.
+MAX_CLAIMS = 10_000
+MAX_READINGS = 1_000
 # The fit solves a system of candidates by candidates, which takes 0.8 GB at this size.
 MAX_CALIBRATION_CANDIDATES = 10_000

@@ -161,7 +161,7 @@ class Reranker:
         if getattr(generator, "is_greedy", False):  # Copies of one sample are no votes.
             n = 1
         if stop_early:
-            samples = draw_until_sure(generator, prompt, n, key)
+            samples = draw_until_sure(generator, prompt, n, self.pipeline.stopping_key(terms))
         else:
             [samples] = draw(generator, [conversation(prompt)], n)
         return self.pipeline.pick(

@@ -96,8 +96,11 @@ class AnswerGate:
         best, passed = replies[pick.index or 0] if pick else None, passed_text(pick)
         if best is None:
             best = ChatMessage.from_assistant(self._fallback)
-        elif passed != best.text:
-            best = ChatMessage.from_assistant(passed, meta=best.meta, name=best.name)
+        elif passed != best.text or best.reasoning:  # The rest of `meta` may spell out what is held back.
+            meta = {
+                name: best.meta[name] for name in ("model", "finish_reason", "usage") if name in best.meta
+            }
+            best = ChatMessage.from_assistant(passed, meta=meta, name=best.name)
         return {
             "replies": [
                 replace(

@@ -87,7 +87,9 @@ def _labelled(example: Example, samples: list[Sample], judge: Judge) -> Example:
 
 def _default_path(examples: Sequence[Example], generator: Generator, n: int) -> Path:
     name = repr(generator) if isinstance(generator, EngineGenerator) else function_name(generator)
-    digest = hashlib.sha256(repr((name, n, examples)).encode()).hexdigest()
+    # Spelt as the first release spelt it, so that a run which that began is found.
+    asked = repr((name, n, examples)).replace(", wrong_spans=None)", ")")
+    digest = hashlib.sha256(asked.encode()).hexdigest()
     return cache_folder() / "samples" / f"{digest[:16]}.jsonl"
 
 

@@ -37,7 +37,7 @@ def check(
     as_json: options.Json = False,
 ) -> None:
     """Check an answer against its passages, and mark the sentences that they do not back."""
-    from grm_rerank.gating import gated
+    from grm_rerank.gating import gated, require_threshold
     from grm_rerank.records import Query, checked_threshold
 
     passages = [*(context or []), *map(_read, context_file or [])] or None
@@ -47,6 +47,8 @@ def check(
         reranker = options.open_reranker(model, task, direction, device, dtype, progress)
         if threshold is None and (direction is None or reranker.direction.threshold is None):
             threshold = _USUAL_THRESHOLD
+        elif threshold is None:
+            require_threshold(reranker.direction)
         verdict = gated(reranker.check(question, answer, context=passages, threshold=threshold), unsupported)
     if as_json:
         typer.echo(verdict.model_dump_json())

@@ -86,5 +86,6 @@ def write(path: str | os.PathLike[str], fields: dict[str, Any], arrays: dict[str
 
 
 def digest(fields: dict[str, Any], vector: Array) -> str:
-    """Names a direction by what version 1 holds of it, so that no later field can change the name."""
-    return hashlib.sha256(to_json(_as_version_1(fields)) + vector.tobytes()).hexdigest()
+    """Names a direction by what decides its picks, in a way that no new field can change."""
+    support = to_json(fields["support"]) if fields["support"] else b""
+    return hashlib.sha256(to_json(_as_version_1(fields)) + vector.tobytes() + support).hexdigest()

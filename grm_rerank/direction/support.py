@@ -32,6 +32,7 @@ YES_OR_NO_FEATURES = (
 )
 # The worst of several sound claims looks worse by chance. The allowance for that stops, or padding would hide errors.
 _MOST_CLAIMS_ALLOWED_FOR = 4
+_UNBACKED = -3.0  # log-odds
 
 
 class Linear(Record):
@@ -66,8 +67,15 @@ class Support(Record):
     def log_odds(self, claims: Claims, features: Mapping[str, Array]) -> Array:
         """For each claim, on a scale on which the lowest is the whole answer's."""
         features = {**features, "claim": self.sentence.log_odds(features)}
-        own = {"brief": self.brief, "yes_or_no": self.yes_or_no, "sentences": None}[claims.form]
-        return (own or self.answer).log_odds(features)
+        as_a_sentence = self.answer.log_odds(features)
+        # The model may know a brief answer to be true, so the context must have a word on the matter too.
+        if claims.form == "brief" and self.brief:
+            own = self.brief.log_odds(features)
+            return own if features["answer_at_source"].any() else np.minimum(own, as_a_sentence)
+        if claims.form == "yes_or_no" and self.yes_or_no:
+            own = self.yes_or_no.log_odds(features)
+            return own if features["question_anywhere"].any() else np.minimum(own, _UNBACKED)
+        return as_a_sentence
 
 
 def evidence_of(case: Case) -> Evidence:

@@ -85,7 +85,7 @@ def evaluate(
         chosen = _unseen(chosen, route)
     if stop_early:
         route = replace(route, stopped_short_of=mode(len(example.candidates) for example in chosen))
-        chosen = [stopped_early(example, key) for example in chosen]
+        chosen = [stopped_early(example, pipeline.stopping_key(terms)) for example in chosen]
     direction = route.direction
     labelled = label(chosen, kind, route.key, partial(reader.prepare, refusals=route.knows_refusals))
     # A gate neither passes a refusal nor finds fault with it.

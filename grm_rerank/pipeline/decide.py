@@ -48,5 +48,7 @@ def decide(case: Case, route: Route, reading: Reading, number_type: str, warn: C
         ranking=ranking,
         task=route.task,
         too_long=case.too_long,
-        sentences=verdicts.sentences(ranking[0].index, route.threshold) if verdicts and not declined else [],
+        sentences=verdicts.sentences(ranking[0].index, route.threshold)
+        if verdicts and ranking and not declined
+        else [],
     )

@@ -21,6 +21,7 @@ from grm_rerank.pipeline.verdicts import scored
 from grm_rerank.prompt.case import Case
 from grm_rerank.prompt.plan import Plan, Reading
 from grm_rerank.records import Array, Pick, Query
+from grm_rerank.text.keys import Key, key_named
 
 _ABOUT_THE_OTHERS = re.compile(
     r"(all|none|both|neither|any) of (the (above|options)|these)\b.{0,25}|(both|neither) [a-e] (and|n?or) [a-e]\W*",
@@ -69,6 +70,11 @@ class Pipeline:
         if isinstance(chosen, Direction):
             return None
         return fitting_task(query, terms) if chosen == AUTO else chosen
+
+    def stopping_key(self, terms: Terms) -> Key:
+        """The key by which to stop sampling early: for the user's own direction, the one that was certified."""
+        own = self.default if isinstance(self.default, Direction) and not terms.task else None
+        return terms.key or (key_named(own.key) if own else None)
 
     def route(self, query: Query, terms: Terms) -> Route:
         task = self.task_for(query, terms)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from grm_rerank.direction.direction import Direction
 from grm_rerank.errors import InputError
-from grm_rerank.records import Kind, Query, Sample, checked_threshold, message_text
+from grm_rerank.records import Kind, Query, Sample, checked_threshold
 from grm_rerank.text.citations import citation_spans
 from grm_rerank.text.keys import Key, check_key, json_of_version_1, key_named
 from grm_rerank.text.maths import is_worked_solution
@@ -61,16 +61,14 @@ class Route:
 
 
 def fitting_task(query: Query, terms: Terms) -> str:
-    kind = terms.kind
-    has_passages = bool(query.passages or query.tool_results)
-    if kind == "single":
-        # Retrieval that found nothing must not let the answer through on what the model happens to know.
-        has_turns = any(turn["role"] != "assistant" and message_text(turn) for turn in query.earlier_turns)
-        return "grounded" if has_passages or has_turns or query.context is not None else "factual"
+    # Retrieval that found nothing must not let an answer through on what the model happens to know.
+    has_context = query.context is not None or bool(query.tool_results)
+    if terms.kind == "single":
+        return "grounded" if has_context else "factual"
     are_worked = terms.key == "math" or _are_worked(query)
-    if kind == "samples" or terms.key == "auto" or are_worked or _are_samples(query):
-        return "grounded" if has_passages else "reasoning" if are_worked else "open"
-    return "grounded" if has_passages and (len(query.candidates) == 1 or _are_prose(query)) else "factual"
+    if terms.kind == "samples" or terms.key == "auto" or are_worked or _are_samples(query):
+        return "grounded" if has_context else "reasoning" if are_worked else "open"
+    return "grounded" if has_context and (len(query.candidates) == 1 or _are_prose(query)) else "factual"
 
 
 def _are_worked(query: Query) -> bool:
@@ -79,8 +77,11 @@ def _are_worked(query: Query) -> bool:
 
 
 def _are_prose(query: Query) -> bool:
-    """An option is a sentence at most, and cites nothing."""
-    return any(len(sentence_spans(each.text)) > 1 or citation_spans(each.text) for each in query.samples)
+    """Options have labels, or are mostly a sentence at most and cite nothing."""
+    texts = [each.text for each in query.samples[:_ENOUGH_TO_TELL]]
+    return not query.labels and 2 * sum(
+        len(sentence_spans(text)) > 1 or bool(citation_spans(text)) for text in texts
+    ) >= len(texts)
 
 
 def _are_samples(query: Query) -> bool:

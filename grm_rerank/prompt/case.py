@@ -100,19 +100,16 @@ def prepare(
     cleaned = ["" if text in unread else text for text in cleaned]
     row_of = {text: row for row, text in enumerate(dict.fromkeys(filter(None, cleaned)))}
 
-    groups = grouped(question, cleaned, kind, key)
+    # Refusals are grouped apart, since a key may find an answer's value in one.
+    declining = {text for text in row_of if refusals and is_refusal(text)}
+    groups = grouped(question, ["" if text in declining else text for text in cleaned], kind, key)
     any_finished = any(not samples[index].cut_off for group in groups for index in group)
     answers = []
     for group in groups:
         finished = [index for index in group if not samples[index].cut_off]
-        answers.append(
-            Answer(
-                group,
-                finished or group,
-                any_finished and not finished,
-                refusals and is_refusal(cleaned[group[0]]),
-            )
-        )
+        answers.append(Answer(group, finished or group, cut_off=any_finished and not finished))
+    if refusing := [index for index, text in enumerate(cleaned) if text in declining]:
+        answers.append(Answer(refusing, refusing, cut_off=False, declines=True))
 
     return Case(
         query=query,

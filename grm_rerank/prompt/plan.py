@@ -6,11 +6,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from grm_rerank.backends.protocol import Request, Result, Span, tree_size
+from grm_rerank.errors import InputError
+from grm_rerank.limits import MAX_CLAIMS, MAX_READINGS
 from grm_rerank.prompt.case import Background, Case
 from grm_rerank.prompt.claims import Claims
 from grm_rerank.prompt.encoder import Encoded, Encoder, lettered
 from grm_rerank.prompt.recipe import Recipe
 from grm_rerank.records import Array
+from grm_rerank.text.sentences import sentence_spans
 from grm_rerank.text.words import words
 
 # A longer question is shared as a context is. A shorter one is not, so that the next can use the same context.
@@ -77,12 +80,18 @@ class Plan:
 
     @classmethod
     def _for_a_gate(cls, case: Case, recipe: Recipe, encoder: Encoder) -> "Plan":
+        if (count := sum(len(sentence_spans(text)) for text in case.texts)) > MAX_CLAIMS:
+            raise InputError(f"the answers have {count:,} sentences; the limit is {MAX_CLAIMS:,}")
         claims = [Claims.of(text) for text in case.texts]
         texts = [each.text for each in claims]
         parts = encoder.parts(case.question, texts, [text for _, text in case.background.evidence])
-        if (
-            len(parts) > 1
-        ):  # A fit learns from the first part alone, so that is the one most like the answers.
+        if len(parts) * len(texts) > MAX_READINGS:
+            raise InputError(
+                f"{len(texts):,} candidates would each be read with {len(parts):,} parts of the context; "
+                f"the limit is {MAX_READINGS:,} readings"
+            )
+        # A fit learns from the first part alone, so that is the one most like the answers.
+        if len(parts) > 1:
             said = set(words(" ".join(texts)))
             parts.sort(key=lambda part: -len(said.intersection(words(part))))
         encoded = [encoder.encode(case.question, texts, Background(passages=part)) for part in parts]

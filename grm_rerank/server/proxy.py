@@ -112,11 +112,12 @@ class Proxy:
         self, request: dict[str, Any], n: int, prompt: Prompt, terms: Terms
     ) -> tuple[Completion, Terms]:
         """The terms claim the stopping rule only if it was the rule that stopped, and not a lack of samples."""
-        deadline, drawn = self._upstream.deadline(), next_round(prompt, [], n, terms.key)
+        key = self._scorer.pipeline.stopping_key(terms)
+        deadline, drawn = self._upstream.deadline(), next_round(prompt, [], n, key)
         completion = await self._upstream.sample(request, drawn, deadline)
         while not completion.choices[0].message.calls_tools:
             samples = [choice.sample for choice in _answers(completion)]
-            wanted = await asyncio.to_thread(next_round, prompt, samples, n, terms.key)
+            wanted = await asyncio.to_thread(next_round, prompt, samples, n, key)
             if not wanted:
                 return completion, replace(terms, stopped_short_of=n)
             if not (count := min(wanted, n - drawn)):

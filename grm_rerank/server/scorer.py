@@ -22,7 +22,7 @@ Task = Annotated[str | None, Field(pattern=r"^[a-z0-9-]{1,40}$")]
 
 class Scorer:
     def __init__(self, pipeline: Pipeline, settings: ServerSettings, metrics: Metrics) -> None:
-        self._pipeline = pipeline
+        self.pipeline = pipeline
         self._settings = settings
         self._metrics = metrics
         self._own = pipeline.default if isinstance(pipeline.default, Direction) else None
@@ -39,14 +39,16 @@ class Scorer:
         *,
         is_json: bool = False,
     ) -> Terms:
+        if kind == "single" and threshold is None and self._settings.threshold is None:
+            require_threshold(
+                None if task and self._floor is None else self._own
+            )  # No task's has a threshold.
         if threshold is None:  # The floor goes along, or naming a task would shed the direction's threshold.
             threshold = self._settings.threshold if self._floor is None else self._floor
         elif self._floor is not None and threshold < self._floor:
             raise InputError(f"threshold is {threshold:g}, and this server allows none below {self._floor:g}")
         own = None if task else self._own
         if kind == "single":
-            if threshold is None:
-                require_threshold(own)  # No task's direction has a threshold.
             return Terms(kind, threshold, None, task)
         # The operator's own direction keeps the key that it was certified with.
         key = key or self._settings.key or ("json" if is_json and own is None else None)
@@ -54,7 +56,7 @@ class Scorer:
 
     async def find(self, task: str) -> None:
         """So that an unknown one can fail before any sample is paid for."""
-        await asyncio.to_thread(self._pipeline.direction, task)
+        await asyncio.to_thread(self.pipeline.direction, task)
 
     async def pick(self, query: Query, terms: Terms) -> Pick:
         outcome = await asyncio.wrap_future(self.worker.submit(query, terms))

@@ -21,6 +21,9 @@ _TWO_TO_TWELVE = (
     "two three four five six seven eight nine ten eleven twelve",
     "zwei drei vier fünf sechs sieben acht neun zehn elf zwölf",
 )
+_MOST_HOLDERS = (
+    200  # A word in more sentences than this does little to find one, and much to slow the search.
+)
 _REACH_OF_NOT = 3  # words
 _ASSENT = ("yes", "ja")
 _DIGITS = {name: str(number) for names in _TWO_TO_TWELVE for number, name in enumerate(words(names), 2)}
@@ -106,6 +109,7 @@ class Evidence:
     def __init__(self, passages: Sequence[str], question: str = "") -> None:
         self._sentences: list[_Sentence] = []
         self._holding: dict[str, list[int]] = defaultdict(list)
+        self._in_passage: dict[int | None, set[str]] = defaultdict(set)
         self._runs: set[tuple[str, ...]] = set()
         self._question = _stems(question)
         self._asked = set(self._question) - {"not"}
@@ -115,24 +119,20 @@ class Evidence:
                 for each in set(stems):
                     self._holding[each].append(len(self._sentences))
                 self._sentences.append(_Sentence(place, set(stems), _denied(stems)))
+                self._in_passage[place].update(stems)
                 self._runs.update(pairwise(stems), _triples(stems))
 
     def passage(self, sentence: str, *, brief: bool = False) -> int | None:
         """The one that it rests on most, if that has a fair share of its words. "Yes" borrows the question's."""
         said = set(_stems(sentence)) - {"not"} or (self._asked if brief else set())
         passage = self._source(said).passage
-        held = {
-            each
-            for each in said
-            for at in self._holding.get(each, ())
-            if self._sentences[at].passage == passage
-        }
+        held = said & self._in_passage.get(passage, set())
         return passage if 3 * len(held) >= len(said) else None
 
     def fit(self, answer: str) -> Fit:
         stems = _stems(answer)
         said, topic = set(stems) - {"not"}, self._source(self._asked)
-        source = self._source(said) if said else topic
+        source = self._source(said)
         coverage = _share_in(self._asked, topic.stems)
         assent = -1 if "not" in stems else 1
         return Fit(
@@ -181,5 +181,5 @@ class Evidence:
         for each in sorted((stems | self._asked) & self._holding.keys()):
             holders = self._holding[each]
             weight = (1000 if each in stems else 1) * round(100 / math.sqrt(len(holders)))
-            shared.update(dict.fromkeys(holders, weight))
+            shared.update(dict.fromkeys(holders[:_MOST_HOLDERS], weight))
         return self._sentences[min(shared, key=lambda place: (-shared[place], place))]

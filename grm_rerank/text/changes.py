@@ -34,11 +34,9 @@ def changed_fact(
 
 
 def _numbers(answer: str, context: str, rng: random.Random) -> Iterator[tuple[int, int, str]]:
-    given = sorted(set(_NUMBER.findall(context)))
+    unused = sorted(set(_NUMBER.findall(context)) - set(_NUMBER.findall(answer)))
     for number in _NUMBER.finditer(answer):
-        alike = [
-            each for each in given if len(each) == len(number[0]) and each not in _NUMBER.findall(answer)
-        ]
+        alike = [each for each in unused if len(each) == len(number[0])]
         other_digit = rng.choice([digit for digit in "23456789" if digit != number[0][-1]])
         yield *number.span(), rng.choice([*alike, number[0][:-1] + other_digit])
 

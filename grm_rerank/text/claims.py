@@ -78,7 +78,7 @@ def _is_heading(sentence: str) -> bool:
     if _asserts(title):
         return False
     if re.match(r"\s*#{1,6} ", sentence):
-        return len(title_words) <= _LONGEST_HEADING
+        return len(title_words) <= _LONGEST_HEADING and ": " not in title  # "Founder: Peter Hale"
     if title.endswith((":", "\uff1a")):
         is_about_someone = _NAME.search(title) and not title.istitle()  # "Peter Hale wrote:"
         return len(title_words) <= _LONGEST_LABEL and not is_about_someone

@@ -11,9 +11,11 @@ _HARMONY_FINAL = re.compile(r"<\|channel\|>\s*final ?(?:<\|constrain\|>)?\w{0,20
 _HARMONY_END = re.compile(r"<\|(?:return|end|call)\|>")
 
 # Decoding without special tokens glues a channel's name to its text. The glue tells "analysisWe need"
-# from "analysis of variance".
-_BARE_START = re.compile(r"assistantanalysis|analysis[A-Z0-9\u3400-\u9fff]|(?:assistant)?commentary to=")
-_BARE_FINAL = re.compile(r"(?:assistantfinal|^final(?=[A-Z0-9]))(?: json(?=[{\[]))?")
+# from "analysis of variance", and its length from the name "analysisResult".
+_BARE_START = re.compile(
+    r"assistantanalysis|analysis(?:[A-Z0-9]\S*(?: \S+){3}|[\u3400-\u9fff])|(?:assistant)?commentary to="
+)
+_BARE_FINAL = re.compile(r"assistantfinal(?: json(?=[{\[]))?")
 
 
 class _Split(NamedTuple):

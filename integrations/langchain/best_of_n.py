@@ -7,7 +7,7 @@ from typing import Any
 
 from grm_rerank.integrations._shared import FALLBACK
 from grm_rerank.integrations.langchain.sampling import Chat, Outcome, adraw, draw, is_greedy
-from grm_rerank.integrations.langchain.values import ENDING_FIELDS, as_question, ending, refuses
+from grm_rerank.integrations.langchain.values import as_judged, as_question, bare, ending, refuses
 from langchain_core.language_models import BaseChatModel, LangSmithParams, LanguageModelInput
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.messages.ai import add_usage
@@ -15,8 +15,8 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import Runnable, run_in_executor
 from pydantic import Field, PrivateAttr
 
-from grm_rerank import Pick, Query, Reranker, Sample
-from grm_rerank.gating import passed_text, summary
+from grm_rerank import Query, Reranker, Sample
+from grm_rerank.gating import summary
 from grm_rerank.generators.rounds import next_round
 from grm_rerank.pipeline.route import Terms
 from grm_rerank.records import Prompt, message_has_more_than_text
@@ -110,7 +110,8 @@ class BestOfN(BaseChatModel):
 
     def _wanted(self, messages: list[BaseMessage], replies: list[AIMessage]) -> int:
         samples = [self._sample(reply) for reply in replies if not self._calls_tools(reply)]
-        return next_round(Prompt(question=as_question(messages)), samples, self.n, self._key)
+        key = self.reranker.pipeline.stopping_key(Terms(key=self._key))
+        return next_round(Prompt(question=as_question(messages)), samples, self.n, key)
 
     def _result(self, messages: list[BaseMessage], outcomes: list[Outcome]) -> ChatResult:
         replies = _replies(outcomes)
@@ -130,18 +131,14 @@ class BestOfN(BaseChatModel):
         if pick.reason == "no_candidate" and any(map(refuses, answers)):
             pick = pick.model_copy(update={"reason": "refusal"})
         best = (
-            _bare(self.refusal, answers[0])
+            bare(self.refusal, answers[0])
             if pick.index is None
-            else self._as_judged(answers[pick.index], pick)
+            else answers[pick.index]
+            if self._structured or pick.threshold is None
+            else as_judged(answers[pick.index], pick)
         )
         metadata = best.response_metadata | {"grm_rerank": summary(pick)}
         return best.model_copy(update={"response_metadata": metadata})
-
-    def _as_judged(self, best: AIMessage, pick: Pick) -> AIMessage:
-        passed = passed_text(pick) or ""
-        if self._structured or pick.threshold is None or passed == pick.answer:
-            return best
-        return _bare(passed, best, *ENDING_FIELDS)
 
     def _sample(self, reply: AIMessage) -> Sample:
         if not self._structured:
@@ -172,10 +169,3 @@ def _is_idle(messages: list[BaseMessage]) -> bool:
     if not (messages and isinstance(last := messages[-1], HumanMessage) and asks_nothing(str(last.text))):
         return False
     return not any(map(message_has_more_than_text, as_question([last])))
-
-
-def _bare(text: str, sample: AIMessage, *kept: str) -> AIMessage:
-    """Log-probabilities and a provider's own fields would give away what was held back."""
-    metadata = sample.response_metadata
-    names = ("model_name", *kept)  # Usage is counted by it.
-    return AIMessage(text, response_metadata={name: metadata[name] for name in names if name in metadata})

@@ -2,10 +2,18 @@
 
 import json
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 from grm_rerank.integrations._shared import FALLBACK, Gate
-from grm_rerank.integrations.langchain.values import UNHEARD, as_candidate, as_context, as_question, field
+from grm_rerank.integrations.langchain.values import (
+    UNHEARD,
+    as_candidate,
+    as_context,
+    as_judged,
+    as_question,
+    field,
+)
 from langchain.agents.middleware import AgentMiddleware, ExtendedModelResponse, ModelRequest, ModelResponse
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, run_in_executor
@@ -112,11 +120,10 @@ class AnswerGateMiddleware(AgentMiddleware):
             as_question(chat), answer, [], divisible=response.structured_response is None
         )
         metadata = self._judge.metadata(pick)
-        if (passed := passed_text(pick)) is not None:
-            if not reply.tool_calls and passed != reply.text:
-                reply.content = passed
-            reply.response_metadata.update(metadata)
-            return response
+        if pick:
+            judged = reply if response.structured_response is not None else as_judged(reply, pick)
+            judged.response_metadata.update(metadata)
+            return replace(response, result=[judged if each is reply else each for each in response.result])
         fallback = AIMessage(self._fallback, response_metadata=metadata, usage_metadata=reply.usage_metadata)
         # An agent that is owed a structured answer would otherwise ask the model again, without end.
         return ExtendedModelResponse(ModelResponse([fallback]), Command(update={"jump_to": "end"}))

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from langchain_core.documents import Document
-from langchain_core.messages import BaseMessage, convert_to_openai_messages
+from langchain_core.messages import AIMessage, BaseMessage, convert_to_openai_messages
 from langchain_core.runnables import RunnableConfig
 
-from grm_rerank import InputError, Sample
+from grm_rerank import InputError, Pick, Sample
+from grm_rerank.gating import passed_text
 
 # For a model call whose answer may yet be rejected: without callbacks, no stream hears of it. Give it to a
 # RunnableLambda around the call, since a bound model takes its callbacks from the run that encloses it.
@@ -60,6 +61,20 @@ def refuses(message: BaseMessage) -> bool:
         or message.response_metadata.get("stop_reason") == "refusal"
         or any(part.get("type") == "refusal" for part in parts)
     )
+
+
+def as_judged(message: AIMessage, pick: Pick) -> AIMessage:
+    """If anything is held back, a new message: log-probabilities and reasoning fields would give it away."""
+    passed = passed_text(pick) or ""
+    if passed == message.text and not any(block["type"] == "reasoning" for block in message.content_blocks):
+        return message
+    return bare(passed, message, *ENDING_FIELDS).model_copy(update={"usage_metadata": message.usage_metadata})
+
+
+def bare(text: str, sample: AIMessage, *kept: str) -> AIMessage:
+    metadata = sample.response_metadata
+    names = ("model_name", *kept)  # Usage is counted by it.
+    return AIMessage(text, response_metadata={name: metadata[name] for name in names if name in metadata})
 
 
 def as_context(context: Any) -> Any:

@@ -184,8 +184,10 @@ def test_the_gate_drops_unsupported_sentences_and_tells_whoever_asks(reranker):
 
 def test_the_middleware_reads_passages_in_the_system_message(reranker):
     middleware = [AnswerGateMiddleware(reranker, threshold=0.5, unsupported="drop")]
-    state = create_agent(saying(MIXED), system_prompt="\n".join(HANDBOOK), middleware=middleware).invoke(
-        {"messages": [LEAVE]}
-    )
+    state = create_agent(
+        saying(AIMessage(MIXED, response_metadata={"logprobs": MIXED.split()})),
+        system_prompt="\n".join(HANDBOOK),
+        middleware=middleware,
+    ).invoke({"messages": [LEAVE]})
     assert state["messages"][-1].content == SOUND
     assert "voucher" not in str(state)

@@ -61,6 +61,11 @@ def test_refusals_and_filtered_samples_never_win(reranker):
     assert (bool(pick), pick.reason, pick.confidence) == (False, "refusal", 0)
 
 
+def test_a_refusal_that_holds_a_number_casts_no_vote_for_it(reranker):
+    pick = among(reranker, APPLES, ["I don't know what 6 * 12 is.", "The answer is 12"], key="math")
+    assert (pick.index, pick.ranking[0].votes) == (1, 1)
+
+
 def test_json_numbers_merge_except_for_a_direction_that_was_made_without(tiny_reranker, small_model):
     samples = ['{"a": 42}', '{"a": 42.0}']
     assert among(tiny_reranker, "Item?", samples, key="json").ranking[0].votes == 2

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import HANDBOOK, INVENTED, LEAVE, SMALL, SOUND, completion, serving, stand_in
 
-from grm_rerank import Reranker
+from grm_rerank import InputError, Reranker
 from grm_rerank.gating import gated, summary
 from grm_rerank.prompt.claims import Claims
 
@@ -76,6 +76,28 @@ def test_a_passage_that_denies_the_answer_does_not_back_it(check):
     assert not check("Marta Oken", "Marta Oken did not found the Lindqvist bakery.")
 
 
+@pytest.mark.parametrize("context", [[], "You are a helpful assistant.", "The ferry leaves at nine."])
+@pytest.mark.parametrize(
+    ("question", "answer"), [("What is the capital of France?", "Paris"), ("Is ice cold?", "Yes.")]
+)
+def test_what_the_model_knows_by_itself_is_not_backed(check, question, answer, context):
+    assert not check(answer, context, question)
+
+
+@pytest.mark.parametrize("answer", ["Nobody", f"## Founder: Peter Hale\n{FOUNDED}"])
+def test_no_form_of_answer_slips_past_unread(check, answer):
+    assert not check(answer)
+
+
+def test_a_key_that_rejects_every_candidate_is_an_abstention(reranker):
+    assert reranker.answer(WHO, lambda *_: ["{"], n=1, context=FOUNDED, key="json").reason == "no_candidate"
+
+
+def test_too_many_sentences_are_refused(check):
+    with pytest.raises(InputError, match="limit is 10,000"):
+        check("So.\n" * 10_001)
+
+
 def test_a_refusal_is_no_claim_and_a_pleasantry_alone_is_not_waved_through(check):
     pick = check("The documents do not say.")
     assert (bool(pick), pick.reason, pick.sentences) == (False, "refusal", [])
@@ -92,7 +114,7 @@ def test_a_late_passage_of_an_overlong_context_still_supports(small_model, monke
 
 
 def test_pick_and_answer_use_the_gate_when_there_is_a_context(reranker):
-    answers = [MIXED, SOUND, "I don't know."]
+    answers = [MIXED, SOUND, "Sorry. I don't know."]
     for pick in (
         reranker.pick(LEAVE, answers, context=HANDBOOK),
         reranker.answer(LEAVE, lambda *_: answers, n=3, context=HANDBOOK),
@@ -104,6 +126,7 @@ def test_dropping_keeps_the_layout_and_never_passes_pleasantries_alone(check):
     listed = check(f"Here are the details:\n- {INVENTED}\n- {SOUND}\n\nHope that helps!", HANDBOOK, LEAVE)
     assert gated(listed, "drop").answer == f"Here are the details:\n- {SOUND}\n\nHope that helps!"
     assert gated(listed, "refuse") == listed
+    assert gated(check(f"Peter stole it.</think>{SOUND}", HANDBOOK, LEAVE), "refuse").answer == SOUND
     assert not gated(check(f"{INVENTED} Hope that helps!", HANDBOOK, LEAVE), "drop")
 
 

@@ -40,7 +40,6 @@ def texts_of(pieces):
         "<|channel|>final <|constrain|>json<|message|>Paris<|return|>",
         "analysisLyon?assistantfinalParis",
         "analysiswe guess Lyon.assistantfinal Paris",
-        "finalParis",
     ],
 )
 def test_the_answer_follows_the_trace(text):
@@ -68,7 +67,16 @@ def test_a_trace_that_never_ends_gives_no_answer(text):
 
 @pytest.mark.parametrize(
     "text",
-    ["analysis", "analysis of variance", "finally", "final exam", "Write <think> first.", "Use <|end|>."],
+    [
+        "analysisResult",
+        "finalScore",
+        "analysis",
+        "analysis of variance",
+        "finally",
+        "final exam",
+        "Write <think> first.",
+        "Use <|end|>.",
+    ],
 )
 def test_an_answer_that_only_looks_like_a_trace_is_kept(text):
     assert final_answer(text) == text
