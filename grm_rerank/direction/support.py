@@ -12,6 +12,7 @@ from grm_rerank.prompt.claims import Claims
 from grm_rerank.prompt.plan import GateReading
 from grm_rerank.records import Array, Record
 from grm_rerank.text.backing import Evidence, Gaps
+from grm_rerank.text.sentences import sentence_spans
 
 SENTENCE_FEATURES = ("sentence_score", "worst_word_score", *Gaps._fields)
 ANSWER_FEATURES = ("claim", "log_claims")
@@ -71,6 +72,10 @@ class Support(Record):
         # The model may know a brief answer to be true, so the context must have a word on the matter too.
         if claims.form == "brief" and self.brief:
             own = self.brief.log_odds(features)
+            if all(
+                features[name] == 1 for name in ("answer_at_source", "question_at_source", "denied_at_source")
+            ):
+                return np.minimum(own, _UNBACKED)  # A sentence says just this, but with a "not".
             return own if features["answer_at_source"].any() else np.minimum(own, as_a_sentence)
         if claims.form == "yes_or_no" and self.yes_or_no:
             own = self.yes_or_no.log_odds(features)
@@ -79,8 +84,9 @@ class Support(Record):
 
 
 def evidence_of(case: Case) -> Evidence:
-    """Without any, the question may hold the passages itself."""
-    return Evidence([text for _, text in case.background.evidence] or [case.question], case.question)
+    """Without any, a question of several sentences may hold the passages itself."""
+    pasted = [case.question] if len(sentence_spans(case.question)) > 1 else []
+    return Evidence([text for _, text in case.background.evidence] or pasted, case.question)
 
 
 def word_features(claims: Claims, evidence: Evidence) -> dict[str, Array]:

@@ -6,8 +6,11 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from grm_rerank.records import Kind, Prompt, Query, message_text
+from grm_rerank.text.claims import claims_something
 from grm_rerank.text.keys import Key, grouped
+from grm_rerank.text.maths import is_worked_solution
 from grm_rerank.text.refusals import is_refusal
+from grm_rerank.text.sentences import sentence_spans
 from grm_rerank.text.traces import final_answers
 
 _LEADING_LETTER = re.compile(r"\(?([A-Za-z])[).:]\s+")
@@ -103,11 +106,22 @@ def prepare(
     # Refusals are grouped apart, since a key may find an answer's value in one.
     declining = {text for text in row_of if refusals and is_refusal(text)}
     groups = grouped(question, ["" if text in declining else text for text in cleaned], kind, key)
-    any_finished = any(not samples[index].cut_off for group in groups for index in group)
-    answers = []
-    for group in groups:
-        finished = [index for index in group if not samples[index].cut_off]
-        answers.append(Answer(group, finished or group, cut_off=any_finished and not finished))
+    # A chat model gives its answer first and then goes on, so what a length limit took was only the rest.
+    answered = [
+        any(
+            not samples[index].cut_off or (key == "auto" and _got_to_its_point(cleaned[index]))
+            for index in group
+        )
+        for group in groups
+    ]
+    answers = [
+        Answer(
+            group,
+            [index for index in group if not samples[index].cut_off] or group,
+            any(answered) and not done,
+        )
+        for group, done in zip(groups, answered, strict=True)
+    ]
     if refusing := [index for index, text in enumerate(cleaned) if text in declining]:
         answers.append(Answer(refusing, refusing, cut_off=False, declines=True))
 
@@ -119,6 +133,13 @@ def prepare(
         rows=[row_of.get(text) for text in cleaned],
         answers=answers,
         too_long=lost,
+    )
+
+
+def _got_to_its_point(text: str) -> bool:
+    whole_sentences = sentence_spans(text)[:-1]
+    return not is_worked_solution(text) and any(
+        claims_something(text[start:end]) for start, end in whole_sentences
     )
 
 

@@ -52,7 +52,7 @@ def look_up() -> str:
 
 
 def test_the_picker_batches_for_real(reranker, passes):
-    picker, asked = AnswerPicker(reranker), {"question": QUESTION, "candidates": OPTIONS}
+    picker, asked = AnswerPicker(reranker, task="factual"), {"question": QUESTION, "candidates": OPTIONS}
     with_objects = {
         "question": [HumanMessage(WHEN)],
         "candidates": [AIMessage("1925"), AIMessage("1889")],

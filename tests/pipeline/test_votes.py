@@ -66,6 +66,13 @@ def test_a_refusal_that_holds_a_number_casts_no_vote_for_it(reranker):
     assert (pick.index, pick.ranking[0].votes) == (1, 1)
 
 
+def test_a_sample_that_was_cut_off_after_it_had_answered_still_counts(reranker):
+    late, early = (
+        Sample(text, "length") for text in ("The capital of France is Paris. It lies on", "Paris is the")
+    )
+    assert [among(reranker, FRANCE, [each] * 5 + ["Lyon"]).index for each in (late, early)] == [0, 5]
+
+
 def test_json_numbers_merge_except_for_a_direction_that_was_made_without(tiny_reranker, small_model):
     samples = ['{"a": 42}', '{"a": 42.0}']
     assert among(tiny_reranker, "Item?", samples, key="json").ranking[0].votes == 2
