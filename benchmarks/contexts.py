@@ -42,6 +42,13 @@ def picking(loading, question, answers, context):
     return time.perf_counter() - began
 
 
+def in_bulk(loading, questions):
+    judge = reranker(*loading, "factual")
+    began = time.perf_counter()
+    list(judge.pick_many({"question": question, "candidates": options} for question, options in questions))
+    return time.perf_counter() - began
+
+
 def planning(loading, question, answers, context):
     from grm_rerank import Query
 
@@ -64,6 +71,7 @@ def planning(loading, question, answers, context):
 
 def main() -> None:
     # Imported here, so that a worker can choose its grm_rerank first.
+    import numpy as np
     import torch
     from machine import hardware
     from splits import MODELS, parser, print_table
@@ -74,9 +82,14 @@ def main() -> None:
     options = arguments.parse_args()
     loading, folders = (options.model, options.device, options.dtype), (options.other, None)
     tokenizer = AutoTokenizer.from_pretrained(options.model)
-    tokens = tokenizer.encode(" ".join(dict.fromkeys(each.context for each in options.data.squad("train"))))
+    tokens = tokenizer.encode(
+        " ".join(
+            dict.fromkeys(each.context for each in options.data.squad("train") + options.data.more_squad(20))
+        )
+    )
 
     def text(start, count):
+        assert start + count <= len(tokens)
         return tokenizer.decode(tokens[start : start + count])
 
     def process(folder):
@@ -114,6 +127,16 @@ def main() -> None:
         "the same context, 1,000 short candidates: planning",
         timed(planning, QUESTIONS[0], short, text(3_000, 2_000)),
     )
+    arc = [(each.question, each.candidates) for each in options.data.arc("Dev")]
+    row("one ARC question", np.mean([timed(picking, *each, None) for each in arc[:20]], axis=0))
+    row("32 ARC questions in bulk", np.mean([timed(in_bulk, arc[at : at + 32]) for at in (32, 64)], axis=0))
+    contexts = [text(500 + 500 * turn, 500) for turn in range(4)]
+    row(
+        "500-token context, 8 answers",
+        np.mean([timed(picking, QUESTIONS[0], short[:8], each) for each in contexts], axis=0),
+    )
+    for worker in workers:
+        worker.shutdown()
     print(f"{options.model}, {options.dtype}, {hardware(torch.device('cpu'))}\n")
     print_table(["", "First release", "Now", "Times as fast"], rows)
 

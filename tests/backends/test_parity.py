@@ -8,7 +8,7 @@ import torch
 from support import OPTIONS, PASSAGE, QUESTION, SMALL, local_reader, tiny_model
 
 from grm_rerank import InputError, ModelError, Query, Reranker
-from grm_rerank.backends.local import kernels
+from grm_rerank.backends.local import attention, kernels
 from grm_rerank.backends.local.taps import TappedModel
 from grm_rerank.prompt.case import prepare
 from grm_rerank.prompt.recipe import Recipe
@@ -243,6 +243,23 @@ def test_out_of_memory_halves_the_row(tokenizer, monkeypatch):
     room[0] = 20
     with pytest.raises(ModelError, match="out of memory on a text"):
         read(reader, Recipe((4,), READOUTS))
+
+
+def test_a_long_context_in_bfloat16_is_as_close_as_a_short_one(tokenizer, tmp_path, monkeypatch):
+    model = tiny_model(max_position_embeddings=2048, initializer_range=0.05)
+    model.save_pretrained(tmp_path)
+    monkeypatch.setattr(kernels, "cpu_has_bfloat16", lambda: True)
+    reader = local_reader(tmp_path, tokenizer=tokenizer, device="cpu", dtype="bfloat16")
+    for repeats in (2, 70):
+        query = Query(
+            question="When?", candidates=[f"{n} is the year" for n in range(40)], context=PASSAGE * repeats
+        )
+        [reading] = read(reader, Recipe((4,), READOUTS), [query])
+        first = plain(
+            model, tokenizer, query.model_copy(update={"candidates": query.candidates[::13]}), (4,)
+        )[0]
+        assert np.linalg.norm(reading.states[::13] - first, axis=-1).max() < 0.03
+    assert len(tokenizer.encode(query.context)) > attention._LONG_ROW
 
 
 def test_an_illegal_memory_access_is_not_taken_for_a_lack_of_memory(tokenizer, monkeypatch):

@@ -1,9 +1,6 @@
-"""Attention whose result does not depend on where in a row a token lies.
+"""Attention for a CPU, where PyTorch's own is not exact enough or not fast enough."""
 
-In float32 the order of its sums leaves a difference in the last digit. int8 would round that up to a whole
-step here and there, and each layer would multiply the steps, until a neighbour had moved a score.
-"""
-
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface
 
-_NAME = "grm_rerank_float64"
 _BLOCK = 128
+_LONG_ROW = 1536  # keys
 
 
 def _in_float64(
@@ -23,6 +20,11 @@ def _in_float64(
     attention_mask: Tensor | None,
     **options: Any,
 ) -> tuple[Tensor, None]:
+    """A result that does not depend on where in a row a token lies.
+
+    In float32 the order of its sums leaves a difference in the last digit. int8 would round that up to a whole
+    step here and there, and each layer would multiply the steps, until a neighbour had moved a score.
+    """
     attend = partial(AttentionInterface()["sdpa"], module, **options)
     query, key, value = query.double(), key.double(), value.double()
     if attention_mask is None or not attention_mask.is_floating_point():  # Not a tree's.
@@ -36,8 +38,42 @@ def _in_float64(
     return torch.cat(outputs, dim=1), None
 
 
-def attend_in_float64(model: Any) -> None:
-    if model.config._attn_implementation == "sdpa":
-        AttentionInterface.register(_NAME, _in_float64)
-        AttentionMaskInterface.register(_NAME, AttentionMaskInterface()["sdpa"])
-        model.set_attn_implementation(_NAME)
+def _by_products(
+    module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    **options: Any,
+) -> tuple[Tensor, None]:
+    """On a long context, plain matrix products use the CPU's bfloat16 hardware far better than the fused kernel."""
+    is_a_trees = attention_mask is not None and attention_mask.is_floating_point() and len(query) == 1
+    if attention_mask is None or not is_a_trees or key.shape[2] < _LONG_ROW:
+        return AttentionInterface()["sdpa"](module, query, key, value, attention_mask, **options)[0], None
+    _, heads, length, width = query.shape
+    # The heads that share keys go through together, one set of keys at a time, so that the weights stay in the caches.
+    grouped = (query[0] * (options.get("scaling") or width**-0.5)).reshape(key.shape[1], -1, length, width)
+    output = value.new_empty(*grouped.shape[:3], value.shape[-1])
+    for start in range(0, length, _BLOCK):
+        rows = slice(start, start + _BLOCK)
+        seen = key.shape[2] - max(0, length - rows.stop)  # No node of a tree sees a later one.
+        own = key.shape[2] - length  # All the keys before the row's own are seen.
+        for group, queries in enumerate(grouped[:, :, rows]):
+            weights = queries.contiguous() @ key[0, group, :seen].T
+            weights[..., own:] += attention_mask[0, 0, rows, own:seen]
+            output[group, :, rows] = weights.softmax(-1) @ value[0, group, :seen]
+    return output.view(1, heads, length, -1).transpose(1, 2).contiguous(), None
+
+
+_BY_NUMBER_TYPE: dict[str, Callable[..., tuple[Tensor, None]]] = {
+    "int8": _in_float64,
+    "bfloat16": _by_products,
+}
+
+
+def use_own_attention(model: Any, number_type: str) -> None:
+    if model.config._attn_implementation == "sdpa" and number_type in _BY_NUMBER_TYPE:
+        name = f"grm_rerank_{number_type}"
+        AttentionInterface.register(name, _BY_NUMBER_TYPE[number_type])
+        AttentionMaskInterface.register(name, AttentionMaskInterface()["sdpa"])
+        model.set_attn_implementation(name)

@@ -24,7 +24,7 @@ from transformers import (
 from transformers.utils import logging as transformers_logging
 
 from grm_rerank.backends.local import kernels
-from grm_rerank.backends.local.attention import attend_in_float64
+from grm_rerank.backends.local.attention import use_own_attention
 from grm_rerank.backends.local.hardware import Device, Dtype, choose_device, choose_number_type, dtype_name
 from grm_rerank.backends.local.taps import TappedModel, find_layers
 from grm_rerank.errors import GrmError, InputError, ModelError, first_line
@@ -150,8 +150,8 @@ class ModelFiles:
             )
             if report["missing_keys"]:
                 raise ModelError(f"'{self.name}' lacks weights, such as {min(report['missing_keys'])}")
-            if self.number_type == "int8":
-                attend_in_float64(model)
+            if self.device.type == "cpu" and (self.number_type == "int8" or kernels.cpu_has_bfloat16()):
+                use_own_attention(model, self.number_type)
             return model.to(self.device).eval()
 
 
