@@ -3,7 +3,7 @@
 from functools import partial
 
 import numpy as np
-from splits import parser, print_table
+from splits import parser, print_table, run_chosen
 
 from grm_rerank import Direction, Reranker, evaluate
 from grm_rerank.backends.local.backend import LocalBackend
@@ -200,11 +200,7 @@ class Benchmarks:
 def main() -> None:
     names = ["arc", "truthful", "squad", "int8", "auto"]
     arguments = parser(__doc__)
-    arguments.add_argument("--only", nargs="+", choices=names, default=names)
-    options = arguments.parse_args()
-    benchmarks = Benchmarks(options)
-    for name in options.only:
-        getattr(benchmarks, name)()
+    run_chosen(arguments, Benchmarks, names)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 import torch
-from splits import WRITTEN, parser, print_table
+from splits import WRITTEN, parser, print_table, run_chosen
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from grm_rerank import Example, Reranker, load_examples
@@ -221,13 +221,9 @@ class Benchmarks:
 def main() -> None:
     names = ["qa", "summaries", "planted", "squad", "languages", "nli"]
     arguments = parser(__doc__)
-    arguments.add_argument("--only", nargs="+", choices=names, default=names)
     arguments.add_argument("--sources", type=int, help="of a RAGTruth test file, drawn with seed 0")
     arguments.add_argument("--xquad", type=int, default=60, help="questions in each language")
-    options = arguments.parse_args()
-    benchmarks = Benchmarks(options)
-    for name in options.only:
-        getattr(benchmarks, name)()
+    run_chosen(arguments, Benchmarks, names)
 
 
 if __name__ == "__main__":

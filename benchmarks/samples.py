@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 from build_directions import SOURCES
-from splits import parser, print_table, shuffled
+from splits import parser, print_table, run_chosen, shuffled
 
 from grm_rerank import Reranker, evaluate
 from grm_rerank.calibration.finding import fit_best, usable
@@ -151,14 +151,10 @@ class Benchmarks:
 def main() -> None:
     names = ["triviaqa", "nq", "gsm8k", "chat", "short", "judge"]
     arguments = parser(__doc__)
-    arguments.add_argument("--only", nargs="+", choices=names, default=names)
     arguments.add_argument(
         "--control", type=int, default=CONTROL_QUESTIONS, help="questions read without themselves"
     )
-    options = arguments.parse_args()
-    benchmarks = Benchmarks(options)
-    for name in options.only:
-        getattr(benchmarks, name)()
+    run_chosen(arguments, Benchmarks, names)
 
 
 if __name__ == "__main__":

@@ -115,6 +115,15 @@ def parser(description: str, model: str = MODELS["1.7B"]) -> argparse.ArgumentPa
     return arguments
 
 
+def run_chosen(arguments: argparse.ArgumentParser, benchmarks: type, names: list[str]) -> None:
+    """Run those of the class's methods that `--only` names."""
+    arguments.add_argument("--only", nargs="+", choices=names, default=names)
+    options = arguments.parse_args()
+    running = benchmarks(options)
+    for name in options.only:
+        getattr(running, name)()
+
+
 def print_table(columns: list[str], rows: list[list[str]]) -> None:
     for row in [columns, ["---"] * len(columns), *rows]:
         print(f"| {' | '.join(row)} |", flush=True)

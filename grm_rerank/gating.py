@@ -64,7 +64,7 @@ def gated(pick: Pick, unsupported: Unsupported) -> Pick:
 
 def summary(pick: Pick, *, include_rejected: bool = False) -> dict[str, Any]:
     """The pick for a message's metadata. Unless it is asked for, no text that the gate held back is in it."""
-    fields = pick.model_dump(exclude={"ranking"}) | {"answer": passed_text(pick)}
+    fields: dict[str, Any] = pick.model_dump(exclude={"ranking"}) | {"answer": passed_text(pick)}
     if include_rejected:
         is_whole = pick and all(sentence.supported for sentence in pick.sentences)
         return fields | {"rejected": None if is_whole or not pick.ranking else pick.ranking[0].text}

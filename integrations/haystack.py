@@ -18,6 +18,8 @@ with needs_extra("haystack"):
 
 __all__ = ["AnswerGate"]
 
+_HARMLESS = ("model", "finish_reason", "usage")
+
 
 @component
 class AnswerGate:
@@ -97,9 +99,7 @@ class AnswerGate:
         if best is None:
             best = ChatMessage.from_assistant(self._fallback)
         elif passed != best.text or best.reasoning:  # The rest of `meta` may spell out what is held back.
-            meta = {
-                name: best.meta[name] for name in ("model", "finish_reason", "usage") if name in best.meta
-            }
+            meta = {name: value for name, value in best.meta.items() if name in _HARMLESS}
             best = ChatMessage.from_assistant(passed, meta=meta, name=best.name)
         return {
             "replies": [

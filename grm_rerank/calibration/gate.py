@@ -33,23 +33,21 @@ def fit_gate(answers: Sequence[ReadAnswer], weights: Array, seed: int) -> Fit:
     features = _out_of_fold(answers, folds, vectors)
 
     right = np.array([each.right for each in answers])
-    as_sentences = np.flatnonzero(own_form == "sentences")
+    as_sentences = np.flatnonzero(own_form == "sentences").tolist()
     sentence = _sentence_model(
         [answers[at] for at in as_sentences], [features[at] for at in as_sentences], weights[as_sentences]
     )
     worst = [_at_worst(each | {"claim": sentence.log_odds(each)}) for each in features]
 
-    def fitted(form: Form, names: Sequence[str]) -> Linear | None:
-        members = np.flatnonzero(own_form == form)
-        if not len(members):
-            return None
+    def fitted(form: Form, names: Sequence[str]) -> Linear:
+        members = np.flatnonzero(own_form == form).tolist()
         return _linear([worst[at] for at in members], names, right[members], weights[members])
 
     model = Support(
         sentence=sentence,
         answer=fitted("sentences", support.ANSWER_FEATURES),
-        brief=fitted("brief", support.BRIEF_FEATURES),
-        yes_or_no=fitted("yes_or_no", support.YES_OR_NO_FEATURES),
+        brief=fitted("brief", support.BRIEF_FEATURES) if "brief" in forms else None,
+        yes_or_no=fitted("yes_or_no", support.YES_OR_NO_FEATURES) if "yes_or_no" in forms else None,
     )
     log_odds = [
         model.log_odds(answer.claims, own).min() for answer, own in zip(answers, features, strict=True)
@@ -91,7 +89,7 @@ def _vectors(answers: Sequence[ReadAnswer], folds: Array, own_form: Array, rng: 
     """For each fold's training part and then for all, the rows that `state_features` expects."""
 
     def along(members: Array, rows: Callable[[ReadAnswer], tuple[Array, Array]], ridge: float) -> Array:
-        states, blame = zip(*(rows(answers[at]) for at in np.flatnonzero(members)), strict=True)
+        states, blame = zip(*(rows(answers[at]) for at in np.flatnonzero(members).tolist()), strict=True)
         blamed = np.concatenate(blame)
         weights = np.where(blamed > 0, blamed, 1.0)
         return fold_vectors(

@@ -46,9 +46,8 @@ def _vote_shares(case: Case) -> Array:
 def claims_backed_by_words(claims: Claims, evidence: Evidence) -> Array:
     """For each claim, minus how much of it the context lacks: its words, pairs, triples, numbers and names."""
     gaps = word_features(claims, evidence)
-    backed: Array = -sum(
-        gaps[name] for name in ("words", "pairs", "triples", "word_count", "numbers", "names")
-    )
+    names = ("words", "pairs", "triples", "word_count", "numbers", "names")
+    backed: Array = -np.sum([gaps[name] for name in names], axis=0)
     return backed
 
 

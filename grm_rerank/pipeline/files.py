@@ -118,7 +118,7 @@ class Batch:
         """The record of this run, which is new unless the output has been begun."""
         settings = self._settings()
         if not self.out.exists() or not self.out.stat().st_size:
-            record = settings | {"directions": {}}
+            record: dict[str, Any] = settings | {"directions": {}}
             write_atomically(_beside(self.out, "run"), json.dumps(record).encode())
             self.out.touch()
             return record

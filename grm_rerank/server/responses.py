@@ -99,7 +99,8 @@ def _events(response: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
     yield "response.in_progress", {"response": begun}
     for index, item in enumerate(response["output"]):
         place, is_call = {"item_id": item["id"], "output_index": index}, item["type"] == "function_call"
-        empty = item | {"status": "in_progress"} | ({"arguments": ""} if is_call else {"content": []})
+        unwritten: dict[str, Any] = {"arguments": ""} if is_call else {"content": []}
+        empty = item | {"status": "in_progress"} | unwritten
         yield "response.output_item.added", {"output_index": index, "item": empty}
         if is_call:
             yield "response.function_call_arguments.delta", place | {"delta": item["arguments"]}

@@ -95,7 +95,7 @@ def test_calibrating_from_gold_answers(make, small_model):
         Example(question=ask(country)[0]["content"], answers=[city]) for country, city in CAPITALS.items()
     ]
     direction = calibrate(small_model, gold, generator=make(max_tokens=9, seed=0, temperature=1), n=4)
-    assert (direction.kind, direction.n, direction.signals) == ("samples", 4, ["votes"])
+    assert (direction.kind, direction.n, direction.signals) == ("samples", 4, ["consensus"])
 
 
 def test_the_example_and_the_manual(llm, monkeypatch, capsys):
