@@ -11,13 +11,14 @@ from grm_rerank.calibration.finding import fit_best, usable
 from grm_rerank.calibration.labelled import label
 from grm_rerank.calibration.matching import default_judge
 from grm_rerank.calibration.settings import Settings
-from grm_rerank.direction.direction import recipe_of
+from grm_rerank.direction.direction import question_hash, recipe_of
 from grm_rerank.evaluation.baselines import BASELINES, TITLES, credit
 from grm_rerank.generators.rounds import stopped_early
 from grm_rerank.stats.metrics import auroc, bootstrap, calibration_error, share
 
 RIVALS = ["chance", "longest", "majority", "agreement"]
-CONTROL_QUESTIONS = 100
+QUESTIONS = 400
+CONTROL_QUESTIONS = 50
 COLUMNS = ["Accuracy", "Our lead, paired", "AUROC of the pick", "Calibration error"]
 
 
@@ -51,6 +52,9 @@ class Benchmarks:
         self.reranker = Reranker.from_pretrained(options.model, device=options.device, dtype=options.dtype)
 
     def table(self, title, examples, *, by_system):
+        # EVOUNA has some of the TriviaQA questions that were sampled for.
+        seen = set(self.reranker.pipeline.direction("open").question_hashes)
+        examples = [each for each in examples if question_hash(each) not in seen][:QUESTIONS]
         mixed = shuffled(examples)
         report = evaluate(self.reranker, mixed, kind="samples", baselines=RIVALS)
         assert not report.left_out
@@ -135,9 +139,9 @@ class Benchmarks:
     def judge(self):
         judge, rows = default_judge(None), []
         for name, examples in {
-            "EVOUNA TriviaQA": self.data.evouna("triviaqa", "test"),
-            "EVOUNA Natural Questions": self.data.evouna("nq", "test"),
-            "GSM8K": self.data.gsm8k("test"),
+            "EVOUNA TriviaQA": self.data.evouna("triviaqa", "test")[:QUESTIONS],
+            "EVOUNA Natural Questions": self.data.evouna("nq", "test")[:QUESTIONS],
+            "GSM8K": self.data.gsm8k("test")[:QUESTIONS],
         }.items():
             agrees = [
                 (judge(each.question, text, each.answers) == (place in each.correct), number)

@@ -70,12 +70,12 @@ class Splits:
         return self.read("triviaqa/samples_smollm2_1.7b.jsonl")
 
     def evouna(self, name: str, split: str) -> list[Example]:
-        """400 of every fourth row to test on, or 150 of the others to fit on."""
-        return _held_out(self.read(f"evouna/{name}.jsonl"), 4, split)[: 400 if split == "test" else 150]
+        """Every fourth row to test on, or 150 of the others to fit on."""
+        return _held_out(self.read(f"evouna/{name}.jsonl"), 4, split)[: None if split == "test" else 150]
 
     def gsm8k(self, split: str) -> list[Example]:
-        """400 of every third row to test on, or 150 of the others to fit on."""
-        return _held_out(self.read("gsm8k/solutions.jsonl"), 3, split)[: 400 if split == "test" else 150]
+        """Every third row to test on, or 150 of the others to fit on."""
+        return _held_out(self.read("gsm8k/solutions.jsonl"), 3, split)[: None if split == "test" else 150]
 
     def chat(self, split: str) -> list[Example]:
         """What chat_samples.py wrote: the first 96 to fit on, and the others to test on."""
