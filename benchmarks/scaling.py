@@ -20,7 +20,9 @@ def measure(candidates, context_tokens):
     ).eval()
     examples = [Example(question=f"{number}?", candidates=["yes", "no"], correct=[0]) for number in range(9)]
     direction = calibrate(model, examples, tokenizer=MODELS["135M"])
-    reranker = Reranker.from_pretrained(model, tokenizer=MODELS["135M"], direction=direction)
+    reranker = Reranker.from_pretrained(
+        model, tokenizer=MODELS["135M"], direction=direction, context_cache_gb=0
+    )
     query = Query(
         question="Which one is it?",
         candidates=[f"{number:03} is the one that it is" for number in range(candidates)],
