@@ -79,9 +79,8 @@ def evaluate(
     if unsampled:
         sampler, judge = resolved(generator, reader.backend, seed), judge or default_judge(route.key)
         chosen = with_samples(chosen, sampler, n=n, judge=judge, samples=samples, progress=progress)
-        route = _commonest_route(
-            pipeline, chosen, terms
-        )  # Only now is it known whether they are worked solutions.
+        # Only now is it known whether they are worked solutions.
+        route = _commonest_route(pipeline, chosen, terms)
         chosen = _unseen(chosen, route)
     if stop_early:
         route = replace(route, stopped_short_of=mode(len(example.candidates) for example in chosen))
@@ -89,10 +88,12 @@ def evaluate(
     direction = route.direction
     labelled = label(chosen, kind, route.key, partial(reader.prepare, refusals=route.knows_refusals))
     # A gate neither passes a refusal nor finds fault with it.
-    refusals = [
-        each for each in labelled if kind == "single" and any(answer.declines for answer in each.case.answers)
+    answering = [
+        each
+        for each in labelled
+        if kind != "single" or not any(answer.declines for answer in each.case.answers)
     ]
-    labelled = [each for each in labelled if not any(each is refusal for refusal in refusals)]
+    labelled, refusals = answering, len(labelled) - len(answering)
     if not labelled:
         raise InputError("every answer declines to answer, so there is nothing to judge")
     cases = [each.case for each in labelled]
@@ -141,7 +142,7 @@ def evaluate(
         model=reader.model.name,
         kind=kind,
         left_out=left_out,
-        refusals=len(refusals),
+        refusals=refusals,
         seed=seed,
     )
 

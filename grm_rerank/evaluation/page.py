@@ -6,6 +6,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from grm_rerank.evaluation.plots import as_bytes, report_figure
 from grm_rerank.evaluation.report import QuestionResult, Report
+from grm_rerank.evaluation.sentences import is_touched
 from grm_rerank.evaluation.tables import heading, report_tables
 from grm_rerank.records import Sentence
 
@@ -15,10 +16,7 @@ _MISTAKES_SHOWN = 20
 def _marked(result: QuestionResult) -> list[tuple[Sentence, bool]]:
     """Each sentence of the top answer, and whether the labels call it wrong."""
     spans = result.wrong_spans[result.pick.ranking[0].index] if result.wrong_spans else []
-    return [
-        (each, any(start < each.end and each.start < end for start, end in spans))
-        for each in result.pick.sentences
-    ]
+    return [(each, is_touched(each, spans)) for each in result.pick.sentences]
 
 
 def render(report: Report) -> str:

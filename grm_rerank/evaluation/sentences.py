@@ -9,7 +9,7 @@ from grm_rerank.direction.support import evidence_of
 from grm_rerank.evaluation.baselines import claims_backed_by_words
 from grm_rerank.evaluation.report import SentenceFigures
 from grm_rerank.prompt.claims import Claims
-from grm_rerank.records import Array, Pick
+from grm_rerank.records import Array, Pick, Sentence
 from grm_rerank.stats.metrics import auroc, bootstrap
 
 
@@ -31,6 +31,10 @@ def sentence_figures(
     )
 
 
+def is_touched(sentence: Sentence, spans: Sequence[tuple[int, int]]) -> bool:
+    return any(start < sentence.end and sentence.start < end for start, end in spans)
+
+
 def _claims(labelled: Labelled, pick: Pick) -> Iterator[tuple[bool, float, float, int]]:
     if not pick.sentences or labelled.example.wrong_spans is None:
         return
@@ -43,5 +47,4 @@ def _claims(labelled: Labelled, pick: Pick) -> Iterator[tuple[bool, float, float
         claims.claims, claims_backed_by_words(claims, evidence_of(labelled.case)), strict=True
     ):
         sentence = pick.sentences[claim.sentence]
-        is_touched = any(start < sentence.end and sentence.start < end for start, end in spans)
-        yield not is_touched, sentence.probability, overlap, -len(sentence.text)
+        yield not is_touched(sentence, spans), sentence.probability, overlap, -len(sentence.text)
