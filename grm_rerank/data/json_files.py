@@ -1,6 +1,7 @@
 """JSON Lines and JSON."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,16 +9,19 @@ from typing import Any
 
 from grm_rerank.data.columns import Columns
 from grm_rerank.data.rows import Place, Row, Unreadable, quoted
-from grm_rerank.data.text_files import MAX_LINE_CHARACTERS, open_text, read_lines
+from grm_rerank.data.text_files import FENCE, MAX_LINE_CHARACTERS, open_text, read_lines
 from grm_rerank.errors import InputError, first_line
 
 MAX_JSON_BYTES = 100_000_000
+
+# No line of JSON begins like this. It is emptied and not removed, so that the others keep their numbers.
+_FENCE_LINE = re.compile(rf"^[ \t]*{FENCE}[\w \t-]*$", re.MULTILINE)
 
 
 def _read_lines(path: Path) -> Iterator[Row]:
     for number, line in enumerate(read_lines(path), 1):
         # Files joined with `cat` keep their byte-order marks.
-        if line := line.removeprefix("\ufeff").strip():
+        if line := _FENCE_LINE.sub("", line.removeprefix("\ufeff").strip()):
             yield Row.of(Place(str(path), number), _parsed(line))
 
 
@@ -28,7 +32,7 @@ def read_json(path: Path, columns: Columns) -> Iterator[Row]:
     if path.stat().st_size > MAX_JSON_BYTES:
         raise InputError(f"{path}: JSON is read whole, up to {MAX_JSON_BYTES // 10**6} MB; use JSON Lines")
     with open_text(path) as file:
-        document = _parsed(file.read())
+        document = _parsed(_FENCE_LINE.sub("", file.read()))
     if isinstance(document, Unreadable):
         raise InputError(f"{path}: {document.cause}")
     for number, value in enumerate(_rows_in(document, path, columns), 1):
@@ -38,8 +42,9 @@ def read_json(path: Path, columns: Columns) -> Iterator[Row]:
 def _holds_lines(path: Path) -> bool:
     """Go by the content where it is plain: Hugging Face's `to_json` writes JSON Lines under any name."""
     with open_text(path) as file:
-        first = file.readline(MAX_LINE_CHARACTERS).strip()
-        following = file.read(100).strip()
+        lines = iter(lambda: file.readline(MAX_LINE_CHARACTERS), "")
+        filled = filter(None, (_FENCE_LINE.sub("", line).strip() for line in lines))
+        first, following = next(filled, ""), next(filled, "")
     if path.suffix.lower() != ".json":
         return first != "[" and not (first.startswith("[{") and not following)
     return first.startswith("{") and following.startswith("{") and isinstance(_parsed(first), dict)

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from grm_rerank.data.columns import Columns
 from grm_rerank.data.rows import Place, Row, Skipped, Unreadable, column_option, quoted
+from grm_rerank.data.text_files import FENCE
 from grm_rerank.data.values import as_text
 
 Cells: TypeAlias = Sequence[str | Unreadable]
@@ -14,7 +15,7 @@ Line: TypeAlias = tuple[Place, Cells]
 
 ROWS_TO_FIND_HEADER = 20
 _MMLU_HEADER = ["question", "A", "B", "C", "D", "answer"]
-_FOOTER = re.compile(r"`{3,}|(?:grand |sub-?)?totals?[\s:()\d.,]*", re.IGNORECASE)
+_FOOTER = re.compile(FENCE + r"|(?:grand |sub-?)?totals?[\s:()\d.,]*", re.IGNORECASE)
 
 
 def find_header(head: Sequence[Line], columns: Columns) -> tuple[Cells, int] | None:

@@ -9,6 +9,7 @@ from grm_rerank.errors import InputError
 
 # The largest query still fits when JSON spells each character as \uXXXX.
 MAX_LINE_CHARACTERS = 25_000_000
+FENCE = "`{3,}"  # Markdown's, round a file that was pasted from a chat.
 
 
 @contextmanager

@@ -153,6 +153,24 @@ def test_a_broken_line_is_named(load, line, message):
         load("quiz.jsonl", f"{LINES}\n{line}\n")
 
 
+@pytest.mark.parametrize("name", ["quiz.jsonl", "quiz.json"])
+@pytest.mark.parametrize("text", [LINES, json.dumps(ROWS), json.dumps(ROWS, indent=2)])
+@pytest.mark.parametrize(
+    "fenced", ["```json\n{}\n```", "\ufeff\r\n```jsonl \r\n{}\r\n```\r\n", "````\n{}\n````\n"]
+)
+def test_json_in_a_code_fence(load, name, text, fenced):
+    assert load(name, fenced.format(text)) == EXAMPLES
+
+
+def test_a_fence_keeps_its_line_and_those_in_a_row_stay(load):
+    with pytest.raises(InputError, match="row 4: not valid JSON"):
+        load("quiz.jsonl", f"```jsonl\n{LINES}{{\n```\n")
+    with pytest.raises(InputError, match=r"not valid JSON: .* line 3"):
+        load("quiz.json", '```json\n[\n{"question": }]\n```')
+    row = json.dumps({"question": "Why?\n```json\n1\n```", "answer": "Yes"})
+    assert load("quiz.jsonl", f"```\n{row}\n```")[0].question == "Why?\n```json\n1\n```"
+
+
 def test_broken_json_names_the_line(load):
     with pytest.raises(InputError, match=r"quiz\.json: not valid JSON: .* line 2"):
         load("quiz.json", '[\n{"question": }]')
