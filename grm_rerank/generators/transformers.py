@@ -47,12 +47,13 @@ class TransformersGenerator(EngineGenerator):
         super().__init__(f"{source.name!r}, revision={source.revision!r}", sampling)
         self._template_options = template_options or {}
         self._model = source.tapped(source.depth, head=True).module
+        self._device = source.device  # An offloaded model's own `device` is meta.
         ends = self._model.generation_config.eos_token_id
         ends = ends if isinstance(ends, list) else [ends]
         self._ends: list[int] = [end for end in [*ends, self._tokenizer.eos_token_id] if end is not None]
 
     def _sample(self, conversations: Sequence[Conversation], n: int) -> list[list[Sample]]:
-        devices = [self._model.device] if self._model.device.type == "cuda" else []
+        devices = [self._device] if self._device.type == "cuda" else []
         seed = self._sampling.seed
         with _GLOBAL_RANDOM_STATE, torch.random.fork_rng(devices, enabled=seed is not None):
             prompts = [tokens for messages in conversations for tokens in [self._tokens(messages)] * n]
@@ -73,7 +74,7 @@ class TransformersGenerator(EngineGenerator):
             text = "".join(f"{turn['role']}: {turn['content']}\n" for turn in turns) + "assistant:"
         # A chat template writes its own BOS.
         tokens: list[int] = self._tokenizer.encode(text, add_special_tokens=not self._tokenizer.chat_template)
-        window = getattr(self._model.config, "max_position_embeddings", None)
+        window = getattr(self._model.config.get_text_config(), "max_position_embeddings", None)
         if window and len(tokens) + self._sampling.max_tokens > window:
             raise InputError(
                 f"the prompt takes {len(tokens):,} tokens and the answer up to {self._sampling.max_tokens:,}, "
@@ -101,7 +102,7 @@ class TransformersGenerator(EngineGenerator):
         return content
 
     def _generate(self, prompts: list[list[int]]) -> list[Sample]:
-        width, padding, device = max(map(len, prompts)), next(iter(self._ends), 0), self._model.device
+        width, padding, device = max(map(len, prompts)), next(iter(self._ends), 0), self._device
         options = self._sampling
         randomness = {"temperature": options.temperature, "top_p": options.top_p, "top_k": 0}
         outputs = self._model.generate(

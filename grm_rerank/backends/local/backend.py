@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from grm_rerank.backends.local.exactness import longest_exact_tree, rope_switch
+from grm_rerank.backends.local.exactness import longest_exact_tree, rope_switch, takes_a_trees_mask
 from grm_rerank.backends.local.forward import Pass
 from grm_rerank.backends.local.hardware import Device, Dtype, token_budget
 from grm_rerank.backends.local.prefixes import SHORTEST_PREFIX, Prefix, PrefixCache
@@ -76,12 +76,17 @@ class LocalBackend:
     def load(self, layers: Sequence[int], *, head: bool) -> TappedModel:
         needed = self.model.depth if head else max(layers)
         with self._lock:
+            is_new = False
             if self._tapped is None or self._tapped.loaded < needed or (head and not self._tapped.has_head):
                 self._tapped = None  # Frees the shallower model first.
-                self._tapped = self._weights.tapped(needed, head=head)
-                if self.longest_tree and not self._is_exact(max(layers, default=needed), continued=False):
-                    logger.info("%s is not exact on a prefix tree; using padded batches", self.model.name)
-                    self.longest_tree = 0
+                self._tapped, is_new = self._weights.tapped(needed, head=head), True
+            # The config is asked each time, since a caller may switch their model's attention.
+            if self.longest_tree and (
+                not takes_a_trees_mask(self._tapped.module.config.get_text_config())
+                or (is_new and not self._is_exact(max(layers, default=needed), continued=False))
+            ):
+                logger.info("%s is not exact on a prefix tree; using padded batches", self.model.name)
+                self.longest_tree = 0
             return self._tapped
 
     def read(

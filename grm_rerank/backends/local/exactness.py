@@ -15,6 +15,12 @@ def longest_exact_tree(config: Any) -> float:
     return min(filter(None, windows), default=math.inf)
 
 
+def takes_a_trees_mask(config: Any) -> bool:
+    """This cannot be tried out: on CUDA, flash attention meets a 4D mask with an assert that ends the process."""
+    attention = config._attn_implementation or "eager"
+    return attention in ("eager", "sdpa") or attention.startswith("grm_rerank_")
+
+
 def rope_switch(config: Any) -> float:
     """The length past which LongRoPE changes its frequencies, for every text in the pass."""
     rope = getattr(config, "rope_parameters", None) or {}

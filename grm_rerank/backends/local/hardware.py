@@ -14,6 +14,7 @@ Device: TypeAlias = str | torch.device
 Dtype: TypeAlias = str | torch.dtype
 
 _NUMBER_TYPES = ("float32", "bfloat16", "float16", "int8")
+_FIRST_TORCH_FOR_MPS = "2.8"  # `torch.__version__` compares as a version, and not as a string.
 
 
 def dtype_name(dtype: Dtype) -> str:
@@ -22,13 +23,28 @@ def dtype_name(dtype: Dtype) -> str:
 
 def choose_device(device: Device) -> torch.device:
     if device == "auto":
-        device = (
-            "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-        )
+        device = "cuda" if torch.cuda.is_available() else "mps" if _has_mps() else "cpu"
     try:
+        check_device(torch.device(device))
         return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
         raise InputError(f"device {device!r} cannot be used: {first_line(error)}") from None
+
+
+def check_device(device: torch.device) -> None:
+    if device.type == "mps" and torch.__version__ < _FIRST_TORCH_FOR_MPS:
+        raise InputError(
+            f"MPS needs torch {_FIRST_TORCH_FOR_MPS}, and this is {torch.__version__}; upgrade it, or use the CPU"
+        )
+
+
+def _has_mps() -> bool:
+    if torch.backends.mps.is_available() and torch.__version__ < _FIRST_TORCH_FOR_MPS:
+        logger.warning(
+            "MPS needs torch %s, and this is %s; using the CPU", _FIRST_TORCH_FOR_MPS, torch.__version__
+        )
+        return False
+    return torch.backends.mps.is_available()
 
 
 def choose_number_type(dtype: Dtype, device: torch.device) -> str:

@@ -7,7 +7,7 @@ import torch
 from scipy.linalg import hadamard
 from torch import Tensor, nn
 
-from grm_rerank.backends.local.taps import Stand, dense_mlp
+from grm_rerank.backends.local.taps import Stand, dense_mlp, is_plain
 
 _TOKENS_IN_A_PIECE = 192
 _ROTATED_TOGETHER = 64
@@ -41,6 +41,12 @@ class PackedLinear(nn.Module):
         super().__init__()
         self._weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), 256)
         self.bias = linear.bias
+
+    @property
+    def weight(self) -> Tensor:
+        """For the few models, Mamba's among them, that reach into a linear layer."""
+        weight: Tensor = self._weight.to_dense()
+        return weight
 
     def forward(self, inputs: Tensor) -> Tensor:
         outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self.bias, "none", [], "")
@@ -80,6 +86,11 @@ class Int8Linear(nn.Module):
         self._scales = scales.flatten()
         self.bias = linear.bias
 
+    @property
+    def weight(self) -> Tensor:
+        """The rotation is its own inverse."""
+        return _rotated((self._weight.float() - _WEIGHT_ZERO) * self._scales[:, None])
+
     def forward(self, inputs: Tensor) -> Tensor:
         rotated = _rotated(inputs.reshape(-1, inputs.shape[-1]))
         scales = _peaks(rotated) / _LARGEST_ACTIVATION
@@ -103,7 +114,10 @@ def speed_up(layers: nn.Module, *, int8: bool) -> None:
     kernel = Int8Linear if int8 else PackedLinear
     if not kernel.is_available():
         return
-    for path in [path for path, module in layers.named_modules() if type(module) is nn.Linear]:
+    # A quantiser may leave a linear layer its class, and give it another `forward`.
+    for path in [
+        path for path, module in layers.named_modules() if type(module) is nn.Linear and is_plain(module)
+    ]:
         linear = layers.get_submodule(path)
         assert isinstance(linear, nn.Linear)
         layers.set_submodule(path, kernel(linear))

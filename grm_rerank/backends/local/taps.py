@@ -35,12 +35,33 @@ def _with_replaced(module: nn.Module, replacements: Mapping[str, nn.Module]) -> 
     """A shallow copy of `module`, with other modules at these dotted paths."""
     copy = object.__new__(type(module))
     vars(copy).update(vars(module), _modules=dict(module._modules), _buffers=dict(module._buffers))
-    vars(copy).pop("forward", None)  # accelerate binds one to the original
+    for bound_to_the_original in ("forward", "_compiled_call_impl"):
+        vars(copy).pop(bound_to_the_original, None)
     for path, replacement in replacements.items():
         name, _, rest = path.partition(".")
         child = copy.get_submodule(name)
         copy._modules[name] = _with_replaced(child, {rest: replacement}) if rest else replacement
+    if "_orig_mod" in copy._modules:  # torch.compile's wrapper, whose graph has no taps
+        vars(copy)["forward"] = copy._modules["_orig_mod"]
+    elif hook := vars(module).get("_hf_hook"):
+        vars(copy)["forward"] = partial(_hooked, hook, copy)
     return copy
+
+
+def _hooked(hook: Any, module: nn.Module, *args: Any, **kwargs: Any) -> Any:
+    """Run inside accelerate's hook, which moves inputs between devices and fetches offloaded weights."""
+    args, kwargs = hook.pre_forward(module, *args, **kwargs)
+    output = None
+    try:
+        output = type(module).forward(module, *args, **kwargs)
+    finally:  # A pass that ends early must put the weights away too.
+        output = hook.post_forward(module, output)
+    return output
+
+
+def is_plain(module: nn.Module) -> bool:
+    """Whether it runs its class's `forward`, and not one that another library has given it."""
+    return "forward" not in vars(module)
 
 
 def dense_mlp(layer: nn.Module) -> nn.Module | None:
@@ -100,7 +121,10 @@ class TappedModel:
         def tapped(layer: int, module: nn.Module, *args: Any, **kwargs: Any) -> Any:
             output = module(*args, **kwargs)
             hidden = output if isinstance(output, Tensor) else output[0]
-            states[layer] = hidden.flatten(0, 1)[read.to(hidden.device)].to(read.device)
+            if hidden.dim() != 3:
+                hidden = self._main_stream(hidden)
+            # A model that loops over its layers is read on the first round, where a pass may end.
+            states.setdefault(layer, hidden.flatten(0, 1)[read.to(hidden.device)].to(read.device))
             if layer == last:
                 raise _DeepEnough
             return output
@@ -110,10 +134,13 @@ class TappedModel:
         for layer in set(layers) - {self._depth}:
             path = f"{self._layers_name}.{layer - 1}"
             module = original.get_submodule(path)
-            if layer == last and (mlp := dense_mlp(module)):  # No later layer attends to its output.
+            # No later layer attends to the last one's output.
+            if layer == last and is_plain(module) and (mlp := dense_mlp(module)):
                 module = _with_replaced(module, {"mlp": Stand(mlp, partial(_only_at, read, mlp))})
             parts[path] = Stand(module, partial(tapped, layer, module))
-        if hasattr(original, "rotary_emb"):  # LongRoPE rewrites its buffers to suit each input.
+        if (
+            getattr(original, "rotary_emb", None) is not None
+        ):  # LongRoPE rewrites its buffers to suit each input.
             parts["rotary_emb"] = _with_replaced(original.rotary_emb, {})
         decoder = _with_replaced(original, parts)
         if self._depth in layers:  # The last entry of `hidden_states` comes after the final norm.
@@ -131,3 +158,13 @@ class TappedModel:
         with suppress(_DeepEnough), torch.inference_mode():
             logits = model(**inputs, use_cache=False, output_hidden_states=False).logits[0]
         return [states[layer] for layer in layers], logits
+
+    def _main_stream(self, streams: Tensor) -> Tensor:
+        """Gemma 3n's layers hand on several streams, of which attention and the MLP work on one."""
+        index = getattr(self.module.config.get_text_config(), "altup_active_idx", None)
+        if index is None:
+            raise ModelError(
+                f"{type(self.module).__name__}'s layers hand on several states for each token, and only the last "
+                f"layer gives one; calibrate with layers=[{self._depth}]"
+            )
+        return streams[int(index)]

@@ -1,0 +1,99 @@
+"""A model given by hub name or folder, which we load as deep as we need."""
+
+import hashlib
+import logging
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import CONFIG_MAPPING, AutoConfig, PreTrainedConfig
+
+from grm_rerank.backends.local import kernels
+from grm_rerank.backends.local.adapters import find_adapter
+from grm_rerank.backends.local.attention import use_own_attention
+from grm_rerank.backends.local.checkpoint import drop_layers, load_checkpoint
+from grm_rerank.backends.local.hardware import Device, Dtype, choose_device, choose_number_type
+from grm_rerank.backends.local.hub import TOKENIZER_FILES, WEIGHTS, folder_of, loading
+from grm_rerank.backends.local.quantised import settle
+from grm_rerank.backends.local.taps import TappedModel, find_layers
+from grm_rerank.errors import InputError, ModelError
+
+logger = logging.getLogger(__name__)
+
+
+class ModelFiles:
+    """Opening it reads no weights."""
+
+    def __init__(self, name: str, revision: str | None, device: Device, dtype: Dtype) -> None:
+        self.name = name
+        self.device = choose_device(device)
+        self.number_type = choose_number_type(dtype, self.device)
+        # With int8, the states between the layers stay in float32.
+        self.dtype: torch.dtype = getattr(torch, self.number_type.replace("int8", "float32"))
+        self._folder = own = folder_of(name, revision, [WEIGHTS, *TOKENIZER_FILES])
+        self.revision = own.name if own.parent.name == "snapshots" else None
+        self._adapter = adapter = find_adapter(name, revision, own)
+        if adapter:
+            if self.number_type == "int8":
+                raise InputError(
+                    f"dtype int8 needs whole weights, and '{name}' is an adapter; merge it first"
+                )
+            self._folder = folder_of(adapter.base, adapter.base_revision, [WEIGHTS, *TOKENIZER_FILES])
+        self.tokenizer_home = str(own if any(own.glob("tokenizer*")) else self._folder)
+        with loading(f"'{name}'"):
+            self.config = _read_config(name, self._folder)
+            self.depth: int = self.config.get_text_config().num_hidden_layers
+
+    @cached_property
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        adapter = self._adapter.paths if self._adapter else []
+        for path in [self._folder / "config.json", *sorted(self._folder.glob(WEIGHTS)), *adapter]:
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        return digest.hexdigest()
+
+    def check(self) -> None:
+        """Nobody else holds the model, so nothing can have changed it."""
+
+    def stamp(self) -> object:
+        return None
+
+    def tapped(self, layers: int, *, head: bool) -> TappedModel:
+        logger.debug("Loading %d layers of %s in %s", layers, self.name, self.number_type)
+        with loading(f"'{self.name}'"):
+            model = self._load(layers, head=head).eval()
+            settle(model, self.device)
+        tapped = TappedModel(model, depth=self.depth, loaded=layers)
+        if self.device.type == "cpu" and self.dtype == torch.float32 and not self._adapter:
+            kernels.speed_up(model.get_submodule(find_layers(model, layers)), int8=self.number_type == "int8")
+        return tapped
+
+    def _load(self, layers: int, *, head: bool) -> Any:
+        model = load_checkpoint(
+            self.name,
+            self._folder,
+            self.config,
+            # An adapter names its modules by their paths in the whole model.
+            layers=self.depth if self._adapter else layers,
+            head=head or self._adapter is not None,
+            dtype=self.dtype,
+            device=self.device,
+        )
+        if self.device.type == "cpu" and (self.number_type == "int8" or kernels.cpu_has_bfloat16()):
+            use_own_attention(model, self.number_type)
+        if self._adapter:
+            model = self._adapter.applied_to(model)
+            drop_layers(model, layers)
+        return model
+
+
+def _read_config(name: str, folder: Path) -> Any:
+    settings, _ = PreTrainedConfig.get_config_dict(folder)
+    if "auto_map" in settings and settings.get("model_type") not in CONFIG_MAPPING:
+        raise ModelError(
+            f"'{name}' needs its repository's own code, which is never run from here; "
+            "if you trust it, load it with trust_remote_code=True and pass the model"
+        )
+    return AutoConfig.from_pretrained(folder, trust_remote_code=False)
