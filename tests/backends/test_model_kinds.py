@@ -65,6 +65,10 @@ WITH_VISION = {
         "vision_config": TOWER
         | {"depth": 3, "num_heads": 2, "out_hidden_size": 32, "deepstack_visual_indexes": [0]},
     },
+    "qwen3_5": {
+        "text_config": TEXT | {"linear_key_head_dim": 8, "linear_value_head_dim": 8},
+        "vision_config": TOWER | {"depth": 1, "num_heads": 2, "out_hidden_size": 32},
+    },
     "gemma4": {
         "text_config": TEXT | KINDS["gemma4_text"],
         "vision_config": TOWER | {"num_hidden_layers": 1, "position_embedding_size": 16},
@@ -134,6 +138,27 @@ def test_our_linear_layers_still_show_their_weight(kernel, tolerance):
         pytest.skip("there is no such kernel")
     linear = torch.nn.Linear(192, 40)
     assert (kernel(linear).weight - linear.weight).norm() <= tolerance * linear.weight.norm()
+
+
+def test_fp8_that_transformers_knows_keeps_its_scales_and_its_skip_list(tmp_path):
+    def in_one_block(weights):
+        for key in [key for key in weights if key.endswith("proj.weight") and ".1.mlp." not in key]:
+            scale = weights[key].abs().max() / 448
+            weights |= {
+                key: (weights[key] / scale).to(torch.float8_e4m3fn),
+                f"{key}_scale_inv": scale.view(1, 1),
+            }
+        return weights
+
+    model = small(hidden_size=128, intermediate_size=128, initializer_range=0.05)
+    model.save_pretrained(tmp_path)
+    rewrite_weights(tmp_path, in_one_block)
+    skipped = ["lm_head", "model.layers.1.mlp"]
+    rewrite_config(tmp_path, quantization_config={"quant_method": "fp8", "modules_to_not_convert": skipped})
+    assert_matches(
+        tmp_path, AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float32, device_map="cpu")
+    )
+    assert_reads_as(backend_of(tmp_path), model, (2,), tolerance=0.05)
 
 
 @pytest.mark.parametrize("head", [False, True])

@@ -7,8 +7,9 @@ import pytest
 import torch
 from plain_model import assert_matches, assert_reads_as, backend_of, small
 from support import PASSAGE
-from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
+from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig, CompressedTensorsConfig
 
+from grm_rerank import ModelError
 from grm_rerank.backends.local.weights import load_tokenizer
 from grm_rerank.generators.transformers import TransformersGenerator
 from grm_rerank.prompt.encoder import Encoder
@@ -50,6 +51,16 @@ def test_compressed_tensors_matches_and_leaves_the_callers_model_whole(scheme, t
     assert backend.digest() == digest
     tokens = torch.tensor([[5, 6, 7]])
     assert torch.equal(callers(tokens).logits, plain(tokens).logits)
+
+
+def test_offloaded_compressed_tensors_are_refused_with_a_cure_that_works(tmp_path):
+    save_compressed(tmp_path, "W4A16")
+    places = {"model": "cpu", "lm_head": "disk"}
+    options = {"device_map": places, "offload_folder": tmp_path / "offload"}
+    with pytest.raises(ModelError, match="dequantize=True"):
+        backend_of(loaded(tmp_path, **options))
+    cured = loaded(tmp_path, quantization_config=CompressedTensorsConfig(dequantize=True), **options)
+    assert_matches(cured, loaded(tmp_path))
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from torch import nn
-from transformers.utils import is_peft_available
+from transformers.utils.import_utils import is_peft_available
 
 from grm_rerank.backends.local.hub import WEIGHTS, folder_of, loading
 from grm_rerank.errors import ModelError

@@ -40,7 +40,7 @@ class CallersModel:
         digest = hashlib.sha256(repr((settings, self.config._attn_implementation)).encode())
         digest.update(adapters_in_use(self._model).encode())
         for key, held in weights_of(self._model).items():
-            tensor = _offloaded(self._model, key) if held.is_meta else held
+            tensor: Any = _offloaded(self._model, key) if held.is_meta else held
             digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy())
         return digest.hexdigest()
 

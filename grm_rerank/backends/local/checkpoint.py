@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING, MODEL_MAPPING
-from transformers.utils import is_accelerate_available
+from transformers.utils.import_utils import is_accelerate_available
 
 from grm_rerank.backends.local.quantised import OTHER_RELEASE, quantisation
 from grm_rerank.backends.local.taps import find_layers

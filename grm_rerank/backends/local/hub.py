@@ -35,6 +35,8 @@ def loading(what: str) -> Iterator[None]:
         yield
     except GrmError:
         raise
+    except ImportError as error:  # What to install may come after the first line.
+        raise ModelError(f"cannot load {what}: {' '.join(str(error).split())}") from error
     except Exception as error:
         raise ModelError(f"cannot load {what}: {first_line(error)}") from error
     finally:

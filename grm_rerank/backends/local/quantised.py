@@ -38,6 +38,11 @@ def weights_of(model: Any) -> dict[str, torch.Tensor]:
 
 def settle(model: Any, device: torch.device) -> None:
     """Some unpack their weights at the first pass, which must be a plain one, on the model and not on a copy."""
+    if hasattr(model, "ct_decompress_hook") and hasattr(model, "_hf_hook"):
+        raise ModelError(
+            "compressed-tensors cannot unpack a model that a device_map has spread or offloaded; load it on one "
+            "device, or with quantization_config=CompressedTensorsConfig(dequantize=True)"
+        )
     if getattr(model, "is_quantized", False):
         with torch.no_grad():
             model(input_ids=torch.ones(1, 1, dtype=torch.long, device=device), use_cache=False)

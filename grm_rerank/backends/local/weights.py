@@ -37,9 +37,9 @@ def load_tokenizer(tokenizer: Any, revision: str | None = None) -> Any:
 
 
 def _from_tekken(path: Path) -> Any:
-    from transformers.integrations.mistral import convert_tekken_tokenizer
+    from transformers.integrations.mistral.tokenizer import convert_tekken_tokenizer
 
-    tokenizer = convert_tekken_tokenizer(str(path))
+    tokenizer: Any = convert_tekken_tokenizer(str(path))
     tokenizer.add_bos_token = True  # Mistral's own tokenizer does, and the converted one would not.
     return tokenizer
 
