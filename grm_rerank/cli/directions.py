@@ -1,4 +1,4 @@
-"""`directions`: the shipped ones, what a file holds, and the paper's studies."""
+"""`directions`: the shipped ones, what a file holds, its card, and the paper's studies."""
 
 import json
 from pathlib import Path
@@ -7,12 +7,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from grm_rerank.cli import options, studies
-from grm_rerank.cli.output import show_rows
+from grm_rerank.cli.output import say, show_rows
+from grm_rerank.errors import GrmError, InputError
 
 if TYPE_CHECKING:
     from grm_rerank.direction.direction import Direction
 
 app = typer.Typer(help="List and inspect directions, and run the paper's studies.", rich_markup_mode=None)
+
+# Not a Path, which would turn hf:// into hf:/.
+_File = Annotated[str, typer.Argument(help="A direction file, or hf://owner/repo on the Hugging Face Hub.")]
 
 
 @app.callback(invoke_without_command=True)
@@ -42,13 +46,32 @@ def shipped(as_json: options.Json = False) -> None:
 
 
 @app.command()
-def show(
-    file: Annotated[Path, typer.Argument(help="A direction file.")], as_json: options.Json = False
-) -> None:
+def show(file: _File, as_json: options.Json = False) -> None:
     """Describe a direction file."""
     from grm_rerank.direction.direction import Direction
 
     show_direction(Direction.load(file), as_json)
+
+
+@app.command()
+def card(
+    file: _File,
+    out: Annotated[Path, typer.Option("--out", "-o", help="The card, a new file.")] = Path("README.md"),
+) -> None:
+    """Write a direction's card for the Hugging Face Hub."""
+    from grm_rerank.direction.card import card_of
+    from grm_rerank.direction.direction import Direction
+    from grm_rerank.storage import write_atomically
+
+    out = out.expanduser()
+    text = card_of(Direction.load(file), file)
+    try:
+        if out.exists():
+            raise InputError(f"{out} exists; remove it, or name another file with --out")
+        write_atomically(out, text.encode())
+    except OSError as error:
+        raise GrmError(f"cannot write the card to {out}: {error.strerror}") from error
+    say(f"wrote {out}")
 
 
 def show_direction(direction: "Direction", as_json: bool) -> None:
