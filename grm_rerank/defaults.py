@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 AUTO = "auto"  # the task that stands for whichever fits each call
 CONTEXT_CACHE_GB = 1.0
+USUAL_THRESHOLD = 0.5  # for a sentence's verdict and the `check` command, where none is given
 TEMPERATURE = 0.7
 MAX_TOKENS = 32  # for the short answers of the commands and of the scorer's own model
 

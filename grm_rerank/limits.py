@@ -8,3 +8,5 @@ MAX_CLAIMS = 10_000
 MAX_READINGS = 1_000
 # The fit solves a system of candidates by candidates, which takes 0.8 GB at this size.
 MAX_CALIBRATION_CANDIDATES = 10_000
+# The most tokens in a text, on any back end. A prefix tree's mask is quadratic, and takes a gigabyte at this length.
+MAX_WINDOW = 16_384

@@ -4,11 +4,10 @@ import asyncio
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, partial
-from typing import Any, Literal, Self, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
-from grm_rerank.backends.local.backend import LocalBackend
-from grm_rerank.backends.local.hardware import Device, Dtype
-from grm_rerank.backends.local.weights import Model
+from grm_rerank.backends.opening import is_url, open_backend
+from grm_rerank.backends.vllm.remote import RemoteEngine
 from grm_rerank.calibration.finding import Progress, no_progress
 from grm_rerank.calibration.settings import Settings
 from grm_rerank.calibration.tasks import mismatch, task_direction
@@ -25,9 +24,12 @@ from grm_rerank.pipeline.streams import AsyncPicks, pick_stream, raising
 from grm_rerank.records import Array, Candidates, Context, Pick, Prompt, Query, Question, Sample
 from grm_rerank.text.keys import Key
 
+if TYPE_CHECKING:
+    from grm_rerank.backends.local.hardware import Device, Dtype
+
 
 class Reranker:
-    """Picks the right answer among candidates, or abstains. Make one with `from_pretrained`.
+    """Picks the right answer among candidates, or abstains. Make one with `from_pretrained` or `from_server`.
 
     It is safe to call from many threads. In every method:
 
@@ -45,18 +47,18 @@ class Reranker:
     @classmethod
     def from_pretrained(
         cls,
-        model: Model | None = None,
+        model: Any = None,
         *,
         task: str | None = AUTO,
         direction: Direction | str | os.PathLike[str] | None = None,
-        device: Device = "auto",
-        dtype: Dtype = "auto",
+        device: "Device" = "auto",
+        dtype: "Dtype" = "auto",
         revision: str | None = None,
         tokenizer: Any = None,
         progress: Progress = no_progress,
         context_cache_gb: float = CONTEXT_CACHE_GB,
     ) -> Self:
-        """Load `model` (a hub name, a folder or a loaded model) with a `direction`, or with a `task`'s.
+        """Load `model` (a hub name, a folder, a loaded model or a `vllm.LLM`) with a `direction`, or a `task`'s.
 
         By default each call goes to the task that fits it, and the model is SmolLM2-1.7B-Instruct or the one
         that `direction` names. `progress(stage, done, total)` is called if a task has to be calibrated from the
@@ -68,9 +70,11 @@ class Reranker:
             direction = Direction.load(direction)
         if model is None:
             model = direction.model if direction else DEFAULT_MODEL
+            if is_url(model):  # A file from elsewhere must not choose where the caller's texts are sent.
+                raise DirectionError("the direction names a URL as its model; say which model to load")
             revision = revision or (direction.revision if direction else None)
         reader = Reader(
-            LocalBackend(
+            open_backend(
                 model,
                 device=device,
                 dtype=dtype,
@@ -87,13 +91,30 @@ class Reranker:
         pipeline = Pipeline(
             reader, direction or task or AUTO, partial(task_direction, reader, progress=progress)
         )
-        if (
-            pipeline.default == AUTO
-        ):  # The directions can wait, but a model that will not run should say so now.
+        # The directions can wait, but a model that will not run should say so now.
+        if pipeline.default == AUTO:
             reader.fingerprint(max(Settings().recipe("options", reader.model.depth).layers))
         else:
             pipeline.direction()
         return cls(pipeline)
+
+    @classmethod
+    def from_server(
+        cls,
+        url: str,
+        *,
+        api_key: str | None = None,
+        task: str | None = AUTO,
+        direction: Direction | str | os.PathLike[str] | None = None,
+        timeout: float = 600.0,
+        progress: Progress = no_progress,
+    ) -> Self:
+        """Score with the model of a running `VLLM_PLUGINS=grm_rerank vllm serve`, and load no weights here.
+
+        `api_key` is vLLM's, by default from GRM_RERANK_SCORER_API_KEY. `timeout` is in seconds, for each request.
+        """
+        engine = RemoteEngine(url, api_key, timeout)
+        return cls.from_pretrained(engine, task=task, direction=direction, progress=progress)
 
     @property
     def direction(self) -> Direction:

@@ -16,7 +16,11 @@ def _small_by_default(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if python_blocks(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if python_blocks(page) and page.name != "vllm.md"],
+    ids=lambda page: page.name,
+)
 def test_the_code_of_each_page_runs(page, tmp_path, tiny_reranker):
     examples = starter("factual", 16)
     files = {"labelled.jsonl": examples[:12], "held-out.jsonl": examples[12:]}

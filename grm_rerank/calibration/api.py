@@ -2,11 +2,9 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from grm_rerank.backends.local.backend import LocalBackend
-from grm_rerank.backends.local.hardware import Device, Dtype
-from grm_rerank.backends.local.weights import Model
+from grm_rerank.backends.opening import open_backend
 from grm_rerank.calibration.finding import Progress, find_direction, no_progress
 from grm_rerank.calibration.labelled import as_examples
 from grm_rerank.calibration.made import with_made_errors
@@ -23,9 +21,12 @@ from grm_rerank.prompt.recipe import Method, Signal
 from grm_rerank.records import Example, Kind
 from grm_rerank.text.keys import Key, check_key
 
+if TYPE_CHECKING:
+    from grm_rerank.backends.local.hardware import Device, Dtype
+
 
 def calibrate(
-    model: Model,
+    model: Any,
     examples: Iterable[Example],
     *,
     method: Method = "whitened",
@@ -39,8 +40,8 @@ def calibrate(
     judge: Judge | None = None,
     samples: str | os.PathLike[str] | None = None,
     seed: int = 0,
-    device: Device = "auto",
-    dtype: Dtype = "auto",
+    device: "Device" = "auto",
+    dtype: "Dtype" = "auto",
     revision: str | None = None,
     tokenizer: Any = None,
     description: str | None = None,
@@ -50,6 +51,7 @@ def calibrate(
 ) -> Direction:
     """Find the direction of right answers in `model`'s states, from about 50 labelled examples or more.
 
+    `model` is a hub name, a folder, a loaded model, a `vllm.LLM` or the URL of a `vllm serve`.
     Examples with only gold answers get `n` samples from `generator` (by default `model` itself), labelled by
     `judge(question, candidate, answers)` or by matching, and saved in the file `samples` as they arrive.
     With `max_error`, the direction has a threshold at which, with 95% confidence, at most that share of the
@@ -81,7 +83,7 @@ def calibrate(
             f"the examples have {count:,} candidates, and the limit is {MAX_CALIBRATION_CANDIDATES:,}; "
             "a few hundred questions are enough"
         )
-    reader = Reader(LocalBackend(model, device=device, dtype=dtype, revision=revision, tokenizer=tokenizer))
+    reader = Reader(open_backend(model, device=device, dtype=dtype, revision=revision, tokenizer=tokenizer))
 
     if not all(example.candidates for example in examples):
         settings = settings.model_copy(update={"kind": kind or ("samples" if n > 1 else "single")})

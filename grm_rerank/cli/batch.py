@@ -15,6 +15,7 @@ def batch(
     source: Annotated[Path, typer.Argument(metavar="IN", help="Questions with their candidates.")],
     out: Annotated[Path, typer.Argument(metavar="OUT", help="JSON Lines, a line for each question.")],
     model: options.Model = None,
+    scorer_url: options.ScorerUrl = None,
     task: options.Task = None,
     direction: options.DirectionFile = None,
     threshold: options.Threshold = None,
@@ -52,7 +53,7 @@ def batch(
 
     with holding(out), progress_bars() as bar:
         pipeline = options.open_reranker(
-            model, task, direction, device, dtype, bar, context_cache_gb
+            options.scorer(model, scorer_url), task, direction, device, dtype, bar, context_cache_gb
         ).pipeline
         terms = Terms(threshold=threshold, key=chosen_key)
         work = Batch(pipeline, terms, source, out, columns, sheet, each_row, unsupported, earlier_direction)

@@ -17,6 +17,7 @@ def calibrate(
         "direction.safetensors"
     ),
     model: options.Model = None,
+    scorer_url: options.ScorerUrl = None,
     method: Annotated[str, typer.Option(help="whitened or paper.")] = "whitened",
     layer: Annotated[
         list[int] | None, typer.Option(help="A hidden_states index. Repeat it for more.")
@@ -64,7 +65,7 @@ def calibrate(
     examples = sample_of(examples, limit, seed)
     with progress_bars() as progress:
         direction = calibration.calibrate(
-            model or DEFAULT_MODEL,
+            options.scorer(model, scorer_url) or DEFAULT_MODEL,
             examples,
             method=cast(Any, method),
             layers=layer or None,

@@ -8,13 +8,12 @@ import typer
 from grm_rerank.cli import options
 from grm_rerank.cli.output import one_line, progress_bars
 from grm_rerank.cli.pick import ABSTAINED
+from grm_rerank.defaults import USUAL_THRESHOLD
 from grm_rerank.errors import InputError
 from grm_rerank.limits import MAX_TEXT_CHARACTERS
 
 if TYPE_CHECKING:
     from grm_rerank.records import Pick
-
-_USUAL_THRESHOLD = 0.5
 
 
 def check(
@@ -26,10 +25,11 @@ def check(
     ] = None,
     threshold: Annotated[
         float | None,
-        typer.Option(help=f"From 0 to 1.  [default: the direction's own, or {_USUAL_THRESHOLD}]"),
+        typer.Option(help=f"From 0 to 1.  [default: the direction's own, or {USUAL_THRESHOLD}]"),
     ] = None,
     unsupported: options.Unsupported = "refuse",
     model: options.Model = None,
+    scorer_url: options.ScorerUrl = None,
     task: options.Task = None,
     direction: options.DirectionFile = None,
     device: options.Device = "auto",
@@ -44,9 +44,11 @@ def check(
     Query(question=question, candidates=[answer], context=passages)
     threshold = checked_threshold(threshold)
     with progress_bars() as progress:
-        reranker = options.open_reranker(model, task, direction, device, dtype, progress)
+        reranker = options.open_reranker(
+            options.scorer(model, scorer_url), task, direction, device, dtype, progress
+        )
         if threshold is None and (direction is None or reranker.direction.threshold is None):
-            threshold = _USUAL_THRESHOLD
+            threshold = USUAL_THRESHOLD
         elif threshold is None:
             require_threshold(reranker.direction)
         verdict = gated(reranker.check(question, answer, context=passages, threshold=threshold), unsupported)

@@ -14,6 +14,7 @@ from grm_rerank.defaults import MAX_TOKENS, TEMPERATURE
 def evaluate(
     file: Annotated[Path, typer.Argument(help="Labelled examples, or questions with gold answers.")],
     model: options.Model = None,
+    scorer_url: options.ScorerUrl = None,
     task: options.Task = None,
     direction: options.DirectionFile = None,
     baselines: Annotated[
@@ -58,7 +59,9 @@ def evaluate(
     from grm_rerank.evaluation.tables import heading, report_tables
 
     with progress_bars() as progress:
-        reranker = options.open_reranker(model, task, direction, device, dtype, progress)
+        reranker = options.open_reranker(
+            options.scorer(model, scorer_url), task, direction, device, dtype, progress
+        )
         found = evaluation.evaluate(
             reranker,
             examples,

@@ -18,6 +18,13 @@ if TYPE_CHECKING:
     from grm_rerank.text.keys import Key
 
 Model = Annotated[str | None, Option("--model", help=f"A hub name or a folder.  [default: {DEFAULT_MODEL}]")]
+ScorerUrl = Annotated[
+    str | None,
+    Option(
+        "--scorer-url",
+        help="Score inside this `vllm serve`, with GRM_RERANK_SCORER_API_KEY, not with --model.",
+    ),
+]
 Task = Annotated[
     str | None,
     Option(
@@ -29,7 +36,7 @@ ContextCache = Annotated[
     float, Option("--context-cache-gb", min=0, help="Memory for contexts that have been read.")
 ]
 DirectionFile = Annotated[
-    Path | None, Option("--direction", help="A file from `calibrate`, in place of a task.")
+    str | None, Option("--direction", help="A file from `calibrate`, or hf://OWNER/REPO, in place of a task.")
 ]
 Device = Annotated[str, Option("--device", help="auto, cpu, cuda, cuda:1 or mps.")]
 Dtype = Annotated[str, Option("--dtype", help="auto, float32, bfloat16, float16 or int8.")]
@@ -75,10 +82,22 @@ SamplesFile = Annotated[
 ]
 
 
+def scorer(model: str | None, url: str | None) -> Any:
+    """What `--model` or `--scorer-url` names, if either is given."""
+    if url is None:
+        return model
+    if model is not None:
+        raise InputError("give --model or --scorer-url, not both: the server scores with its own model")
+
+    from grm_rerank.backends.vllm.remote import RemoteEngine
+
+    return RemoteEngine(url)
+
+
 def open_reranker(
-    model: str | None,
+    model: Any,
     task: str | None,
-    direction: Path | None,
+    direction: str | None,
     device: str,
     dtype: str,
     progress: "Progress",

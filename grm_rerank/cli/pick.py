@@ -18,6 +18,7 @@ def pick(
     question: str,
     candidates: Annotated[list[str] | None, typer.Argument(metavar="CANDIDATE...")] = None,
     model: options.Model = None,
+    scorer_url: options.ScorerUrl = None,
     task: options.Task = None,
     direction: options.DirectionFile = None,
     context: options.Context = None,
@@ -34,7 +35,9 @@ def pick(
     query = Query(question=question, candidates=candidates or [], context=context)
     threshold, chosen_key = checked_threshold(threshold), options.named_key(key)
     with progress_bars() as progress:
-        reranker = options.open_reranker(model, task, direction, device, dtype, progress)
+        reranker = options.open_reranker(
+            options.scorer(model, scorer_url), task, direction, device, dtype, progress
+        )
         outcome = reranker.pick(
             question, query.candidates, context=context, threshold=threshold, key=chosen_key
         )
@@ -52,6 +55,7 @@ def answer(
     max_tokens: options.MaxTokens = MAX_TOKENS,
     seed: Annotated[int | None, typer.Option(help="For sampling.")] = None,
     model: options.Model = None,
+    scorer_url: options.ScorerUrl = None,
     task: options.Task = None,
     direction: options.DirectionFile = None,
     context: options.Context = None,
@@ -73,7 +77,9 @@ def answer(
     from grm_rerank.generators.embedded import resolved
 
     with progress_bars() as progress:
-        reranker = options.open_reranker(model, task, direction, device, dtype, progress)
+        reranker = options.open_reranker(
+            options.scorer(model, scorer_url), task, direction, device, dtype, progress
+        )
         sampler = resolved(sampler, reranker.pipeline.reader.backend)
         outcome = reranker.answer(
             question,

@@ -1,14 +1,18 @@
 """`serve`."""
 
 import os
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from grm_rerank.cli import options
-from grm_rerank.cli.output import progress_bars
+from grm_rerank.cli.output import progress_bars, say
 from grm_rerank.defaults import CONTEXT_CACHE_GB, ServerSettings
-from grm_rerank.errors import InputError
+from grm_rerank.errors import DirectionError, InputError, ModelError
+
+if TYPE_CHECKING:
+    from grm_rerank.calibration.finding import Progress
+    from grm_rerank.reranker import Reranker
 
 _USUAL = ServerSettings()
 
@@ -17,6 +21,7 @@ def serve(
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8080,
     model: options.Model = None,
+    scorer_url: options.ScorerUrl = None,
     task: options.Task = None,
     direction: options.DirectionFile = None,
     threshold: options.Threshold = None,
@@ -85,8 +90,35 @@ def serve(
     )
     with bind(host, port) as listener:  # A port in use should not show only after the model has loaded.
         with progress_bars() as progress:
-            reranker = options.open_reranker(
-                model, task, direction, device, dtype, progress, context_cache_gb
+            scorer, reranker = options.scorer(model, scorer_url), None
+            if settings.upstream and (scorer, device, dtype) == (None, "auto", "auto"):
+                reranker = _scoring_upstream(
+                    settings.upstream, settings.upstream_api_key, task, direction, progress
+                )
+            reranker = reranker or options.open_reranker(
+                scorer, task, direction, device, dtype, progress, context_cache_gb
             )
             reranker.pipeline.warm_up()
         run(create_app(reranker, settings), listener, grace)
+
+
+def _scoring_upstream(
+    url: str, api_key: str | None, task: str | None, direction: str | None, progress: "Progress"
+) -> "Reranker | None":
+    """None unless upstream is a vLLM with our plugin, and any direction given is its model's."""
+    from grm_rerank.backends.vllm.remote import RemoteEngine
+    from grm_rerank.reranker import Reranker
+
+    engine = RemoteEngine(url, api_key)
+    try:
+        engine.greet()
+    except ModelError as error:
+        say(f"Scoring with a model of our own: {error}")
+        return None
+    try:
+        reranker = Reranker.from_pretrained(engine, task=task, direction=direction, progress=progress)
+    except DirectionError as error:
+        say(f"Not scoring upstream: {error}")
+        return None
+    say(f"Scoring inside {engine.name}, with {reranker.pipeline.reader.model.name}")
+    return reranker

@@ -35,6 +35,7 @@ def _command(name: str) -> Callable[..., None]:
             list[Path], typer.Argument(help="Options with one right. A lone file is split in two.")
         ],
         model: options.Model = None,
+        scorer_url: options.ScorerUrl = None,
         size: Annotated[int, typer.Option(min=2, help="Calibration questions in each draw.")] = 50,
         draws: Annotated[int, typer.Option(min=1, help="Draws to take the mean over.")] = 5,
         limit: Annotated[int, typer.Option(min=4, help="The most questions to use from each file.")] = 300,
@@ -56,7 +57,7 @@ def _command(name: str) -> Callable[..., None]:
             options.check_output(plot, *files)
             import_module("grm_rerank.evaluation.plots")
 
-        from grm_rerank.backends.local.backend import LocalBackend
+        from grm_rerank.backends.opening import open_backend
         from grm_rerank.calibration.labelled import halves, sample_of
         from grm_rerank.evaluation import studies
         from grm_rerank.evaluation.lab import Lab
@@ -67,7 +68,9 @@ def _command(name: str) -> Callable[..., None]:
         named = [(title, sample_of(each, limit, seed)) for title, each in zip(titles, sets, strict=True)]
         (title, first), *others = named
         with progress_bars() as progress:
-            reader = Reader(LocalBackend(model or DEFAULT_MODEL, device=device, dtype=dtype))
+            reader = Reader(
+                open_backend(options.scorer(model, scorer_url) or DEFAULT_MODEL, device=device, dtype=dtype)
+            )
             lab = Lab(reader, size=size, draws=draws, seed=seed, progress=progress)
             if name == "cosines":
                 found = studies.cosines(lab, [lab.task(*each) for each in named])

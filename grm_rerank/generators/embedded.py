@@ -1,13 +1,15 @@
 """The generator used when none is given: the scorer's own model."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
-from grm_rerank.backends.local.backend import LocalBackend
 from grm_rerank.backends.protocol import Backend
+from grm_rerank.backends.vllm.backend import VLLMBackend
+from grm_rerank.backends.vllm.remote import RemoteEngine
 from grm_rerank.defaults import MAX_TOKENS, TEMPERATURE
-from grm_rerank.errors import InputError
 from grm_rerank.generators.base import SHORT_ANSWERS, Generator
-from grm_rerank.generators.transformers import TransformersGenerator
+from grm_rerank.generators.openai import OpenAIGenerator
+from grm_rerank.generators.vllm import VLLMGenerator
 
 # A reasoning model would spend a short answer's tokens on thinking.
 NO_THINKING = {"enable_thinking": False}
@@ -27,14 +29,20 @@ def resolved(generator: Generator | OwnModel | None, backend: Backend, seed: int
     generator = OwnModel(seed=seed) if generator is None else generator
     if not isinstance(generator, OwnModel):
         return generator
-    if not isinstance(backend, LocalBackend):
-        raise InputError("this scorer cannot sample; give a generator")
-    return TransformersGenerator(
-        backend.load((), head=True).module,
-        tokenizer=backend.tokenizer,
-        temperature=generator.temperature,
-        max_tokens=generator.max_tokens,
-        seed=generator.seed,
-        system=SHORT_ANSWERS,
-        template_options=NO_THINKING,
-    )
+    sampling = asdict(generator) | {"system": SHORT_ANSWERS, "template_options": NO_THINKING}
+    if isinstance(backend, VLLMBackend):
+        return _of_the_engine(backend, sampling)
+
+    from grm_rerank.generators.transformers import TransformersGenerator
+
+    loaded: Any = backend.load((), head=True)
+    return TransformersGenerator(loaded.module, tokenizer=backend.tokenizer, **sampling)
+
+
+def _of_the_engine(backend: VLLMBackend, sampling: dict[str, Any]) -> Generator:
+    if backend.model.device == "cpu":  # There a seed ends the engine, if a prompt is read in pieces.
+        sampling = sampling | {"seed": None}
+    engine: Any = backend.engine
+    if isinstance(engine, RemoteEngine):
+        return OpenAIGenerator(backend.greeting.served_name, client=engine.client, **sampling)
+    return VLLMGenerator(engine.llm, **sampling)

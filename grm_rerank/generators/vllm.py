@@ -1,6 +1,5 @@
 """Samples from vLLM, in this process."""
 
-import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -40,13 +39,14 @@ class VLLMGenerator(EngineGenerator):
         super().__init__(f"{name}, {template_options=}" if template_options else name, sampling)
         self._template_options = dict(template_options) if template_options else None
         self._llm = model
-        self._lock = threading.Lock()  # `LLM.chat` returns whatever finished, another thread's requests too.
 
     def _sample(self, conversations: Sequence[Conversation], n: int) -> list[list[Sample]]:
         from vllm import SamplingParams
 
+        from grm_rerank.backends.vllm.offline import lock_of
+
         parameters = SamplingParams(n=n, **self._sampling.model_dump(exclude={"system"}))
-        with self._lock:
+        with lock_of(self._llm):
             replies = self._llm.chat(
                 list(conversations), parameters, use_tqdm=False, chat_template_kwargs=self._template_options
             )

@@ -20,12 +20,11 @@ from grm_rerank.backends.local.weights import Model, open_model
 from grm_rerank.backends.protocol import ModelFacts, Request, Result, Span, Steps, Tokens
 from grm_rerank.defaults import CONTEXT_CACHE_GB
 from grm_rerank.errors import InputError, ModelError, first_line
+from grm_rerank.limits import MAX_WINDOW
 from grm_rerank.records import Array
 
 logger = logging.getLogger(__name__)
 
-# A tree's mask is quadratic, and takes a gigabyte at this length.
-_LONGEST_TEXT = 16_384
 # Only CUDA has an error of its own for this. Its "illegal memory access" is something else.
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory", re.IGNORECASE)
 
@@ -54,7 +53,7 @@ class LocalBackend:
             revision=weights.revision,
             depth=weights.depth,
             width=config.hidden_size,
-            window=min(getattr(config, "max_position_embeddings", None) or _LONGEST_TEXT, _LONGEST_TEXT),
+            window=min(getattr(config, "max_position_embeddings", None) or MAX_WINDOW, MAX_WINDOW),
             number_type=weights.number_type,
             device=weights.device.type,
         )

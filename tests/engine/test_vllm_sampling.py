@@ -1,22 +1,15 @@
-"""Against real vLLM, offline and served."""
-
-import socket
-import subprocess
-import time
-from contextlib import suppress
-from urllib.request import urlopen
+"""Sampling from real vLLM, offline and served."""
 
 import openai
 import pytest
-from support import PASSAGE, ROOT, SMALL, python_blocks, run_example, serving
+from engines import ENGINE, reuse
+from support import PASSAGE, ROOT, SMALL, python_blocks, serving
 
 from grm_rerank import Example, GeneratorError, GrmWarning, calibrate
 from grm_rerank.generators import OpenAIGenerator, VLLMGenerator
 
 pytestmark = pytest.mark.vllm
 
-# Left to itself, vLLM reserves most of the memory for its cache.
-ENGINE = {"dtype": "float32", "max_model_len": 512, "max_num_seqs": 16, "kv_cache_memory_bytes": 2**28}
 CAPITALS = {
     "France": "Paris",
     "Italy": "Rome",
@@ -33,26 +26,13 @@ def ask(country):
 
 @pytest.fixture(scope="module")
 def llm():
+    """One that reads prompts whole, since these tests use seeds."""
     return VLLMGenerator(SMALL, engine_options=ENGINE | {"enforce_eager": True})._llm
 
 
 @pytest.fixture(scope="module")
-def served():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in ENGINE.items()]
-    with subprocess.Popen(
-        ["vllm", "serve", SMALL, "--host=127.0.0.1", f"--port={port}", "--enforce-eager", *flags]
-    ) as server:
-        try:
-            for _ in range(600):
-                assert server.poll() is None
-                with suppress(OSError), urlopen(f"http://127.0.0.1:{port}/health"):
-                    break
-                time.sleep(1)
-            yield f"http://127.0.0.1:{port}/v1"
-        finally:
-            server.terminate()
+def served(plain_server):
+    return f"{plain_server}/v1"
 
 
 @pytest.fixture(params=["offline", "served"])
@@ -98,12 +78,11 @@ def test_calibrating_from_gold_answers(make, small_model):
     assert (direction.kind, direction.n, direction.signals) == ("samples", 4, ["consensus"])
 
 
-def test_the_example_and_the_manual(llm, monkeypatch, capsys):
-    monkeypatch.setattr("vllm.LLM", lambda *_, **__: llm)  # Theirs are sized for a GPU.
-    run_example("vllm_best_of_n", SMALL, SMALL)
+def test_the_manual(llm, monkeypatch, capsys):
+    reuse(llm, monkeypatch)
     [code] = [code for code in python_blocks(ROOT / "docs" / "generators.md") if "VLLMGenerator(" in code]
     exec(code, {})
-    assert capsys.readouterr().out.count("(confidence 0.") == 3
+    assert capsys.readouterr().out.count("(confidence 0.") == 1
 
 
 def test_the_answer_command(served, command):

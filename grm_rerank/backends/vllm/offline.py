@@ -1,0 +1,70 @@
+"""Orders to a `vllm.LLM` in this process."""
+
+import threading
+import warnings
+from typing import Any
+from uuid import uuid4
+from weakref import WeakKeyDictionary
+
+from grm_rerank.backends.vllm import internals
+from grm_rerank.backends.vllm.wire import PLUGIN, Greeting, Order
+from grm_rerank.errors import GrmError, GrmWarning, ModelError, first_line
+
+_LOCKS: WeakKeyDictionary[Any, threading.RLock] = WeakKeyDictionary()
+
+
+def lock_of(llm: Any) -> threading.RLock:
+    """An `LLM` hands whoever drives it whatever has finished, another thread's requests too."""
+    return _LOCKS.setdefault(llm, threading.RLock())
+
+
+class OfflineEngine:
+    def __init__(self, llm: Any) -> None:
+        self.llm = llm
+        self._config = llm.llm_engine.vllm_config
+        internals.check_engine(self._config)
+
+    def greet(self) -> Greeting:
+        with lock_of(self.llm):
+            try:
+                replies = self.llm.collective_rpc(PLUGIN, args=("greet",))
+            except Exception as error:
+                raise internals.not_installed(error) from error
+        return internals.greeting(replies, self.llm.get_tokenizer())
+
+    def read(self, order: Order) -> str:
+        ticket = uuid4().hex
+        with lock_of(self.llm):
+            try:
+                try:
+                    self._call("open", ticket, order.model_dump_json())
+                    self._run(ticket, order)
+                    return self._call("take", ticket)
+                finally:
+                    self._call("close", ticket)
+            except GrmError:
+                raise
+            except Exception as error:
+                raise ModelError(f"vLLM failed: {first_line(error)}") from error
+
+    def _call(self, *arguments: str) -> str:
+        return internals.value_of(self.llm.collective_rpc(PLUGIN, args=arguments))
+
+    def _run(self, ticket: str, order: Order) -> None:
+        """`LLM.generate`, if interrupted, would leave our texts to turn up among the caller's next results."""
+        engine = self.llm.llm_engine
+        waiting = {f"{ticket}-{text}": text for text in range(len(order.requests))}
+        try:
+            for name, text in waiting.items():
+                engine.add_request(name, *internals.marked(order.requests[text], ticket, text, self._config))
+            while waiting and engine.has_unfinished_requests():
+                for output in engine.step():
+                    if output.finished and waiting.pop(output.request_id, None) is None:
+                        warnings.warn(
+                            "a request that was queued in the LLM finished during scoring, and its result is "
+                            "lost; wait for your requests first",
+                            GrmWarning,
+                            stacklevel=2,
+                        )
+        finally:
+            engine.abort_request(list(waiting))

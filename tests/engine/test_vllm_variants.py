@@ -1,0 +1,88 @@
+"""Other architectures, and other ways to run the engine, with tiny random weights."""
+
+import pytest
+from engines import ENGINE, IN_PIECES, assert_reads_alike, random_requests, vllm_serve
+from support import tiny_model
+
+from grm_rerank.backends.opening import open_backend
+from grm_rerank.backends.protocol import Request, Span
+from grm_rerank.backends.vllm.pooling import Pooling
+
+pytestmark = pytest.mark.vllm
+
+SHAPE = {
+    "hidden_size": 128,  # vLLM's attention takes no head narrower than 32.
+    "head_dim": 32,
+    "num_hidden_layers": 3,
+    "max_position_embeddings": 512,
+    "initializer_range": 0.05,
+}
+
+
+@pytest.fixture
+def saved(tmp_path, tokenizer):
+    def save(architecture="llama", **settings):
+        tiny_model(architecture, **SHAPE | settings).save_pretrained(tmp_path)
+        tokenizer.save_pretrained(tmp_path)
+        return str(tmp_path)
+
+    return save
+
+
+def started(folder, **options):
+    import vllm
+
+    return open_backend(vllm.LLM(folder, **ENGINE | IN_PIECES | {"kv_cache_memory_bytes": 2**25} | options))
+
+
+def assert_like_transformers(backend, folder):
+    local = open_backend(folder, dtype="float32")
+    for _ in range(2):
+        assert_reads_alike(backend, local, random_requests(0), [1, 2, 3])
+
+
+@pytest.mark.parametrize("architecture", ["qwen2", "gemma3_text", "cohere", "gpt2"])
+def test_architectures_that_keep_the_residual_stream_differently(architecture, saved):
+    folder = saved(architecture)
+    assert_like_transformers(started(folder, enforce_eager=True), folder)
+
+
+def test_compiled_mode_scores_and_then_goes_on_compiled(saved):
+    import vllm
+
+    folder = saved()
+    backend = started(folder)
+    llm, greedy = backend.engine.llm, vllm.SamplingParams(temperature=0, max_tokens=8)
+    [before] = llm.generate("Once upon", greedy, use_tqdm=False)
+    assert_like_transformers(backend, folder)
+    [after] = llm.generate("Once upon", greedy, use_tqdm=False)
+    assert after.outputs[0].token_ids == before.outputs[0].token_ids
+    assert llm.apply_model(lambda model: model.model.do_not_compile) == [False]
+
+
+def test_a_text_that_is_preempted_counts_once(saved, monkeypatch):
+    folder, starts, begin = saved(), [], Pooling.begin_step
+    backend = started(folder, enforce_eager=True)
+    scheduler = backend.engine.llm.llm_engine.engine_core.engine_core.scheduler
+    step = backend.engine.llm.llm_engine.step
+
+    def noted(self, pieces, tokens):
+        starts.extend(piece.start for piece in pieces)
+        begin(self, pieces, tokens)
+
+    def preempting():
+        if len(starts) == 2:
+            scheduler.reset_prefix_cache(reset_running_requests=True)
+        return step()
+
+    monkeypatch.setattr(Pooling, "begin_step", noted)
+    monkeypatch.setattr(backend.engine.llm.llm_engine, "step", preempting)
+    request = Request(tuple(range(10, 150)), (Span(20, 140),), (Span(30, 140),))
+    assert_reads_alike(backend, open_backend(folder, dtype="float32"), [request], [2])
+    assert starts == [0, 48, 0, 48, 96]
+
+
+def test_tensor_parallelism(saved):
+    folder = saved()
+    with vllm_serve(folder, "--enforce-eager", tensor_parallel_size=2, **IN_PIECES) as url:
+        assert_like_transformers(open_backend(url), folder)
