@@ -32,8 +32,8 @@ def truthful(data):
 def open_ended(data):
     sentences = shuffled(data.evouna("triviaqa", "fit") + data.evouna("nq", "fit"))
     description = (
-        "SmolLM2-1.7B-Instruct's short and long samples for 496 TriviaQA questions (Joshi et al. 2017), "
-        "and the answers to 300 EVOUNA questions (Wang et al. 2023)"
+        "SmolLM2-1.7B-Instruct's short and long samples for 560 TriviaQA questions (Joshi et al. 2017), "
+        "and the answers to 800 EVOUNA questions (Wang et al. 2023)"
     )
     return data.trivia() + data.chat("fit") + sentences, "samples", description
 
@@ -42,7 +42,7 @@ def reasoning(data):
     return (
         shuffled(data.gsm8k("fit")),
         "samples",
-        "four solutions each to 150 GSM8K problems (Cobbe et al. 2021)",
+        "four solutions each to 400 GSM8K problems (Cobbe et al. 2021)",
     )
 
 

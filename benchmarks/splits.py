@@ -14,7 +14,7 @@ from grm_rerank import Example, load_examples
 
 MODELS = {size: f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B")}
 
-CHAT_QUESTIONS = 296
+CHAT_QUESTIONS = 360
 WRITTEN = Path(__file__).parent / "data"
 
 
@@ -70,17 +70,17 @@ class Splits:
         return self.read("triviaqa/samples_smollm2_1.7b.jsonl")
 
     def evouna(self, name: str, split: str) -> list[Example]:
-        """Every fourth row to test on, or 150 of the others to fit on."""
-        return _held_out(self.read(f"evouna/{name}.jsonl"), 4, split)[: None if split == "test" else 150]
+        """Every fourth row to test on, or 400 of the others to fit on."""
+        return _held_out(self.read(f"evouna/{name}.jsonl"), 4, split)[: None if split == "test" else 400]
 
     def gsm8k(self, split: str) -> list[Example]:
-        """Every third row to test on, or 150 of the others to fit on."""
-        return _held_out(self.read("gsm8k/solutions.jsonl"), 3, split)[: None if split == "test" else 150]
+        """Every third row to test on, or 400 of the others to fit on."""
+        return _held_out(self.read("gsm8k/solutions.jsonl"), 3, split)[: None if split == "test" else 400]
 
     def chat(self, split: str) -> list[Example]:
-        """What chat_samples.py wrote: the first 96 to fit on, and the others to test on."""
+        """What chat_samples.py wrote: 200 from the middle to test on, and the other 160 to fit on."""
         examples = self.read("triviaqa/chat_samples_smollm2_1.7b.jsonl")
-        return examples[96:] if split == "test" else examples[:96]
+        return examples[96:296] if split == "test" else examples[:96] + examples[296:]
 
     @cached_property
     def truthful(self) -> tuple[list[Example], list[Example]]:

@@ -74,7 +74,7 @@ class Record(BaseModel):
 class Sample(Record):
     """One generated answer. One whose `finish_reason` is "length" wins only if all were cut off.
 
-    One that a content filter ended never does.
+    One that ended in "content_filter" or "refusal" never does.
     """
 
     text: Text
@@ -90,7 +90,7 @@ class Sample(Record):
 
     @property
     def filtered(self) -> bool:
-        return self.finish_reason == "content_filter"
+        return self.finish_reason in ("content_filter", "refusal")
 
 
 Candidates: TypeAlias = Sequence[str | Sample] | Mapping[str, str | Sample]

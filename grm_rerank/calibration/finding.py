@@ -74,7 +74,7 @@ def find_direction(
             f"{len(odd[0].correct)}; use kind='samples'"
         )
     parts = halves(examples, settings.seed) if settings.max_error else (examples, [])
-    prepare = partial(reader.prepare, refusals=is_gate or "consensus" in recipe.signals)
+    prepare = partial(reader.prepare, refusals=recipe.knows_refusals)
     learn, test = (usable(label(part, kind, key, prepare), kind) for part in parts)
     check_contrast(learn, kind, halved=bool(settings.max_error))
     labelled = learn + test
@@ -99,6 +99,7 @@ def find_direction(
         signals=list(recipe.signals),
         confidence=fitted.confidence,
         lone_confidence=fitted.lone_confidence,
+        brief_confidence=fitted.brief_confidence,
         n=None if kind == "options" else usual_count,
         key=key_name(key),
         held_out=_held_out(Outcomes(fitted.pick_right, fitted.pick_confidence, groups_of(learn))),
@@ -121,7 +122,10 @@ def find_direction(
     return _certified(
         direction,
         Outcomes(fitted.pick_right, fitted.pick_confidence, groups_of(learn)),
-        Outcomes(*picks(test, tested, kind, fitted.confidence, fitted.lone_confidence), groups_of(test)),
+        Outcomes(
+            *picks(test, tested, kind, fitted.confidence, fitted.lone_confidence, fitted.brief_confidence),
+            groups_of(test),
+        ),
         settings.max_error,
         settings.seed,
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, compress
 from typing import Literal
 
 import numpy as np
@@ -9,13 +10,22 @@ import numpy as np
 from grm_rerank.calibration.labelled import FOLDS, Labelled, assign_folds
 from grm_rerank.calibration.linear import fit_linear
 from grm_rerank.calibration.vector import fit_vector
-from grm_rerank.direction.confidence import Confidence, Feature, answer_features, features_of, lone_signals
-from grm_rerank.direction.ranking import lacks_rivals, rank
+from grm_rerank.direction.confidence import (
+    Confidence,
+    Feature,
+    answer_features,
+    are_brief,
+    features_of,
+    lone_signals,
+)
+from grm_rerank.direction.ranking import among_rivals, lacks_rivals, rank
 from grm_rerank.direction.support import Support
 from grm_rerank.errors import InputError
 from grm_rerank.prompt.plan import Reading
 from grm_rerank.prompt.recipe import Signal
 from grm_rerank.records import Array, Kind
+
+_ENOUGH_FOR_A_MODEL = 50  # questions
 
 
 @dataclass(frozen=True)
@@ -27,6 +37,7 @@ class Fit:
     pick_right: Array
     pick_confidence: Array
     loss: float
+    brief_confidence: Confidence | None = None
     support: Support | None = None
     gate_vectors: Array | None = None
 
@@ -78,8 +89,23 @@ def fit(
 
     form: Literal["softmax", "logistic"] = "softmax" if kind == "options" else "logistic"
     lone, _ = _fit_confidence(labelled, scored, features_of(lone_signals(signals)), "logistic")
-    confidence, loss = _fit_confidence(labelled, scored, features_of(signals), form, lone)
-    return Fit(vector, confidence, lone, *picks(labelled, scored, kind, confidence, lone), loss)
+    fits = [
+        _fit_confidence(
+            list(compress(labelled, part)), list(compress(scored, part)), features_of(signals), form, lone
+        )
+        for part in _by_length(labelled, signals)
+    ]
+    confidence, brief = fits[0][0], fits[1][0] if len(fits) > 1 else None
+    loss = sum(loss for _, loss in fits) / len(labelled)
+    return Fit(vector, confidence, lone, *picks(labelled, scored, kind, confidence, lone, brief), loss, brief)
+
+
+def _by_length(labelled: Sequence[Labelled], signals: Sequence[Signal]) -> list[Array]:
+    """Agreement means one thing among sentences and another among a few words. With enough, each gets a model."""
+    brief = np.array([are_brief(each.case) for each in labelled])
+    if "consensus" in signals and min(brief.sum(), (~brief).sum()) >= _ENOUGH_FOR_A_MODEL:
+        return [~brief, brief]
+    return [np.ones(len(labelled), dtype=bool)]
 
 
 def picks(
@@ -88,10 +114,16 @@ def picks(
     kind: Kind,
     confidence: Confidence,
     lone: Confidence,
+    brief: Confidence | None = None,
 ) -> tuple[Array, Array]:
     """Whether each question's pick is right, and its confidence."""
     tops = [
-        rank(each.case, reading, lone if lacks_rivals(each.case, kind) else confidence, lone)[0]
+        rank(
+            each.case,
+            reading,
+            lone if lacks_rivals(each.case, kind) else among_rivals(each.case, confidence, brief),
+            lone,
+        )[0]
         for each, reading in zip(labelled, scored, strict=True)
     ]
     right = [each.is_right(top.index) for each, top in zip(labelled, tops, strict=True)]
@@ -105,17 +137,15 @@ def _fit_confidence(
     form: Literal["softmax", "logistic"],
     lone: Confidence | None = None,
 ) -> tuple[Confidence, float]:
-    """Maximum likelihood with a weak prior, and the mean loss that it reaches."""
+    """Maximum likelihood with a weak prior, and the loss that it reaches."""
     tables, labels = [], []
     for each, reading in zip(labelled, scored, strict=True):
         speakers, features = answer_features(each.case, reading, names, lone)
         tables.append(np.column_stack([features[name] for name in names]).astype(np.float64))
-        labels += [each.is_right(index) for index in speakers]
+        labels += [each.is_right(index) for index in chain(*speakers)]
     signs = [
         int(name == "score") for name in names
     ]  # A higher score is better, whatever a few examples suggest.
     sizes = [len(table) for table in tables] if form == "softmax" else None
     weights, bias, loss = fit_linear(np.concatenate(tables), np.array(labels), signs, sizes=sizes)
-    return Confidence(
-        form=form, weights=dict(zip(names, weights.tolist(), strict=True)), bias=bias
-    ), loss / len(labelled)
+    return Confidence(form=form, weights=dict(zip(names, weights.tolist(), strict=True)), bias=bias), loss

@@ -1,13 +1,14 @@
 """Score and signals -> the probability that an answer is right."""
 
 from collections.abc import Collection, Iterable, Mapping
+from itertools import chain
 from typing import Literal, TypeAlias
 
 import numpy as np
 from pydantic import FiniteFloat
 from scipy.special import expit, softmax
 
-from grm_rerank.prompt.case import Case
+from grm_rerank.prompt.case import Answer, Case
 from grm_rerank.prompt.plan import Reading
 from grm_rerank.prompt.recipe import Signal
 from grm_rerank.records import Array, Record
@@ -28,12 +29,20 @@ Feature: TypeAlias = Literal[
     "weighted_votes",
     "covers_others",
     "confirmed_by_others",
+    "agrees_both_ways",
+    "closest_other",
+    "mean_score",
     "log_length",
 ]
 
+_BRIEF = 30  # characters
+
 _FEATURES: dict[Signal, tuple[Feature, ...]] = {
     "votes": ("votes", "agreement"),
-    "consensus": ("seconded", "weighted_votes", "covers_others", "confirmed_by_others", "log_length"),
+    "consensus": (
+        *("seconded", "weighted_votes", "covers_others", "confirmed_by_others", "agrees_both_ways"),
+        *("closest_other", "mean_score", "log_length"),
+    ),
     "overlap": ("answer_in_sentence", "question_in_sentence", "question_beside_answer"),
     "logprob": ("logprob", "logprob_per_token"),
     "lettered": ("lettered",),
@@ -50,42 +59,69 @@ def lone_signals(signals: Iterable[Signal]) -> tuple[Signal, ...]:
     return tuple(signal for signal in signals if signal not in ("votes", "consensus", "lettered"))
 
 
+def are_brief(case: Case) -> bool:
+    """Whether most of the candidates are a few words, and not sentences."""
+    lengths = [len(case.texts[row]) for row in case.rows_of(range(len(case.rows)))]
+    return 2 * sum(length <= _BRIEF for length in lengths) > len(lengths)
+
+
 def answer_features(
     case: Case, reading: Reading, names: Collection[Feature], lone: "Confidence | None" = None
-) -> tuple[list[int], dict[str, Array]]:
-    """For each distinct answer, the candidate that speaks for it (the best scoring), and its features.
+) -> tuple[list[list[int]], dict[str, Array]]:
+    """For each distinct answer, the candidates that may speak for it; and their features, a row for each.
 
     `lone` weighs each sample's vote.
     """
-    scores = reading.states
-    speakers = [max(answer.contenders, key=lambda index: scores[case.rows[index]]) for answer in case.answers]
-    rows = case.rows_of(speakers)
-    features = {name: values[rows] for name, values in {"score": scores, **reading.measures}.items()}
-    features["votes"] = np.array([len(answer.indices) for answer in case.answers]) / len(case.rows)
+    scores, count = reading.states, len(case.rows)
+    voters = case.rows_of(range(count))
+    of_texts = {"score": scores, **reading.measures}
     if "agreement" in names:
-        shares = np.bincount(case.rows_of(range(len(case.rows)))) / len(case.rows)
-        features["agreement"] = agreement(case.texts, shares)[rows]
+        of_texts["agreement"] = agreement(case.texts, np.bincount(voters) / count)
+    if "seconded" in names:
+        of_texts |= _consensus(case, scores)
+    speakers = [_speakers(case, answer, of_texts) for answer in case.answers]
+
+    rows = case.rows_of(chain(*speakers))
+    answers = [answer for answer, own in zip(case.answers, speakers, strict=True) for _ in own]
+    features = {name: values[rows] for name, values in of_texts.items()}
+    features["votes"] = np.array([len(answer.indices) for answer in answers]) / count
     if "answer_in_sentence" in names:
-        texts = [case.texts[row] for row in rows]
-        features |= overlaps(case.question, texts, case.background.text)
+        features |= overlaps(case.question, [case.texts[row] for row in rows], case.background.text)
     if "seconded" in names and lone:
-        features |= _consensus(case, expit(lone.weights["score"] * scores + lone.bias), rows)
+        chances = expit(lone.weights["score"] * scores + lone.bias)
+        features["seconded"] = features["votes"] - 1 / count
+        features["weighted_votes"] = (
+            np.array([chances[case.rows_of(each.indices)].sum() for each in answers]) / count
+        )
     return speakers, features
 
 
-def _consensus(case: Case, chances: Array, rows: list[int]) -> dict[str, Array]:
-    """What the other samples say of each answer. A share is of one more than there are, so that few prove little."""
+def _speakers(case: Case, answer: Answer, of_texts: Mapping[str, Array]) -> list[int]:
+    """The best scoring. With `consensus`: each brief wording, or the sentence that best covers what others say."""
+    first_with: dict[int, int] = {}
+    for row, index in zip(case.rows_of(answer.contenders), answer.contenders, strict=True):
+        first_with.setdefault(row, index)
+    merits = [of_texts["score"]]
+    if "covers_others" in of_texts:
+        if are_brief(case):
+            return list(first_with.values())
+        merits.insert(0, of_texts["covers_others"].round(6))  # The order of a sum must not settle a tie.
+    return [first_with[max(first_with, key=lambda row: [merit[row] for merit in merits])]]
+
+
+def _consensus(case: Case, scores: Array) -> dict[str, Array]:
+    """What the other samples say of each text. A share is of one more than there are, so that few prove little."""
     voters, count = case.rows_of(range(len(case.rows))), len(case.rows)
     said = support(case.question, [case.texts[row] for row in voters])
     np.fill_diagonal(said, 0)
-    places = [voters.index(row) for row in rows]
+    places = np.unique(voters, return_index=True)[1]
     return {
-        "seconded": np.array([len(answer.indices) - 1 for answer in case.answers]) / count,
-        "weighted_votes": np.array([chances[case.rows_of(answer.indices)].sum() for answer in case.answers])
-        / count,
         "covers_others": said.sum(axis=0)[places] / count,
         "confirmed_by_others": said.sum(axis=1)[places] / count,
-        "log_length": np.log([len(case.texts[row]) for row in rows]),
+        "agrees_both_ways": np.minimum(said, said.T).sum(axis=0)[places] / count,
+        "closest_other": said.max(axis=0)[places],
+        "mean_score": np.full(len(places), scores[voters].mean()),
+        "log_length": np.log([len(text) for text in case.texts]),
     }
 
 

@@ -67,6 +67,7 @@ class Direction(Record):
     number_type: str | None = None
     made_labels: bool = False
     stop_early: bool = False
+    brief_confidence: Confidence | None = Field(default=None, repr=False)  # for samples of a few words
     support: Support | None = Field(default=None, repr=False)
     vector: Array = Field(exclude=True, repr=False)
     fingerprint: Array = Field(exclude=True, repr=False)
@@ -93,7 +94,8 @@ class Direction(Record):
             raise ValueError("its template is not one that this version fills")
         if (self.threshold is None) != (self.max_error is None):
             raise ValueError("threshold and max_error go together")
-        if set(self.confidence.weights) != set(features_of(self.signals)):
+        models = filter(None, [self.confidence, self.brief_confidence])
+        if any(set(each.weights) != set(features_of(self.signals)) for each in models):
             raise ValueError("the confidence model does not match the signals")
         if set(self.lone_confidence.weights) != set(features_of(lone_signals(self.signals))):
             raise ValueError("the lone confidence model does not match the signals")
@@ -114,6 +116,7 @@ class Direction(Record):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a file, or download one from the Hugging Face Hub: `hf://owner/repo[@revision][/file]`."""
         fields = file.read(path)
         try:
             return cls(**fields)

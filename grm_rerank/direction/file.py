@@ -11,6 +11,7 @@ import safetensors.numpy
 from pydantic_core import to_json
 from safetensors import SafetensorError, safe_open
 
+from grm_rerank.direction import hub
 from grm_rerank.errors import DirectionError, GrmError, first_line
 from grm_rerank.records import Array
 from grm_rerank.storage import write_atomically
@@ -39,11 +40,12 @@ def _as_version_1(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def read(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """The fields and the arrays of today's `Direction`, from a file of any version."""
-    if not Path(path).expanduser().is_file():
+    """The fields and the arrays of today's `Direction`, from a file of any version, here or on the Hub."""
+    local = hub.local_path(path).expanduser()
+    if not local.is_file():
         raise DirectionError(f"there is no direction file at {path}")
     try:
-        with safe_open(Path(path).expanduser(), framework="numpy") as file:
+        with safe_open(local, framework="numpy") as file:
             metadata = file.metadata() or {}
             if not {"format_version", "direction"} <= metadata.keys():
                 raise DirectionError(f"{path} holds tensors, but no direction")
@@ -87,5 +89,5 @@ def write(path: str | os.PathLike[str], fields: dict[str, Any], arrays: dict[str
 
 def digest(fields: dict[str, Any], vector: Array) -> str:
     """Names a direction by what decides its picks, in a way that no new field can change."""
-    support = to_json(fields["support"]) if fields["support"] else b""
-    return hashlib.sha256(to_json(_as_version_1(fields)) + vector.tobytes() + support).hexdigest()
+    added = b"".join(to_json(fields[name]) for name in ("support", "brief_confidence") if fields[name])
+    return hashlib.sha256(to_json(_as_version_1(fields)) + vector.tobytes() + added).hexdigest()

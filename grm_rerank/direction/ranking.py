@@ -1,6 +1,8 @@
 """A reading -> a question's answers, best first."""
 
-from grm_rerank.direction.confidence import Confidence, answer_features
+from itertools import accumulate, chain, pairwise
+
+from grm_rerank.direction.confidence import Confidence, answer_features, are_brief
 from grm_rerank.prompt.case import Case
 from grm_rerank.prompt.plan import Reading
 from grm_rerank.records import Kind, RankedAnswer
@@ -13,11 +15,18 @@ def lacks_rivals(case: Case, kind: Kind) -> bool:
     )
 
 
+def among_rivals(case: Case, confidence: Confidence, brief: Confidence | None) -> Confidence:
+    return brief if brief and are_brief(case) else confidence
+
+
 def rank(case: Case, reading: Reading, confidence: Confidence, lone: Confidence) -> list[RankedAnswer]:
     if not case.answers:
         return []
-    speakers, features = answer_features(case, reading, confidence.weights, lone)
-    logits = confidence.logits(features)
+    possible, features = answer_features(case, reading, confidence.weights, lone)
+    every_logit, candidates = confidence.logits(features), list(chain(*possible))
+    bounds = pairwise(accumulate(map(len, possible), initial=0))
+    best = [start + int(every_logit[start:stop].argmax()) for start, stop in bounds]
+    speakers, logits, scores = [candidates[row] for row in best], every_logit[best], features["score"][best]
     probabilities = confidence.probabilities(logits) * [not answer.declines for answer in case.answers]
     samples = case.query.samples
     return [
@@ -26,7 +35,7 @@ def rank(case: Case, reading: Reading, confidence: Confidence, lone: Confidence)
             index=speakers[place],
             indices=case.answers[place].indices,
             votes=len(case.answers[place].indices),
-            score=float(features["score"][place]),
+            score=float(scores[place]),
             probability=float(probabilities[place]),
         )
         for place in sorted(

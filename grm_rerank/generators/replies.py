@@ -47,7 +47,7 @@ class Choice(_Open):
     @property
     def sample(self) -> Sample:
         if self.message.refusal:  # However it is worded, it must not win.
-            return Sample(self.message.refusal, "content_filter")
+            return Sample(self.message.refusal, "refusal")
         reason = _FINISH_REASONS.get(self.finish_reason or "", self.finish_reason)
         return Sample(self.message.content or "", reason)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from grm_rerank.direction.ranking import rank
+from grm_rerank.direction.ranking import among_rivals, rank
 from grm_rerank.pipeline.route import Route
 from grm_rerank.pipeline.trust import kind_mismatch, why_uncalibrated, why_uncertified
 from grm_rerank.pipeline.verdicts import scored
@@ -14,14 +14,14 @@ from grm_rerank.records import Pick
 def decide(case: Case, route: Route, reading: Reading, number_type: str, warn: Callable[[str], None]) -> Pick:
     direction = route.direction
     reading, verdicts = scored(case, reading, direction)
-    ranking = rank(
-        case,
-        reading,
-        direction.lone_confidence if kind_mismatch(case, route) else direction.confidence,
+    lone, rivalled = (
         direction.lone_confidence,
+        among_rivals(case, direction.confidence, direction.brief_confidence),
     )
+    ranking = rank(case, reading, lone if kind_mismatch(case, route) else rivalled, lone)
     confidence = ranking[0].probability if ranking else 0.0
-    declined = bool(ranking) and all(answer.declines for answer in case.answers)
+    api_refused = any(sample.finish_reason == "refusal" for sample in case.query.samples)
+    declined = (bool(ranking) or api_refused) and all(answer.declines for answer in case.answers)
     winner = ranking[0] if ranking and not declined and confidence >= (route.threshold or 0.0) else None
 
     top_text = case.texts[case.rows_of([ranking[0].index])[0]] if ranking else None

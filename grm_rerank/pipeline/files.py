@@ -9,7 +9,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -193,6 +193,12 @@ def _keep_whole_lines(out: Path, rows: Iterator[QueryRow]) -> tuple[int, int, in
             fields, row = {}, next(rows, None)
             with suppress(ValueError, TypeError):
                 fields = dict(json.loads(line))
+            # The first release took a code fence for a bad row.
+            if "not valid JSON" in str(fields.get("error")) and (
+                not row or fields.get("row", 0) < row.number
+            ):
+                rows, size = chain([row] if row else [], rows), size + len(line)
+                continue
             # The first release joined some rows of different ids, which now have a line each.
             while (
                 row and done and "task" not in fields and "ranking" in fields and row.number < fields["row"]

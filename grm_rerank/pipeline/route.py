@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from grm_rerank.direction.direction import Direction
+from grm_rerank.direction.direction import Direction, recipe_of
 from grm_rerank.errors import InputError
 from grm_rerank.records import Kind, Query, Sample, checked_threshold
 from grm_rerank.text.citations import citation_spans
@@ -56,8 +56,7 @@ class Route:
 
     @property
     def knows_refusals(self) -> bool:
-        """A direction that was fitted and certified with refusals as answers goes on taking them for answers."""
-        return not {"sentences", "consensus"}.isdisjoint(self.direction.signals)
+        return recipe_of(self.direction).knows_refusals
 
 
 def fitting_task(query: Query, terms: Terms) -> str:

@@ -5,14 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit
 
+from grm_rerank.defaults import USUAL_THRESHOLD
 from grm_rerank.direction.direction import Direction
 from grm_rerank.direction.support import claim_log_odds, evidence_of
 from grm_rerank.prompt.case import Case
 from grm_rerank.prompt.plan import GateReading, Reading
 from grm_rerank.records import Array, Sentence
 from grm_rerank.text.backing import Evidence
-
-_WITHOUT_A_THRESHOLD = 0.5
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class Verdicts:
                     start=offset + start,
                     end=offset + end,
                     probability=probability,
-                    supported=probability >= (_WITHOUT_A_THRESHOLD if threshold is None else threshold),
+                    supported=probability >= (USUAL_THRESHOLD if threshold is None else threshold),
                     passage=passage,
                 )
             )

@@ -28,6 +28,11 @@ class Recipe:
         return replace(self, signals=tuple(signal for signal in self.signals if signal == "sentences"))
 
     @property
+    def knows_refusals(self) -> bool:
+        """A direction that was fitted and certified with refusals as answers goes on taking them for answers."""
+        return not {"sentences", "consensus"}.isdisjoint(self.signals)
+
+    @property
     def needs_head(self) -> bool:
         """Whether it takes every layer and the LM head."""
         return "logprob" in self.signals or "lettered" in self.signals

@@ -89,8 +89,6 @@ class Proxy:
         pick = gated(
             await self._scorer.pick(query, terms), "refuse" if request.is_structured else unsupported
         )
-        if pick.reason == "no_candidate" and any(choice.message.refusal for choice in answers):
-            pick = pick.model_copy(update={"reason": "refusal"})
 
         if pick.index is None:
             body = _body(completion, self._refusal(request, answers, pick), _TEXTLESS)
@@ -137,7 +135,7 @@ class Proxy:
         text, endings = self._settings.refusal, {choice.sample.finish_reason for choice in answers}
         # A client that asked for JSON could not parse a refusal as content.
         message = Reply(refusal=text) if request.is_structured else Reply(content=text)
-        none_finished = endings <= {"length", "content_filter"}
+        none_finished = endings <= {"length", "content_filter", "refusal"}
         reason = "stop" if not none_finished else "length" if "length" in endings else "content_filter"
         return Choice(message=message, finish_reason=reason)
 

@@ -109,7 +109,7 @@ def test_every_form_of_reply_becomes_a_sample():
         samples = OpenAIGenerator("m", base_url=url)(ASK, 4)
     assert samples == [
         PARIS,
-        Sample("No.", "content_filter"),
+        Sample("No.", "refusal"),
         Sample("Par", "content_filter"),
         Sample("Par", "length"),
     ]

@@ -61,6 +61,30 @@ def test_refusals_and_filtered_samples_never_win(reranker):
     assert (bool(pick), pick.reason, pick.confidence) == (False, "refusal", 0)
 
 
+def test_refusals_that_the_api_marks_are_refusals_too(tiny_reranker):
+    with stand_in(lambda _: (200, completion({"refusal": "No."}, {"refusal": "Never."}))) as (url, _):
+        assert tiny_reranker.answer(FRANCE, OpenAIGenerator("m", base_url=url), n=2).reason == "refusal"
+
+
+def test_brief_samples_and_sentences_each_get_a_confidence_model(tiny, tmp_path):
+    """Here the majority is right among a few words, and wrong among sentences."""
+
+    def samples(n, opening):
+        return [f"{opening}{n}"] * 3 + [f"{opening}{n + 500}"]
+
+    long = "After some thought, I would say that it is "
+    examples = [
+        Example(
+            question=f"Item {n}?", candidates=samples(n, long * (n % 2)), correct=[3] if n % 2 else [0, 1, 2]
+        )
+        for n in range(100)
+    ]
+    assert calibrate(tiny, examples[:60]).brief_confidence is None
+    calibrate(tiny, examples).save(tmp_path / "both.safetensors")
+    reranker = Reranker.from_pretrained(tiny, direction=tmp_path / "both.safetensors")
+    assert [among(reranker, "Item?", samples(150, each)).index for each in ("", long)] == [0, 3]
+
+
 def test_a_refusal_that_holds_a_number_casts_no_vote_for_it(reranker):
     pick = among(reranker, APPLES, ["I don't know what 6 * 12 is.", "The answer is 12"], key="math")
     assert (pick.index, pick.ranking[0].votes) == (1, 1)

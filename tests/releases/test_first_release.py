@@ -87,3 +87,19 @@ def test_a_batch_that_it_began_is_finished_as_it_would_have_been(command, tmp_pa
     assert out.read_bytes().startswith(begun)
     for line, released in zip(out.read_bytes().splitlines(), whole.splitlines(), strict=True):
         assert_holds(json.loads(line), json.loads(released) | {"calibrated": json.loads(line)["calibrated"]})
+
+
+def test_a_batch_whose_code_fence_it_took_for_a_bad_row_is_finished(command, tiny, tiny_direction, tmp_path):
+    source, out = tmp_path / "in.jsonl", tmp_path / "out.jsonl"
+    rows = [json.dumps({"question": f"Item {number}?", "candidates": ["no", "yes"]}) for number in range(3)]
+    source.write_text("\n".join(["```jsonl", *rows, "```"]))
+    arguments = ["batch", source, out, "--model", tiny, "--direction", tiny_direction]
+    assert command(*arguments)[0] == 0
+    picks = out.read_text().splitlines(keepends=True)
+    opening, closing = (
+        json.dumps({"row": row, "id": None, "error": "not valid JSON"}) + "\n" for row in (1, 5)
+    )
+    for begun, end in [([picks[0]], []), ([*picks, closing], [closing])]:
+        out.write_text("".join([opening, *begun]))
+        assert command(*arguments)[0] == 0
+        assert out.read_text() == "".join([opening, *picks, *end])
