@@ -26,7 +26,7 @@ def calibrate(
     signal: Annotated[
         list[str] | None,
         typer.Option(
-            help="auto (the free ones, and the default), votes, overlap, logprob or lettered. Repeat it."
+            help="auto (the free ones, and the default), consensus, votes, overlap, logprob or lettered. Repeat it."
         ),
     ] = None,
     max_error: Annotated[

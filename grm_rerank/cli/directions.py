@@ -80,12 +80,13 @@ def show_direction(direction: "Direction", as_json: bool) -> None:
         return
     held_out = direction.held_out
     auroc = "" if held_out.auroc is None else f", AUROC of the confidence {held_out.auroc:.2f}"
+    judged = "given answers" if direction.kind == "single" else "picks"
     rows = [
         ["data", direction.data],
         ["kind", direction.kind],
         ["method", f"{direction.method}, layers {' '.join(map(str, direction.layers))} of {direction.depth}"],
         ["signals", " ".join(direction.signals) or "none"],
-        ["held out", f"{held_out.accuracy:.1%} right of {held_out.questions}{auroc}"],
+        ["held out", f"{held_out.accuracy:.1%} of {held_out.questions} {judged} were right{auroc}"],
     ]
     if direction.made_labels:
         rows.append(["labels", "the wrong answers were made from trusted ones, so it cannot be certified"])

@@ -92,7 +92,7 @@ def test_an_order_that_could_harm_the_engine_is_refused(text, others, message):
         ((200, {"data": []}), "VLLM_PLUGINS=grm_rerank"),
         ((200, {"version": 99}), "another release"),
         ((401, {}), "API key"),
-        ((501, {"error": {"message": "no pipelines"}}), "501: no pipelines"),
+        ((400, {"error": {"message": "no pipelines"}}), "400: no pipelines"),
     ],
 )
 def test_a_server_that_cannot_score_says_why(reply, message, monkeypatch):

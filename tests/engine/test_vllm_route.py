@@ -2,6 +2,7 @@
 
 import json
 import re
+import select
 import socket
 import subprocess
 import sys
@@ -95,7 +96,7 @@ def test_bad_orders_are_refused_and_the_engine_lives(http):
 
 def test_a_client_that_leaves_mid_pass_leaves_nothing(http, scoring_server):
     with begun(scoring_server, json.dumps(LONG).encode()):
-        wait_until(lambda: in_the_engine(http) > 100)
+        wait_until(lambda: in_the_engine(http) > 8)
         assert open_orders(http) == 1
     wait_until(lambda: open_orders(http) == 0)
     assert ask(http, GOOD).status_code == 200  # It would wait for minutes behind the others.
@@ -103,8 +104,10 @@ def test_a_client_that_leaves_mid_pass_leaves_nothing(http, scoring_server):
 
 
 def test_too_many_at_once_get_429(http, scoring_server):
-    slow = [begun(scoring_server, b"{", length=9) for _ in range(40)]
-    wait_until(lambda: ask(http, GOOD).status_code == 429)
+    slow = [begun(scoring_server, b"{", length=9) for _ in range(33)]
+    [refused], _, _ = select.select(slow, [], [], 20)
+    assert b" 429 " in refused.recv(100)
+    assert ask(http, GOOD).status_code == 429
     for connection in slow:
         connection.close()
     wait_until(lambda: ask(http, GOOD).status_code == 200)

@@ -197,6 +197,13 @@ def test_what_cannot_work_is_refused(llm, monkeypatch):
     with monkeypatch.context() as patched, pytest.raises(ModelError, match=r"VLLM_PLUGINS.*grm_rerank"):
         patched.delattr(WorkerBase, "grm_rerank")
         Reranker.from_pretrained(llm)
+    asleep = Reranker.from_pretrained(llm)
+    llm.sleep(level=0)
+    try:
+        with pytest.raises(ModelError, match="asleep"):
+            asleep.pick(*FROZEN)
+    finally:
+        llm.wake_up()
     monkeypatch.setattr("vllm.__version__", "0.99.0")
     with pytest.raises(ModelError, match=r"this is 0\.99\.0.*GRM_RERANK_ANY_VLLM"):
         Reranker.from_pretrained(llm)

@@ -1,11 +1,14 @@
 """Other architectures, and other ways to run the engine, with tiny random weights."""
 
 import pytest
+import torch
 from engines import ENGINE, IN_PIECES, assert_reads_alike, random_requests, vllm_serve
+from safetensors.torch import save_file
 from support import tiny_model
 
+from grm_rerank import ModelError
 from grm_rerank.backends.opening import open_backend
-from grm_rerank.backends.protocol import Request, Span
+from grm_rerank.backends.protocol import Request, Span, finish
 from grm_rerank.backends.vllm.pooling import Pooling
 
 pytestmark = pytest.mark.vllm
@@ -45,6 +48,32 @@ def assert_like_transformers(backend, folder):
 def test_architectures_that_keep_the_residual_stream_differently(architecture, saved):
     folder = saved(architecture)
     assert_like_transformers(started(folder, enforce_eager=True), folder)
+
+
+def test_layers_whose_state_is_in_doubt_are_refused(saved):
+    """EXAONE 4's return two parts, as Llama's do, but their sum is not the state."""
+    backend = started(saved("exaone4"), enforce_eager=True)
+    with pytest.raises(ModelError, match="load it with transformers"):
+        finish(backend.read(random_requests(0), [2]))
+
+
+def test_another_request_s_adapter_does_not_reach_our_texts(saved, tmp_path):
+    import vllm
+    from vllm.lora.request import LoRARequest
+
+    folder, adapter = saved(), tmp_path / "adapter"
+    adapter.mkdir()
+    (adapter / "adapter_config.json").write_text('{"r": 8, "lora_alpha": 8, "target_modules": ["lm_head"]}')
+    shapes = {"lora_A": (8, 128), "lora_B": (49152, 8)}
+    weights = {
+        f"base_model.model.lm_head.{name}.weight": torch.randn(shape) for name, shape in shapes.items()
+    }
+    save_file(weights, adapter / "adapter_model.safetensors")
+    backend = started(folder, enforce_eager=True, enable_lora=True)
+    llm, endless = backend.engine.llm, vllm.SamplingParams(temperature=0, max_tokens=200, ignore_eos=True)
+    llm.enqueue("Once", endless, lora_request=LoRARequest("head", 1, str(adapter)), use_tqdm=False)
+    assert_like_transformers(backend, folder)
+    assert llm.llm_engine.has_unfinished_requests()
 
 
 def test_compiled_mode_scores_and_then_goes_on_compiled(saved):

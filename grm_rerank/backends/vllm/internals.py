@@ -7,8 +7,10 @@ only what vLLM offers to callers.
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import dataclass
 from functools import partial, wraps
+from itertools import pairwise
 from typing import Any
 from unittest.mock import patch
 
@@ -21,6 +23,8 @@ from grm_rerank.limits import MAX_WINDOW
 
 TESTED = "0.32"
 _ANY_VERSION = "GRM_RERANK_ANY_VLLM"
+_FIRST_NORMS = ("input_layernorm", "attention_norm", "ln_1", "norm")
+_FINAL_NORMS = ("norm", "final_layernorm", "final_layer_norm", "ln_f", "norm_f")
 
 
 def why_unsupported() -> str | None:
@@ -45,6 +49,7 @@ def check_engine(config: Any) -> None:
         "prefill_context_parallel_size above 1": parallel.prefill_context_parallel_size > 1,
         "enable_dbo or ubatch_size": parallel.use_ubatching,
         "kv_sharing_fast_prefill": config.cache_config.kv_sharing_fast_prefill,
+        "compilation mode 1, stock torch.compile": config.compilation_config.mode == 1,
         "a pooling runner": model.runner_type != "generate",
         "an encoder-decoder model": model.is_encoder_decoder,
     }
@@ -124,6 +129,18 @@ def value_of(replies: list[dict[str, str]]) -> str:
     return replies[0]["value"]
 
 
+def check_awake(is_sleeping: bool) -> None:
+    """Asleep, it has no weights to look at, and would keep a text waiting for ever."""
+    if is_sleeping:
+        raise ModelError("the vLLM engine is asleep or paused; wake it first")
+
+
+def is_overload(error: BaseException) -> bool:
+    from vllm.exceptions import MaxQueuedTokensError, QueueOverflowError
+
+    return isinstance(error, MaxQueuedTokensError | QueueOverflowError)
+
+
 def not_installed(error: Exception) -> ModelError:
     return ModelError(
         f"this vLLM engine did not answer to grm-rerank's plugin ({first_line(error):.100}). Install grm-rerank "
@@ -150,7 +167,10 @@ class _Tap:
         self._model = self._runner.get_model()
         text = self._config.model_config.hf_text_config
         self._width = text.hidden_size
-        self._layers = self._model.get_submodule(find_layers(self._model, text.num_hidden_layers))
+        path = find_layers(self._model, text.num_hidden_layers)
+        self._layers, self._decoder = map(self._model.get_submodule, (path, path.rpartition(".")[0]))
+        heads = (each for each in self._model.modules() if type(each).__name__ == "LogitsProcessorWithLoRA")
+        self._lora = next((head.punica_wrapper for head in heads), None)
         self._compiled = [each for each in self._model.modules() if not getattr(each, "do_not_compile", True)]
         self._orders: dict[str, Pooling] = {}
         self._texts: dict[str, tuple[str, int]] = {}  # by the engine's request id
@@ -203,69 +223,39 @@ class _Tap:
             mark = _mark_of(new.sampling_params)
             if mark and mark[0] in self._orders:
                 self._texts[new.req_id] = mark[:2]
-        if self._texts.keys().isdisjoint(schedule.num_scheduled_tokens):
+        tickets = {self._texts[name][0] for name in schedule.num_scheduled_tokens if name in self._texts}
+        if not tickets:
             return execute(schedule, *arguments, **options)
 
-        tickets = {self._texts[name][0] for name in schedule.num_scheduled_tokens if name in self._texts}
         orders = {ticket: self._orders[ticket] for ticket in sorted(tickets)}
-
-        def begin(names: list[str], rows: Any, tokens: Any) -> None:
-            for ticket, pooling in orders.items():
-                with pooling.failing_alone():
-                    pooling.begin_step(list(self._pieces(ticket, schedule, names, rows)), tokens)
-
-        def add(layer: int, hidden: Any) -> None:
-            for pooling in orders.values():
-                with pooling.failing_alone():
-                    if layer in pooling.layers:
-                        pooling.add(layer, self._as_rows(hidden, schedule))
-
+        step = _Step(schedule, orders, self._texts, self._width)
         with ExitStack() as changes:
-            self._run_eagerly(changes)
-            self._on_layout(changes, begin)
-            for layer in {each for pooling in orders.values() for each in pooling.layers} - {
-                len(self._layers)
-            }:
-                changes.enter_context(self._on_state(layer, partial(add, layer)))
+            for switch in self._switches():
+                changes.enter_context(patch.object(*switch))
+            changes.enter_context(self._on_layout(step.begin))
+            for layer in {each for pooling in orders.values() for each in pooling.layers}:
+                changes.enter_context(self._on_state(layer, partial(step.add, layer)))
             output = execute(schedule, *arguments, **options)
-        final = getattr(self._runner.execute_model_state, "hidden_states", None)
-        add(
-            len(self._layers), final
-        )  # As in transformers, the last layer's state comes after the final norm.
-        for pooling in orders.values():
-            pooling.end_step(final, self._model.compute_logits)
+        with self._without_adapters():
+            final = getattr(self._runner.execute_model_state, "hidden_states", None)
+            for pooling in orders.values():
+                pooling.end_step(final, self._model.compute_logits)
         return output
 
-    def _pieces(self, ticket: str, schedule: Any, names: list[str], rows: Any) -> Iterator[Piece]:
-        old = schedule.scheduled_cached_reqs
-        starts = dict(zip(old.req_ids, old.num_computed_tokens, strict=True))
-        starts |= {new.req_id: new.num_computed_tokens for new in schedule.scheduled_new_reqs}
-        for name, row in zip(names, rows.tolist(), strict=False):
-            if name in self._texts and self._texts[name][0] == ticket:
-                yield Piece(
-                    self._texts[name][1],
-                    starts[name],
-                    starts[name] + schedule.num_scheduled_tokens[name],
-                    row,
-                )
-
-    def _as_rows(self, hidden: Any, schedule: Any) -> Any:
-        rows = hidden.squeeze(0) if hidden.dim() == 3 else hidden
-        if rows.shape[1:] != (self._width,) or len(rows) < schedule.total_num_scheduled_tokens:
-            raise ModelError(f"this architecture does not keep one state a token, but {tuple(hidden.shape)}")
-        return rows
-
-    def _run_eagerly(self, changes: ExitStack) -> None:
-        """Compiled code and CUDA graphs call no hooks. Steps without a text of ours go on using them."""
+    def _switches(self) -> list[tuple[Any, str, bool]]:
+        """Those that make a step eager. Compiled code and CUDA graphs call no hooks."""
         switches = [(module, "do_not_compile", True) for module in self._compiled]
         if self._is_v2:
-            switches.append((self._runner.cudagraph_manager, "_graphs_captured", False))
-        else:
-            switches.append((self._runner.cudagraph_dispatcher, "keys_initialized", False))
-        for switch in switches:
-            changes.enter_context(patch.object(*switch))
+            return [*switches, (self._runner.cudagraph_manager, "_graphs_captured", False)]
+        return [*switches, (self._runner.cudagraph_dispatcher, "keys_initialized", False)]
 
-    def _on_layout(self, changes: ExitStack, begin: Callable[[list[str], Any, Any], None]) -> None:
+    def _without_adapters(self) -> AbstractContextManager[Any]:
+        """A LoRA head would give our rows the adapters of the step's requests."""
+        if self._lora is None:
+            return nullcontext()
+        return patch.object(self._lora, "add_lora_logits", lambda logits, *_, **__: logits)
+
+    def _on_layout(self, begin: Callable[[list[str], Any, Any], None]) -> AbstractContextManager[Any]:
         """Call `begin` with the batch's requests, their first rows and its tokens, once the runner has chosen them."""
         runner, name = self._runner, "prepare_inputs" if self._is_v2 else "_prepare_inputs"
         prepare = getattr(runner, name)
@@ -278,17 +268,64 @@ class _Tap:
                 begin(runner.input_batch.req_ids, runner.query_start_loc.np, runner.input_ids.gpu)
             return batch
 
-        changes.enter_context(patch.object(runner, name, prepared))
+        return patch.object(runner, name, prepared)
 
     def _on_state(self, layer: int, add: Callable[[Any], None]) -> Any:
-        """Most layers leave the last addition to the residual stream to the next one's norm, which returns the sum."""
+        """Most layers return two parts, and leave it to the next norm to add them up. So that is where we look."""
 
-        def at_norm(norm: Any, inputs: Any, output: Any) -> None:
+        def at_final_norm(norm: Any, inputs: Any, output: Any) -> None:  # as in transformers
+            add(output[0] if isinstance(output, tuple) else output)
+
+        def at_next_norm(norm: Any, inputs: Any, output: Any) -> None:
             add(output[1] if isinstance(output, tuple) else inputs[0])
 
-        def at_layer(module: Any, inputs: Any, output: Any) -> None:
-            add(sum(each for each in output[:2] if each is not None) if isinstance(output, tuple) else output)
+        if layer == len(self._layers):
+            norm = _child(self._decoder, _FINAL_NORMS)
+            return norm.register_forward_hook(at_final_norm) if norm else nullcontext()
+        if norm := _child(self._layers[layer], _FIRST_NORMS):
+            return norm.register_forward_hook(at_next_norm)
+        return self._layers[layer - 1].register_forward_hook(lambda module, inputs, output: add(output))
 
-        if norm := getattr(self._layers[layer], "input_layernorm", None):
-            return norm.register_forward_hook(at_norm)
-        return self._layers[layer - 1].register_forward_hook(at_layer)
+
+def _child(module: Any, names: tuple[str, ...]) -> Any:
+    return next(filter(None, (getattr(module, name, None) for name in names)), None)
+
+
+@dataclass
+class _Step:
+    """One step of the engine that holds texts of ours."""
+
+    schedule: Any
+    orders: dict[str, Pooling]
+    texts: dict[str, tuple[str, int]]
+    width: int
+    size: int = 0
+
+    def begin(self, names: list[str], rows: Any, tokens: Any) -> None:
+        for ticket, pooling in self.orders.items():
+            with pooling.failing_alone():
+                self.size = int(rows[len(names)])
+                pooling.begin_step(list(self._pieces(ticket, names, rows)), tokens[: self.size])
+
+    def add(self, layer: int, hidden: Any) -> None:
+        for pooling in self.orders.values():
+            with pooling.failing_alone():
+                if layer in pooling.layers:
+                    pooling.add(layer, self._as_rows(hidden))
+
+    def _pieces(self, ticket: str, names: list[str], rows: Any) -> Iterator[Piece]:
+        old = self.schedule.scheduled_cached_reqs
+        starts = dict(zip(old.req_ids, old.num_computed_tokens, strict=True))
+        starts |= {new.req_id: new.num_computed_tokens for new in self.schedule.scheduled_new_reqs}
+        for name, (row, end) in zip(names, pairwise(rows.tolist()), strict=False):
+            if name in self.texts and self.texts[name][0] == ticket:
+                yield Piece(self.texts[name][1], starts[name], starts[name] + end - row, row)
+
+    def _as_rows(self, hidden: Any) -> Any:
+        if not isinstance(hidden, tuple):
+            rows = hidden.squeeze(0) if hidden.dim() == 3 else hidden
+            if rows.shape[1:] == (self.width,) and len(rows) >= self.size:
+                return rows
+        raise ModelError(
+            "this architecture's layers do not show one state for each token; load it with transformers"
+        )

@@ -26,6 +26,7 @@ class OfflineEngine:
 
     def greet(self) -> Greeting:
         with lock_of(self.llm):
+            internals.check_awake(self.llm.llm_engine.is_sleeping())
             try:
                 replies = self.llm.collective_rpc(PLUGIN, args=("greet",))
             except Exception as error:
@@ -35,6 +36,7 @@ class OfflineEngine:
     def read(self, order: Order) -> str:
         ticket = uuid4().hex
         with lock_of(self.llm):
+            internals.check_awake(self.llm.llm_engine.is_sleeping())
             try:
                 try:
                     self._call("open", ticket, order.model_dump_json())

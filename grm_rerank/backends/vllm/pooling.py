@@ -94,7 +94,8 @@ class Pooling:
                         self._logprobs[text][place] = logprob
         if self._unseen:
             self.failure = (
-                self.failure or f"layer {min(self._unseen)} showed no state; try enforce_eager=True"
+                self.failure
+                or f"layer {min(self._unseen)} showed no state; try enforce_eager=True, or other layers"
             )
 
     def numbers(self) -> Array:
