@@ -43,7 +43,7 @@ def main() -> None:
     arguments.add_argument("--questions", type=int, default=8)
     arguments.add_argument("--eager", action="store_true")
     options = arguments.parse_args()
-    questions = [each.question for each in options.data.gsm8k("fit")[: options.questions + 1]]
+    questions = [each.question for each in options.data.trivia()[: options.questions + 1]]
     spawning, pipes, runs = multiprocessing.get_context("spawn"), [], []
     for plugins in ("", "grm_rerank"):
         ours, theirs = spawning.Pipe()

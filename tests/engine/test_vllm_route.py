@@ -87,7 +87,7 @@ def test_bad_orders_are_refused_and_the_engine_lives(http):
         assert ask(http, GOOD | change).status_code == 400
     for content, status in [(b"[" * 5000, 400), (b"\xff", 400), (b"", 400), (b" " * 16_000_001, 413)]:
         assert http.post("/v1/grm_rerank/states", content=content).status_code == status
-    for mark in (1, "x", ["x", 0, 0], ["x", -1, -5], [1, 2, 3]):
+    for mark in (1, "x", ["x", 0, 0, 1], ["x", -1, -5, 0], [1, 2, 3, 4]):
         request = {"model": SMALL, "prompt": "Hi", "max_tokens": 1, "vllm_xargs": {"grm_rerank": mark}}
         assert http.post("/v1/completions", json=request).status_code in (200, 400)
     assert ask(http, GOOD).status_code == 200

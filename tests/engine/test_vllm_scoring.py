@@ -132,6 +132,20 @@ def test_what_sampling_has_read_is_not_read_again(llm, offline, reranker, rows_r
     assert sum(rows_read) < 2 * (32 + 8)  # For each answer, less than a block and itself.
 
 
+def test_a_pass_that_stops_early_spoils_nothing_for_others(llm, offline, reranker):
+    import vllm
+
+    tokens, calls = tuple(range(300, 400)), []
+    last_layer = llm.apply_model(lambda model: model.model.layers[-1])[0]
+    with last_layer.register_forward_hook(lambda *_: calls.append(1)):
+        assert_reads_alike(backend_of(offline), backend_of(reranker), [Request(tokens, (Span(9, 100),))], [3])
+    assert calls == []
+    [reply] = llm.generate(
+        {"prompt_token_ids": list(tokens)}, vllm.SamplingParams(max_tokens=1), use_tqdm=False
+    )
+    assert reply.num_cached_tokens == 0
+
+
 def test_while_others_decode_they_and_we_are_unchanged(llm, offline, reranker):
     import vllm
 
@@ -175,7 +189,7 @@ def test_a_fault_in_a_step_is_an_error_and_never_a_state(fault, message, llm, of
         raise RuntimeError("out of memory")
 
     fakes = {"_on_state": lambda *_: nullcontext(), "_Shortened": lambda request, _: request, "add": failing}
-    requests = [Request(tuple(range(100, 170)), (Span(5, 70),))]
+    requests = [Request(tuple(range(100, 170)), (Span(40, 70),))]
     [before] = finish(backend_of(offline).read(requests, [3]))
     with monkeypatch.context() as patched, pytest.raises(ModelError, match=message):
         patched.setattr(fault, fakes[fault.rpartition(".")[2]])

@@ -1,10 +1,14 @@
 """Other architectures, and other ways to run the engine, with tiny random weights."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 from engines import ENGINE, IN_PIECES, assert_reads_alike, random_requests, vllm_serve
 from safetensors.torch import save_file
-from support import tiny_model
+from support import ROOT, tiny_model
 
 from grm_rerank import ModelError
 from grm_rerank.backends.opening import open_backend
@@ -109,6 +113,15 @@ def test_a_text_that_is_preempted_counts_once(saved, monkeypatch):
     request = Request(tuple(range(10, 150)), (Span(20, 140),), (Span(30, 140),))
     assert_reads_alike(backend, open_backend(folder, dtype="float32"), [request], [2])
     assert starts == [0, 48, 0, 48, 96]
+
+
+def test_the_model_runner_of_gpus(saved):
+    if "GRM_RERANK_TRITON" not in os.environ:
+        pytest.skip("needs a folder with Triton; see .ci/full")
+    script = ROOT / "tests" / "engine" / "on_runner_v2.py"
+    subprocess.run(
+        [sys.executable, script, saved()], env=os.environ | {"PYTHONPATH": str(ROOT / "tests")}, check=True
+    )
 
 
 def test_tensor_parallelism(saved):

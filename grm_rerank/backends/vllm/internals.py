@@ -11,10 +11,10 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from functools import partial, wraps
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
-from grm_rerank.backends.protocol import ModelFacts, Request
+from grm_rerank.backends.protocol import ModelFacts
 from grm_rerank.backends.vllm.identity import digest_of, folder_of
 from grm_rerank.backends.vllm.pooling import Piece, Pooling
 from grm_rerank.backends.vllm.wire import PLUGIN, Greeting, Order, first_needed, pack
@@ -60,26 +60,41 @@ def check_engine(config: Any) -> None:
         )
 
 
-def marked(request: Request, ticket: str, text: int, config: Any) -> tuple[Any, Any]:
-    """The prompt and sampling parameters that take a text through the engine."""
+class _Mark(NamedTuple):
+    ticket: str  # the order's
+    text: int
+    cacheable: int  # how many of its first tokens may come from the prefix cache
+    depth: int  # how many layers it needs, or 0 for all
+
+
+def marked(order: Order, text: int, ticket: str, config: Any) -> tuple[Any, Any]:
+    """The prompt and sampling parameters that take a text through the engine.
+
+    One with no whole block to share may stop after its deepest layer. The keys and values that it leaves for the
+    later layers are then wrong, so a salt hides its blocks from all other orders.
+    """
     from vllm import SamplingParams
     from vllm.inputs import tokens_input
 
-    return tokens_input(list(request.fed)), SamplingParams(
+    request, has_connector = order.requests[text], config.kv_transfer_config is not None
+    cacheable = first_needed(request)
+    is_plain = not (request.predicted or has_connector or config.speculative_config)
+    may_stop = is_plain and cacheable < config.cache_config.block_size
+    mark = _Mark(ticket, text, cacheable, max(order.layers) + 1 if may_stop else 0)
+    return tokens_input(list(request.fed), cache_salt=ticket if may_stop else None), SamplingParams(
         max_tokens=1,
         temperature=0,  # And no seed: a seeded chunked prefill ends a CPU engine.
         detokenize=False,
-        extra_args={PLUGIN: [ticket, text, first_needed(request)]},
-        skip_reading_prefix_cache=config.kv_transfer_config
-        is not None,  # Such a cache knows no limit of ours.
+        extra_args={PLUGIN: list(mark)},
+        skip_reading_prefix_cache=has_connector,  # A connector's cache knows no limit of ours.
     )
 
 
-def _mark_of(parameters: Any) -> tuple[str, int, int] | None:
+def _mark_of(parameters: Any) -> _Mark | None:
     """Any client of `vllm serve` can set `extra_args`, so their form is not taken on trust."""
     match (getattr(parameters, "extra_args", None) or {}).get(PLUGIN):
-        case [str(ticket), int(text), int(cacheable)] if text >= 0 <= cacheable:
-            return ticket, text, cacheable
+        case [str(ticket), int(text), int(cacheable), int(depth)] if min(text, cacheable, depth) >= 0:
+            return _Mark(ticket, text, cacheable, depth)
     return None
 
 
@@ -95,7 +110,7 @@ def install() -> None:
     @wraps(look_up)
     def get_computed_blocks(manager: Any, request: Any) -> Any:
         mark = _mark_of(request.sampling_params)
-        return look_up(manager, _Shortened(request, mark[2] + 1) if mark else request)
+        return look_up(manager, _Shortened(request, mark.cacheable + 1) if mark else request)
 
     KVCacheManager.get_computed_blocks = get_computed_blocks
     setattr(WorkerBase, PLUGIN, _answer_call)
@@ -173,7 +188,7 @@ class _Tap:
         self._lora = next((head.punica_wrapper for head in heads), None)
         self._compiled = [each for each in self._model.modules() if not getattr(each, "do_not_compile", True)]
         self._orders: dict[str, Pooling] = {}
-        self._texts: dict[str, tuple[str, int]] = {}  # by the engine's request id
+        self._texts: dict[str, _Mark] = {}  # by the engine's request id
         self._watching = ExitStack()
 
     def greet(self) -> str:
@@ -210,7 +225,7 @@ class _Tap:
 
     def close(self, ticket: str) -> str:
         self._orders.pop(ticket, None)
-        self._texts = {name: text for name, text in self._texts.items() if text[0] != ticket}
+        self._texts = {name: mark for name, mark in self._texts.items() if mark.ticket != ticket}
         if not self._orders:
             self._watching.close()
         return ""
@@ -221,16 +236,17 @@ class _Tap:
     def _step(self, execute: Callable[..., Any], schedule: Any, *arguments: Any, **options: Any) -> Any:
         for new in schedule.scheduled_new_reqs:
             mark = _mark_of(new.sampling_params)
-            if mark and mark[0] in self._orders:
-                self._texts[new.req_id] = mark[:2]
-        tickets = {self._texts[name][0] for name in schedule.num_scheduled_tokens if name in self._texts}
+            if mark and mark.ticket in self._orders:
+                self._texts[new.req_id] = mark
+        marks = [self._texts.get(name) for name in schedule.num_scheduled_tokens]
+        tickets = {mark.ticket for mark in marks if mark}
         if not tickets:
             return execute(schedule, *arguments, **options)
 
         orders = {ticket: self._orders[ticket] for ticket in sorted(tickets)}
         step = _Step(schedule, orders, self._texts, self._width)
         with ExitStack() as changes:
-            for switch in self._switches():
+            for switch in self._eager() + self._shallow(marks):
                 changes.enter_context(patch.object(*switch))
             changes.enter_context(self._on_layout(step.begin))
             for layer in {each for pooling in orders.values() for each in pooling.layers}:
@@ -242,12 +258,19 @@ class _Tap:
                 pooling.end_step(final, self._model.compute_logits)
         return output
 
-    def _switches(self) -> list[tuple[Any, str, bool]]:
-        """Those that make a step eager. Compiled code and CUDA graphs call no hooks."""
+    def _eager(self) -> list[tuple[Any, str, Any]]:
+        """Switches that make a step eager. Compiled code and CUDA graphs call no hooks."""
         switches = [(module, "do_not_compile", True) for module in self._compiled]
         if self._is_v2:
             return [*switches, (self._runner.cudagraph_manager, "_graphs_captured", False)]
         return [*switches, (self._runner.cudagraph_dispatcher, "keys_initialized", False)]
+
+    def _shallow(self, marks: list[_Mark | None]) -> list[tuple[Any, str, Any]]:
+        """The switch that leaves out the last layers, if no request in the step needs them."""
+        depths = [mark.depth if mark else 0 for mark in marks]
+        if all(depths) and max(depths) < getattr(self._decoder, "end_layer", 0):
+            return [(self._decoder, "end_layer", max(depths))]
+        return []
 
     def _without_adapters(self) -> AbstractContextManager[Any]:
         """A LoRA head would give our rows the adapters of the step's requests."""
@@ -297,7 +320,7 @@ class _Step:
 
     schedule: Any
     orders: dict[str, Pooling]
-    texts: dict[str, tuple[str, int]]
+    texts: dict[str, _Mark]
     width: int
     size: int = 0
 
@@ -318,8 +341,8 @@ class _Step:
         starts = dict(zip(old.req_ids, old.num_computed_tokens, strict=True))
         starts |= {new.req_id: new.num_computed_tokens for new in self.schedule.scheduled_new_reqs}
         for name, (row, end) in zip(names, pairwise(rows.tolist()), strict=False):
-            if name in self.texts and self.texts[name][0] == ticket:
-                yield Piece(self.texts[name][1], starts[name], starts[name] + end - row, row)
+            if name in self.texts and self.texts[name].ticket == ticket:
+                yield Piece(self.texts[name].text, starts[name], starts[name] + end - row, row)
 
     def _as_rows(self, hidden: Any) -> Any:
         if not isinstance(hidden, tuple):

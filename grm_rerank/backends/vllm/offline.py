@@ -58,7 +58,7 @@ class OfflineEngine:
         waiting = {f"{ticket}-{text}": text for text in range(len(order.requests))}
         try:
             for name, text in waiting.items():
-                engine.add_request(name, *internals.marked(order.requests[text], ticket, text, self._config))
+                engine.add_request(name, *internals.marked(order, text, ticket, self._config))
             while waiting and engine.has_unfinished_requests():
                 for output in engine.step():
                     if output.finished and waiting.pop(output.request_id, None) is None:

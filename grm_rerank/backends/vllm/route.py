@@ -140,7 +140,7 @@ class Route:
 
         async def run(text: int) -> None:
             async with room:
-                marked = internals.marked(order.requests[text], ticket, text, config)
+                marked = internals.marked(order, text, ticket, config)
                 async for _ in self._engine.generate(*marked, f"{ticket}-{text}"):  # Cancelled, it aborts.
                     pass
 
