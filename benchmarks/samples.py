@@ -136,6 +136,28 @@ class Benchmarks:
         ]
         print_table([f"Short TriviaQA samples, {len(short)} questions", *COLUMNS], rows)
 
+    def steps(self):
+        """Whether the working is worth reading, out of fold. It stands in for a reasoning model's trace."""
+        reader, whole = self.reranker.pipeline.reader, self.data.gsm8k("fit")
+        recipe = recipe_of(self.reranker.pipeline.direction("reasoning"))
+
+        def out_of_fold(examples):
+            labelled = label(shuffled(examples), "samples", "math", partial(reader.prepare, refusals=True))
+            readings = list(reader.read([each.case for each in labelled], recipe))
+            fit = fit_best(labelled, readings, recipe, "samples", Settings())[1]
+            return fit.pick_right, fit.pick_confidence
+
+        last_lines = [
+            each.model_copy(
+                update={"candidates": [text.strip().rpartition("\n")[2] for text in each.candidates]}
+            )
+            for each in whole
+        ]
+        read, unread = out_of_fold(whole), out_of_fold(last_lines)
+        rows = [our_row("the whole solution", *read), our_row("its last line alone", *unread)]
+        rows[1][2] = rival_row("", unread[0].astype(float), read[0])[2]
+        print_table([f"GSM8K, {len(whole)} questions", *COLUMNS], rows)
+
     def judge(self):
         judge, rows = default_judge(None), []
         for name, examples in {
@@ -153,7 +175,7 @@ class Benchmarks:
 
 
 def main() -> None:
-    names = ["triviaqa", "nq", "gsm8k", "chat", "short", "judge"]
+    names = ["triviaqa", "nq", "gsm8k", "chat", "short", "steps", "judge"]
     arguments = parser(__doc__)
     arguments.add_argument(
         "--control", type=int, default=CONTROL_QUESTIONS, help="questions read without themselves"

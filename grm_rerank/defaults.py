@@ -11,6 +11,9 @@ AUTO = "auto"  # the task that stands for whichever fits each call
 CONTEXT_CACHE_GB = 1.0
 USUAL_THRESHOLD = 0.5  # for a sentence's verdict and the `check` command, where none is given
 TEMPERATURE = 0.7
+SHORT_ANSWERS = (
+    "Reply with the answer alone, in as few words as possible."  # the quickest to sample and to score
+)
 MAX_TOKENS = 32  # for the short answers of the commands and of the scorer's own model
 
 

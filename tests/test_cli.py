@@ -123,6 +123,14 @@ def test_answer_by_a_server_and_by_its_own_model(command, tiny_direction):
     assert sum(each["votes"] for each in pick["ranking"]) == 3
 
 
+@pytest.mark.parametrize(("system", "sent"), [("Show steps.", ["Show steps.", "Item?"]), ("", ["Item?"])])
+def test_the_system_message_for_sampling(command, tiny_direction, system, sent):
+    with stand_in(lambda _: (200, completion("2 yes"))) as (url, requests):
+        sampling = ["-n", 1, "--generator", "m", "--base-url", url, "--system", system]
+        assert command("answer", "Item?", "--direction", tiny_direction, *sampling)[0] == 0
+    assert [message["content"] for message in requests[0]["messages"]] == sent
+
+
 def test_directions_lists_the_shipped_ones(command):
     assert SMALL in command("directions")[1]
     assert {"model": SMALL, "task": "open"} in [

@@ -46,6 +46,7 @@ def task_direction(reader: Reader, task: str, progress: Progress) -> Direction:
     raise DirectionError(
         f"there is no {task!r} direction for {reader.model.name} (the tasks are {tasks}). Make one from your own "
         f"examples with `grm-rerank calibrate examples.jsonl --model {reader.model.name} --out my.safetensors`"
+        " (for a `vllm serve`, with --scorer-url in place of --model)"
     )
 
 

@@ -8,7 +8,7 @@ import typer
 from grm_rerank.cli import options
 from grm_rerank.cli.directions import show_direction
 from grm_rerank.cli.output import progress_bars, say
-from grm_rerank.defaults import DEFAULT_MODEL, MAX_TOKENS, TEMPERATURE
+from grm_rerank.defaults import DEFAULT_MODEL, MAX_TOKENS, SHORT_ANSWERS, TEMPERATURE
 
 
 def calibrate(
@@ -44,6 +44,7 @@ def calibrate(
     vllm: options.Vllm = False,
     temperature: options.Temperature = TEMPERATURE,
     max_tokens: options.MaxTokens = MAX_TOKENS,
+    system: options.System = SHORT_ANSWERS,
     samples: options.SamplesFile = None,
     key: options.KeyName = None,
     limit: options.Limit = None,
@@ -80,6 +81,7 @@ def calibrate(
                 dtype,
                 temperature=temperature,
                 max_tokens=max_tokens,
+                system=system,
                 seed=seed,
             ),
             n=n,

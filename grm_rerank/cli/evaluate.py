@@ -8,7 +8,7 @@ import typer
 
 from grm_rerank.cli import options
 from grm_rerank.cli.output import one_line, progress_bars, say, show_table
-from grm_rerank.defaults import MAX_TOKENS, TEMPERATURE
+from grm_rerank.defaults import MAX_TOKENS, SHORT_ANSWERS, TEMPERATURE
 
 
 def evaluate(
@@ -35,6 +35,7 @@ def evaluate(
     vllm: options.Vllm = False,
     temperature: options.Temperature = TEMPERATURE,
     max_tokens: options.MaxTokens = MAX_TOKENS,
+    system: options.System = SHORT_ANSWERS,
     samples: options.SamplesFile = None,
     key: options.KeyName = None,
     column: options.Columns = None,
@@ -78,6 +79,7 @@ def evaluate(
                 dtype,
                 temperature=temperature,
                 max_tokens=max_tokens,
+                system=system,
                 seed=seed,
             ),
             n=n,

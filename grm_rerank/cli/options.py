@@ -77,6 +77,7 @@ BaseUrl = Annotated[
 Vllm = Annotated[bool, Option("--vllm", help="Run --generator with vLLM, not transformers.")]
 Temperature = Annotated[float, Option("--temperature", min=0, help="For sampling.")]
 MaxTokens = Annotated[int, Option("--max-tokens", min=1, help="For each sample.")]
+System = Annotated[str, Option("--system", help='The system message for sampling, or "" for none.')]
 SamplesFile = Annotated[
     Path | None, Option("--samples", help="Save samples here, and go on from those there.")
 ]
@@ -125,12 +126,11 @@ def open_generator(
         raise InputError("--base-url and --vllm need --generator, the name of the model that samples")
 
     from grm_rerank import generators
-    from grm_rerank.generators.base import SHORT_ANSWERS
     from grm_rerank.generators.embedded import NO_THINKING, OwnModel
 
     if name is None:
         return OwnModel(**sampling)
-    sampling |= {"system": SHORT_ANSWERS, "template_options": NO_THINKING}
+    sampling |= {"template_options": NO_THINKING}
     if base_url:
         return generators.OpenAIGenerator(name, base_url=base_url, **sampling)
     if vllm:

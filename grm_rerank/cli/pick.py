@@ -6,7 +6,7 @@ import typer
 
 from grm_rerank.cli import options
 from grm_rerank.cli.output import one_line, progress_bars, show_rows
-from grm_rerank.defaults import MAX_TOKENS, TEMPERATURE
+from grm_rerank.defaults import MAX_TOKENS, SHORT_ANSWERS, TEMPERATURE
 
 if TYPE_CHECKING:
     from grm_rerank.records import Pick
@@ -53,6 +53,7 @@ def answer(
     vllm: options.Vllm = False,
     temperature: options.Temperature = TEMPERATURE,
     max_tokens: options.MaxTokens = MAX_TOKENS,
+    system: options.System = SHORT_ANSWERS,
     seed: Annotated[int | None, typer.Option(help="For sampling.")] = None,
     model: options.Model = None,
     scorer_url: options.ScorerUrl = None,
@@ -71,7 +72,15 @@ def answer(
     Prompt(question=question, context=context)
     threshold, chosen_key = checked_threshold(threshold), options.named_key(key)
     sampler = options.open_generator(
-        generator, base_url, vllm, device, dtype, temperature=temperature, max_tokens=max_tokens, seed=seed
+        generator,
+        base_url,
+        vllm,
+        device,
+        dtype,
+        temperature=temperature,
+        max_tokens=max_tokens,
+        system=system,
+        seed=seed,
     )
 
     from grm_rerank.generators.embedded import resolved

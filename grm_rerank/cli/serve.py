@@ -109,7 +109,7 @@ def _scoring_upstream(
     from grm_rerank.backends.vllm.remote import RemoteEngine
     from grm_rerank.reranker import Reranker
 
-    engine = RemoteEngine(url, api_key)
+    engine = RemoteEngine(url, api_key or "none")  # The upstream gets no key but its own.
     try:
         engine.greet()
     except ModelError as error:

@@ -17,9 +17,6 @@ from grm_rerank.records import Prompt, Record, Sample
 Conversation: TypeAlias = list[dict[str, Any]]
 Generator: TypeAlias = Callable[[Conversation, int], Sequence[str | Sample]]
 
-# Short answers are the quickest to sample and to score.
-SHORT_ANSWERS = "Reply with the answer alone, in as few words as possible."
-
 
 def conversation(prompt: Prompt) -> Conversation:
     """All the messages, with the context put before the last question."""

@@ -6,8 +6,8 @@ from typing import Any
 from grm_rerank.backends.protocol import Backend
 from grm_rerank.backends.vllm.backend import VLLMBackend
 from grm_rerank.backends.vllm.remote import RemoteEngine
-from grm_rerank.defaults import MAX_TOKENS, TEMPERATURE
-from grm_rerank.generators.base import SHORT_ANSWERS, Generator
+from grm_rerank.defaults import MAX_TOKENS, SHORT_ANSWERS, TEMPERATURE
+from grm_rerank.generators.base import Generator
 from grm_rerank.generators.openai import OpenAIGenerator
 from grm_rerank.generators.vllm import VLLMGenerator
 
@@ -22,6 +22,7 @@ class OwnModel:
     temperature: float = TEMPERATURE
     max_tokens: int = MAX_TOKENS
     seed: int | None = None
+    system: str | None = SHORT_ANSWERS
 
 
 def resolved(generator: Generator | OwnModel | None, backend: Backend, seed: int | None = None) -> Generator:
@@ -29,7 +30,7 @@ def resolved(generator: Generator | OwnModel | None, backend: Backend, seed: int
     generator = OwnModel(seed=seed) if generator is None else generator
     if not isinstance(generator, OwnModel):
         return generator
-    sampling = asdict(generator) | {"system": SHORT_ANSWERS, "template_options": NO_THINKING}
+    sampling = asdict(generator) | {"template_options": NO_THINKING}
     if isinstance(backend, VLLMBackend):
         return _of_the_engine(backend, sampling)
 

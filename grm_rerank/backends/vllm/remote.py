@@ -60,7 +60,9 @@ class RemoteEngine:
         try:
             return method(path, cast_to=object, **arguments)
         except openai.AuthenticationError:
-            raise ModelError(f"{self.name} wants vLLM's API key; pass api_key=, or set {API_KEY}") from None
+            raise ModelError(
+                f"{self.name} wants vLLM's API key; pass api_key=, or set {API_KEY} for --scorer-url"
+            ) from None
         except openai.APIStatusError as error:
             if error.status_code in (404, 405):
                 raise self._no_plugin() from None
