@@ -10,20 +10,22 @@ from grm_rerank.prompt.case import prepare
 from grm_rerank.records import Example, Prompt, Query, Sample
 from grm_rerank.text.keys import Key
 
-_FIRST_ROUND = 2
-_SURE_LEAD = 2  # votes over the runner-up
+_SURE_LEAD = 3  # votes over the runner-up
+_ENOUGH_TO_GIVE_UP = 4  # samples, or half of `n` if that is more
 
 
 def next_round(prompt: Prompt, samples: Sequence[Sample], n: int, key: Key) -> int:
-    """How many more to draw, of at most `n` in all: the fewest that could make the pick sure."""
+    """How many more to draw, of at most `n` in all: the fewest that could end the sampling."""
     if not samples:
-        return min(n, _FIRST_ROUND)
+        return min(n, _SURE_LEAD)
     case = prepare(
         Query(question=prompt.question, candidates=samples), "samples", key or "auto", refusals=True
     )
     votes = [len(answer.indices) for answer in case.answers if not (answer.declines or answer.cut_off)]
     first, second, *_ = sorted([*votes, 0, 0], reverse=True)
-    return max(0, min(_SURE_LEAD - (first - second), n - len(samples)))
+    # While no two agree the model is guessing, and more guesses seldom help.
+    most = min(n, max(_ENOUGH_TO_GIVE_UP, n // 2)) if first < 2 else n
+    return max(0, min(_SURE_LEAD - (first - second), most - len(samples)))
 
 
 def draw_until_sure(generator: Generator, prompt: Prompt, n: int, key: Key) -> list[Sample]:

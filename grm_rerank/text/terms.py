@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from grm_rerank.text.citations import without_citations
+from grm_rerank.text.openers import without_openers
 from grm_rerank.text.questions import Question
 from grm_rerank.text.sentences import sentence_spans
 from grm_rerank.text.tokens import Shape, Token, is_chinese, tokens
@@ -53,7 +54,7 @@ class Term(NamedTuple):
 
 
 def sentences_of(text: str) -> list[list[Token]]:
-    text = _ASIDES.sub("", without_citations(text))
+    text = _ASIDES.sub("", without_openers(without_citations(text).strip()))
     if len(_LIST_NUMBER.findall(text)) > 1:
         text = _LIST_NUMBER.sub("", text)
     if not text.isascii():

@@ -101,9 +101,9 @@ def test_structured_output_is_scored(best_of, ask):
 @pytest.mark.parametrize(
     ("lines", "count", "most"),
     [
-        (["Rome"] * 8, 2, 8),
-        (["Oslo", *["Rome"] * 7], 4, 8),
-        (["Oslo", "Rome", OSError(), OSError()], 2, None),
+        (["Rome"] * 8, 3, 8),
+        (["Oslo", *["Rome"] * 7], 5, 8),
+        (["Oslo", "Rome", "Rome", OSError(), OSError()], 3, None),
     ],
 )
 def test_stopping_early(best_of, ask, monkeypatch, lines, count, most):

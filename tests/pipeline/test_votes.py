@@ -111,14 +111,15 @@ def test_json_numbers_merge_except_for_a_direction_that_was_made_without(tiny_re
 @pytest.mark.parametrize(
     ("script", "rounds"),
     [
-        ("aaaaaaaa", [2]),
-        ("abaaaaaa", [2, 2]),
-        ("abcdefgh", [2, 2, 2, 2]),
-        ("??aaaaaa", [2, 2]),
-        ("abacaaaa", [2, 2, 1]),
+        ("aaaaaaaa", [3]),
+        ("abaaaaaa", [3, 2]),
+        ("abcdefgh", [3, 1]),
+        ("abcaaaaa", [3, 1, 2]),
+        ("??aaaaaa", [3, 1, 1]),
+        ("abababab", [3, 2, 2, 1]),
     ],
 )
-def test_stopping_early_draws_until_one_answer_is_two_ahead(tiny_reranker, script, rounds):
+def test_stopping_early_draws_until_one_answer_is_three_ahead_or_none_agree(tiny_reranker, script, rounds):
     lines, asked = iter("I don't know." if each == "?" else str(ord(each)) for each in script), []
 
     def generator(messages, n):
@@ -135,7 +136,7 @@ def test_a_seeded_generator_moves_on_between_rounds(tiny_reranker):
 
     with stand_in(respond) as (url, _):
         pick = tiny_reranker.answer(
-            "Item?", OpenAIGenerator("m", base_url=url, seed=10), n=6, stop_early=True
+            "Item?", OpenAIGenerator("m", base_url=url, seed=10), n=12, stop_early=True
         )
     assert sorted(each.text for each in pick.ranking) == list(map(str, range(10, 16)))
 
@@ -157,5 +158,5 @@ def test_a_certificate_is_for_the_procedure_that_was_used(tiny, stop_early):
     }
     assert {early for early, pick in picks.items() if pick.certified} == {stop_early}
     report = evaluate(reranker, examples, baselines=["agreement", "best_position"], stop_early=stop_early)
-    assert {len(each.candidates) for each in report.results} == {4 if stop_early else 6}
+    assert {len(each.candidates) for each in report.results} == {5 if stop_early else 6}
     assert report.baselines == {"agreement": 1, "best_position": 1}

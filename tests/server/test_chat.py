@@ -330,7 +330,7 @@ def test_one_model_is_found_in_the_upstreams_list(proxy):
 
 @pytest.mark.parametrize(
     ("texts", "rounds"),
-    [(["Rome"] * 8, [(0, 2)]), (["Oslo", *["Rome"] * 7], [(0, 2), (2, 2)])],
+    [(["Rome"] * 8, [(0, 3)]), (["Oslo", *["Rome"] * 7], [(0, 3), (3, 2)])],
 )
 def test_stopping_early_draws_what_answer_draws(proxy, tiny_reranker, judged, texts, rounds):
     with proxy(seeded(*texts), n=8, stop_early=True) as (client, requests):
@@ -338,14 +338,19 @@ def test_stopping_early_draws_what_answer_draws(proxy, tiny_reranker, judged, te
     with stand_in(seeded(*texts)) as (url, _):
         tiny_reranker.answer(ASK["messages"], OpenAIGenerator("m", base_url=url, seed=0), stop_early=True)
     assert [(body["seed"], body["n"]) for body in requests] == rounds
-    assert (reply.usage.prompt_tokens, reply.usage.completion_tokens) == (10 * len(rounds), 2 * len(rounds))
+    assert (reply.usage.prompt_tokens, reply.usage.completion_tokens) == (
+        10 * len(rounds),
+        sum(n for _, n in rounds),
+    )
     assert judged[0] == judged[1]
     assert judged[0][1].stopped_short_of == 8
 
 
 def test_a_failed_round_serves_but_does_not_claim_the_stopping_rule(proxy, judged):
     with proxy(
-        lambda body: (429, {}) if body["seed"] else (200, completion("1 no", "2 yes")), n=8, stop_early=True
+        lambda body: (429, {}) if body["seed"] else (200, completion("1 no", "2 yes", "3 no")),
+        n=8,
+        stop_early=True,
     ) as (client, _):
         assert client.chat.completions.create(**ASK, seed=0).choices[0].message.content == "2 yes"
     assert judged[0][1].stopped_short_of is None

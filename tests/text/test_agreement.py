@@ -226,3 +226,30 @@ def test_support_is_a_share_that_ignores_order(question, texts):
     assert matrix.shape == (len(texts), len(texts))
     assert ((matrix >= 0) & (matrix <= 1)).all()
     np.testing.assert_allclose(support(question, texts[::-1])[::-1, ::-1], matrix)
+
+
+@pytest.mark.parametrize(
+    "opener",
+    [
+        "Great question! ",
+        "That\u2019s an interesting one. ",
+        "Hmm, let me think... ",
+        "I'd be happy to help you with that! ",
+        "After some thought, ",
+        "If I remember correctly, ",
+        "To the best of my knowledge, ",
+        "Gute Frage! ",
+        "好问题\uff01",
+    ],
+)
+def test_answers_that_open_alike_do_not_agree_for_that(opener):
+    texts = [f"{opener}It is Paris.", f"{opener}It is Lyon.", "Paris"]
+    assert same_answers("What is the capital of France?", texts) == [[0, 2], [1]]
+    assert same_answers("Is ice cold?", [f"{opener}Yes.", f"{opener}No.", "Yes"]) == [[0, 2], [1]]
+
+
+def test_an_answer_that_looks_like_an_opener_is_kept():
+    assert same_answers("Which song was her first hit?", ["Hello.", "Hello, by Adele", "Skyfall"]) == [
+        [0, 1],
+        [2],
+    ]
