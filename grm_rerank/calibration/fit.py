@@ -37,9 +37,9 @@ class Fit:
     pick_right: Array
     pick_confidence: Array
     loss: float
-    brief_confidence: Confidence | None = None
     support: Support | None = None
     gate_vectors: Array | None = None
+    brief_confidence: Confidence | None = None
 
 
 def check_contrast(labelled: Sequence[Labelled], kind: Kind, *, halved: bool) -> None:
@@ -97,7 +97,14 @@ def fit(
     ]
     confidence, brief = fits[0][0], fits[1][0] if len(fits) > 1 else None
     loss = sum(loss for _, loss in fits) / len(labelled)
-    return Fit(vector, confidence, lone, *picks(labelled, scored, kind, confidence, lone, brief), loss, brief)
+    return Fit(
+        vector,
+        confidence,
+        lone,
+        *picks(labelled, scored, kind, confidence, lone, brief),
+        loss,
+        brief_confidence=brief,
+    )
 
 
 def _by_length(labelled: Sequence[Labelled], signals: Sequence[Signal]) -> list[Array]:

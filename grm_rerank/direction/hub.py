@@ -76,7 +76,7 @@ class _Reference:
         listing = HfApi().repo_info(
             self.repo, repo_type=self.kind, revision=self.revision, timeout=constants.HF_HUB_ETAG_TIMEOUT
         )
-        names = [each.rfilename for each in listing.siblings or []]
+        names = [each.rfilename for each in getattr(listing, "siblings", None) or []]
         name = self._choose(names)
         url = hf_hub_url(self.repo, name, repo_type=self.kind, revision=self.revision)
         if (size := get_hf_file_metadata(url).size or 0) > MAX_BYTES:

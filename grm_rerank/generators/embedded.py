@@ -30,7 +30,7 @@ def resolved(generator: Generator | OwnModel | None, backend: Backend, seed: int
     generator = OwnModel(seed=seed) if generator is None else generator
     if not isinstance(generator, OwnModel):
         return generator
-    sampling = asdict(generator) | {"template_options": NO_THINKING}
+    sampling: dict[str, Any] = asdict(generator) | {"template_options": NO_THINKING}
     if isinstance(backend, VLLMBackend):
         return _of_the_engine(backend, sampling)
 

@@ -253,7 +253,7 @@ class _Tap:
                 changes.enter_context(self._on_state(layer, partial(step.add, layer)))
             output = execute(schedule, *arguments, **options)
         with self._without_adapters():
-            final = getattr(self._runner.execute_model_state, "hidden_states", None)
+            final: Any = getattr(self._runner.execute_model_state, "hidden_states", None)
             for pooling in orders.values():
                 pooling.end_step(final, self._model.compute_logits)
         return output

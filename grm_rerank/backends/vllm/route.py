@@ -47,7 +47,7 @@ class _Reply(StreamingResponse):
         super().__init__(pieces, media_type="application/json")
         self._done = done
 
-    async def __call__(self, *arguments: Any) -> None:  # type: ignore[override]
+    async def __call__(self, *arguments: Any) -> None:
         try:
             await super().__call__(*arguments)
         finally:

@@ -49,7 +49,9 @@ class Order(Record):
 
     @classmethod
     def of(cls, requests: Sequence[Request], layers: Sequence[int], vectors: Array | None) -> Self:
-        return cls(requests=requests, layers=layers, vectors=None if vectors is None else pack(vectors))
+        return cls(
+            requests=list(requests), layers=list(layers), vectors=None if vectors is None else pack(vectors)
+        )
 
     def matrix(self, width: int) -> Array | None:
         """A row for each vector."""
