@@ -138,9 +138,8 @@ class TappedModel:
             if layer == last and is_plain(module) and (mlp := dense_mlp(module)):
                 module = _with_replaced(module, {"mlp": Stand(mlp, partial(_only_at, read, mlp))})
             parts[path] = Stand(module, partial(tapped, layer, module))
-        if (
-            getattr(original, "rotary_emb", None) is not None
-        ):  # LongRoPE rewrites its buffers to suit each input.
+        # LongRoPE rewrites its buffers to suit each input.
+        if getattr(original, "rotary_emb", None) is not None:
             parts["rotary_emb"] = _with_replaced(original.rotary_emb, {})
         decoder = _with_replaced(original, parts)
         if self._depth in layers:  # The last entry of `hidden_states` comes after the final norm.
