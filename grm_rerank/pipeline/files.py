@@ -9,7 +9,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,6 +30,7 @@ from grm_rerank.text.keys import key_named
 # Rows are scored in fixed blocks. A resumed run then rounds exactly as an unbroken one, and gives the same bytes.
 _BLOCK = 32
 _LINE_START = b'{"row": '
+_FIRST_RELEASE = "begun_by_first_release"
 
 
 class Tally(NamedTuple):
@@ -75,7 +76,7 @@ class Batch:
             )
 
         terms = replace(self.terms, task=record["task"])
-        done, errors, covered = _keep_whole_lines(self.out, scan())
+        done, errors, covered = _count_done(self.out, scan(), is_old=_FIRST_RELEASE in record)
         progress(covered)
         repeated = done % _BLOCK
         rows = islice(scan(), done - repeated, None)
@@ -155,7 +156,8 @@ class Batch:
             key = key_named(self.pipeline.direction().key)
         if record.get("options") == [threshold, key, *others]:
             as_then["options"] = settings["options"]
-        return record | directions | as_then | {"unsupported": "refuse"}, settings | as_then
+        migrated = record | directions | as_then | {"unsupported": "refuse", _FIRST_RELEASE: True}
+        return migrated, settings | as_then
 
     def _note_directions(self, record: dict[str, Any]) -> None:
         """Before the first line that each one gives, so that the rest can be given by the same."""
@@ -179,33 +181,35 @@ def _not_ours(out: Path) -> InputError:
     return InputError(f"{out} holds lines that this command did not write; name another file, or remove it")
 
 
-def _keep_whole_lines(out: Path, rows: Iterator[QueryRow]) -> tuple[int, int, int]:
-    """Check each line against its row, and cut off a last one that was torn.
-
-    It counts the lines, those with errors, and the rows that they cover.
-    """
-    done = errors = covered = size = 0
+def _whole_lines(out: Path) -> Iterator[dict[str, Any]]:
+    """Their rows must rise. A last line that was torn is cut off."""
+    size = last = 0
     with out.open("r+b") as file:
         for line in file:
             if not line.endswith(b"\n") and _LINE_START.startswith(line[: len(_LINE_START)]):
                 file.truncate(size)
-                break
-            fields, row = {}, next(rows, None)
+                return
+            fields = {}
             with suppress(ValueError, TypeError):
                 fields = dict(json.loads(line))
-            # The first release took a code fence for a bad row.
-            if "not valid JSON" in str(fields.get("error")) and (
-                not row or fields.get("row", 0) < row.number
-            ):
-                rows, size = chain([row] if row else [], rows), size + len(line)
-                continue
-            # The first release joined some rows of different ids, which now have a line each.
-            while (
-                row and done and "task" not in fields and "ranking" in fields and row.number < fields["row"]
-            ):
-                row, done = next(rows, None), done + 1
-            if row is None or (fields.get("row"), fields.get("id")) != (row.number, row.id):
+            if not isinstance(fields.get("row"), int) or fields["row"] <= last:
                 raise _not_ours(out)
-            done, errors, size = done + 1, errors + ("error" in fields), size + len(line)
-            covered += len(row.ids)
+            size, last = size + len(line), fields["row"]
+            yield fields
+
+
+def _count_done(out: Path, rows: Iterator[QueryRow], *, is_old: bool) -> tuple[int, int, int]:
+    """Check each line against its row. It counts the queries done, the bad ones, and the rows that they cover."""
+    done = errors = covered = 0
+    row = next(rows, None)
+    for fields in _whole_lines(out):
+        # The first release joined some rows of different ids, which now have a line each.
+        while is_old and done and row and row.number < fields["row"] and "task" not in fields:
+            done, covered, row = done + 1, covered + len(row.ids), next(rows, None)
+        if is_old and (row is None or fields["row"] < row.number):
+            continue  # It also took a total or a code fence for a row.
+        if row is None or fields["row"] != row.number or not (is_old or fields.get("id") == row.id):
+            raise _not_ours(out)
+        done, errors, covered = done + 1, errors + ("error" in fields), covered + len(row.ids)
+        row = next(rows, None)
     return done, errors, covered

@@ -89,17 +89,33 @@ def test_a_batch_that_it_began_is_finished_as_it_would_have_been(command, tmp_pa
         assert_holds(json.loads(line), json.loads(released) | {"calibrated": json.loads(line)["calibrated"]})
 
 
-def test_a_batch_whose_code_fence_it_took_for_a_bad_row_is_finished(command, tiny, tiny_direction, tmp_path):
-    source, out = tmp_path / "in.jsonl", tmp_path / "out.jsonl"
-    rows = [json.dumps({"question": f"Item {number}?", "candidates": ["no", "yes"]}) for number in range(3)]
-    source.write_text("\n".join(["```jsonl", *rows, "```"]))
+FENCED = ["```jsonl", *(json.dumps({"question": item, "candidates": ["no", "yes"]}) for item in "AB"), "```"]
+
+
+@pytest.mark.parametrize(
+    ("name", "lines", "strays"),
+    [
+        ("in.jsonl", FENCED, (1, 4)),
+        ("in.csv", ["question,A,B", "One?,no,yes", "Two?,no,yes", "Total,2,2"], (4,)),
+    ],
+)
+def test_a_batch_in_which_it_took_a_fence_or_a_total_for_a_row_is_finished(
+    command, tiny, tiny_direction, tmp_path, name, lines, strays
+):
+    source, out, record = tmp_path / name, tmp_path / "out.jsonl", tmp_path / "out.jsonl.run"
+    source.write_text("\n".join(lines))
     arguments = ["batch", source, out, "--model", tiny, "--direction", tiny_direction]
     assert command(*arguments)[0] == 0
-    picks = out.read_text().splitlines(keepends=True)
-    opening, closing = (
-        json.dumps({"row": row, "id": None, "error": "not valid JSON"}) + "\n" for row in (1, 5)
-    )
-    for begun, end in [([picks[0]], []), ([*picks, closing], [closing])]:
-        out.write_text("".join([opening, *begun]))
+    written = dict(enumerate(out.read_text().splitlines(keepends=True), 2))
+    written |= {row: json.dumps({"row": row, "id": None, "error": "bad"}) + "\n" for row in strays}
+    released = [written[row] for row in sorted(written)]
+
+    out.write_text("".join(released))
+    assert "did not write" in command(*arguments)[2]  # Only the first release wrote such lines.
+
+    fields, today = json.loads((FIXTURES / "batch-own.jsonl.run").read_text()), json.loads(record.read_text())
+    record.write_text(json.dumps({field: today[field] for field in fields}))
+    for begun, finished in [(released[:-2], released[:-1]), (released, released)]:
+        out.write_text("".join(begun))
         assert command(*arguments)[0] == 0
-        assert out.read_text() == "".join([opening, *picks, *end])
+        assert out.read_text() == "".join(finished)
