@@ -109,6 +109,17 @@ def test_unusual_layers_match_loaded_or_by_folder(architecture, tmp_path):
     assert len(backend_of(tmp_path).load([2], head=False).module.layers) == 2
 
 
+def test_a_model_with_several_states_for_each_token_is_read_only_at_its_last_layer(tmp_path):
+    ranks = {"head_dim": 16, "q_lora_rank": 8, "o_lora_rank": 8, "o_groups": 2, "partial_rotary_factor": 0.25}
+    experts = {"n_routed_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+    model = small("deepseek_v4", num_key_value_heads=1, index_n_heads=2, index_head_dim=8, **ranks, **experts)
+    model.save_pretrained(tmp_path)
+    for source in (model, tmp_path):
+        assert_reads_as(backend_of(source), model, (4,))
+        with pytest.raises(ModelError, match=r"several states.*layers=\[4\]"):
+            assert_reads_as(backend_of(source), model, (2,))
+
+
 @pytest.mark.parametrize("architecture", WITH_VISION)
 def test_a_model_with_a_vision_tower_matches(architecture, tmp_path):
     model = with_vision(architecture)

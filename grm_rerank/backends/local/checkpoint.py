@@ -54,6 +54,7 @@ def drop_layers(model: Any, layers: int) -> None:
 
 
 def _model_class(name: str, config: Any, *, head: bool) -> Any:
+    head = head or config.model_type == "deepseek_v4"  # Without its head, transformers loses its final norm.
     mappings = [MODEL_MAPPING] * (not head) + [
         MODEL_FOR_CAUSAL_LM_MAPPING,
         MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
