@@ -31,7 +31,9 @@ DEEPEVAL = {
 }
 JOINED = DEEPEVAL | {"retrieval_context": "|".join(PASSAGES), "context": None}
 ONLY_CONTEXT = JOINED | {"retrieval_context": None, "context": "|".join(PASSAGES)}
-EXPORTS = [RAGAS, OLD_RAGAS, DEEPEVAL, JOINED, ONLY_CONTEXT]
+SOURCED = [f"deepeval_source=sky, vol. 1.pdf,deepeval_context={passage}" for passage in PASSAGES]
+WITH_SOURCES = [DEEPEVAL | {"retrieval_context": cell} for cell in (SOURCED, "|".join(SOURCED))]
+EXPORTS = [RAGAS, OLD_RAGAS, DEEPEVAL, JOINED, ONLY_CONTEXT, *WITH_SOURCES]
 QUERY = Query(question="Sky?", context=PASSAGES, candidates=["Red."])
 
 
@@ -103,6 +105,7 @@ def test_a_test_run_of_deepeval(tmp_path):
         ({"context": "a", "contexts": ["b"]}, "a"),
         ({"retrieved_contexts": [], "reference_contexts": ["b"]}, []),
         ({"context": "a|b"}, "a|b"),
+        ({"retrieval_context": "Note:|deepeval_source=a.pdf,deepeval_context=Next."}, ["Note:", "Next."]),
         ({"retrieval_context": "| a | b |\n|---|:-:|\nEnd.|Next."}, ["| a | b |\n|---|:-:|\nEnd.", "Next."]),
     ],
 )
