@@ -115,7 +115,7 @@ class Benchmarks:
             return np.array([result.pick.confidence for result in report.results])
 
         methods = {
-            "`grounded-1`": confidences(evaluate(self.using("grounded-1"), test, baselines=[])),
+            "`grounded`": confidences(evaluate(self.using("grounded"), test, baselines=[])),
             "baseline: shortest answer": -np.array([len(each.candidates[0]) for each in test]),
         }
         methods |= self.prompted_logprobs(test)

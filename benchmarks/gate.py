@@ -127,8 +127,6 @@ class Benchmarks:
     def squad(self):
         test = [each for each in self.data.squad("test") if each.candidates[0].strip()]
         found = self.judged(test)
-        earlier = self.reranker.pick_many((each.query() for each in test), task="grounded-1")
-        found.values["grounded-1"] = np.array([pick.confidence for pick in earlier])
         print_table(
             [f"SQuAD 2.0, {len(test)} answers", "AUROC"], [[name, found.area(name)] for name in found.values]
         )

@@ -1,15 +1,19 @@
 """Defaults that `--help` shows, kept where it need import nothing to read them."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+from grm_rerank.errors import InputError
 
 if TYPE_CHECKING:
     from grm_rerank.text.keys import Key
 
+OutputFormat: TypeAlias = Literal["jsonl", "json", "csv", "tsv", "xlsx", "parquet"]
+
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 AUTO = "auto"  # the task that stands for whichever fits each call
 CONTEXT_CACHE_GB = 1.0
-USUAL_THRESHOLD = 0.5  # for a sentence's verdict and the `check` command, where none is given
+GATE_THRESHOLD = 0.5  # where neither the caller nor the direction has one
 TEMPERATURE = 0.7
 SHORT_ANSWERS = (
     "Reply with the answer alone, in as few words as possible."  # the quickest to sample and to score
@@ -36,5 +40,10 @@ class ServerSettings:
     max_held_bytes: int = 16_000_000
     max_body_bytes: int = 2_000_000
     body_timeout: float = 10.0
+    allowed_hosts: tuple[str, ...] = ()
     api_key: str | None = field(default=None, repr=False)
     upstream_api_key: str | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.api_key is not None and not self.api_key.strip():
+            raise InputError("GRM_RERANK_API_KEY is empty; give it a key, or unset it to serve without one")

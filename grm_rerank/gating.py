@@ -1,14 +1,11 @@
-"""What every gate shares, in the server and in the frameworks: its threshold, and what it hands on."""
+"""What every gate shares, in the server and in the frameworks: what it hands on."""
 
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from grm_rerank.errors import InputError
-from grm_rerank.records import Kind, Pick
+from grm_rerank.records import Pick
 from grm_rerank.text.claims import claims_something
 from grm_rerank.text.traces import final_answer
-
-if TYPE_CHECKING:
-    from grm_rerank.direction.direction import Direction
 
 # What a gate does with an answer that fails: replace it whole, or pass on its supported sentences.
 Unsupported: TypeAlias = Literal["refuse", "drop"]
@@ -20,17 +17,6 @@ def checked_unsupported(unsupported: Any) -> Unsupported:
     return "drop" if unsupported == "drop" else "refuse"
 
 
-def require_threshold(direction: "Direction | None", kinds: tuple[Kind, ...] = ("single",)) -> None:
-    """For a gate that was given none, and makes calls of these `kinds`. It would pass everything, in silence."""
-    if direction is None or direction.threshold is None:
-        raise InputError("a gate needs threshold=, or a direction that was calibrated with max_error=")
-    if direction.kind not in kinds:
-        raise InputError(
-            f"this gate needs threshold=: the direction's own was certified for the kind '{direction.kind}', and "
-            f"says nothing about the gate's calls. Give one, or calibrate with kind='{kinds[0]}'"
-        )
-
-
 def passed_text(pick: Pick) -> str | None:
     """The answer as it was judged. A reasoning trace is not scored, so a gate must not hand it on."""
     if pick.answer is None:
@@ -40,14 +26,9 @@ def passed_text(pick: Pick) -> str | None:
 
 
 def gated(pick: Pick, unsupported: Unsupported) -> Pick:
-    """The pick, answering with only the sentences that were judged.
-
-    With "drop", a failed one answers with its supported sentences, if any of them claims something.
-    """
-    if pick and pick.sentences:
-        return pick.model_copy(update={"answer": passed_text(pick)})
+    """With "drop", a failed pick answers with its supported sentences, if any of them claims something."""
     kept = [sentence for sentence in pick.sentences if sentence.supported]
-    if unsupported == "refuse" or not any(claims_something(sentence.text) for sentence in kept):
+    if pick or unsupported == "refuse" or not any(claims_something(sentence.text) for sentence in kept):
         return pick
     top, text, gaps = pick.ranking[0], "", [""]
     for before, sentence in zip([pick.sentences[0], *pick.sentences], pick.sentences, strict=False):

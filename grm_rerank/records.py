@@ -22,6 +22,7 @@ from grm_rerank.limits import MAX_CANDIDATES, MAX_QUERY_CHARACTERS, MAX_TEXT_CHA
 
 Array: TypeAlias = NDArray[Any]
 Kind: TypeAlias = Literal["options", "samples", "single"]
+Reason: TypeAlias = Literal["low_confidence", "no_candidate", "refusal", "uncertified"]
 Message: TypeAlias = Mapping[str, Any]
 Question: TypeAlias = str | Sequence[Message]
 Context: TypeAlias = str | Sequence[str] | None
@@ -174,6 +175,10 @@ class Prompt(Record):
     def size(self) -> int:
         """The characters in all its texts."""
         return sum(map(len, [*map(message_text, self.messages), *self.passages]))
+
+    def answered_by(self, candidates: Candidates = ("",)) -> "Query":
+        """By default with a blank, which is enough to find the direction that will judge its samples."""
+        return Query(question=self.question, context=self.context, candidates=candidates)
 
 
 def _checked_list(candidates: Any) -> Any:
@@ -333,7 +338,7 @@ class Pick(Record):
     index: int | None
     label: str | None
     abstained: bool
-    reason: Literal["low_confidence", "no_candidate", "refusal"] | None
+    reason: Reason | None
     confidence: float
     threshold: float | None
     certified: bool
@@ -344,6 +349,7 @@ class Pick(Record):
     task: str | None = None
     too_long: list[int] = Field(default_factory=list)
     sentences: list[Sentence] = Field(default_factory=list)
+    notice: str | None = None
 
     def __bool__(self) -> bool:
         return not self.abstained

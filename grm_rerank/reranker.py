@@ -1,26 +1,27 @@
 """The one class that users hold."""
 
-import asyncio
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 from grm_rerank.backends.opening import is_url, open_backend
+from grm_rerank.backends.protocol import Steps, finish
 from grm_rerank.backends.vllm.remote import RemoteEngine
 from grm_rerank.calibration.finding import Progress, no_progress
 from grm_rerank.calibration.settings import Settings
 from grm_rerank.calibration.tasks import mismatch, task_direction
 from grm_rerank.defaults import AUTO, CONTEXT_CACHE_GB, DEFAULT_MODEL
-from grm_rerank.direction.direction import Direction
+from grm_rerank.direction.direction import Direction, model_of
 from grm_rerank.errors import DirectionError, GrmError, InputError
 from grm_rerank.generators.base import Generator, check_count, conversation, draw
 from grm_rerank.generators.embedded import resolved
 from grm_rerank.generators.rounds import draw_until_sure
+from grm_rerank.pipeline.awaiting import Awaited, in_a_thread
 from grm_rerank.pipeline.pipeline import Pipeline
 from grm_rerank.pipeline.reader import Reader
 from grm_rerank.pipeline.route import Terms
-from grm_rerank.pipeline.streams import AsyncPicks, pick_stream, raising
+from grm_rerank.pipeline.streams import pick_stream, raising, without_pauses
 from grm_rerank.records import Array, Candidates, Context, Pick, Prompt, Query, Question, Sample
 from grm_rerank.text.keys import Key
 
@@ -34,7 +35,7 @@ class Reranker:
     It is safe to call from many threads. In every method:
 
     - `question` is a string or a list of chat messages, and `context` a string or passages, best first.
-    - `threshold` is the least confidence at which to answer. None means the direction's own, if it has one.
+    - `threshold` is the least confidence at which to answer. None means the direction's own, or a gate's 0.5.
     - `key` says which candidates give the same answer: "auto", "math", "final_line", "json" or a function.
     - `task` judges this call with another task's direction, on the weights that are already loaded.
     """
@@ -69,7 +70,7 @@ class Reranker:
         if direction is not None and not isinstance(direction, Direction):
             direction = Direction.load(direction)
         if model is None:
-            model = direction.model if direction else DEFAULT_MODEL
+            model = model_of(direction) if direction else DEFAULT_MODEL
             if is_url(model):  # A file from elsewhere must not choose where the caller's texts are sent.
                 raise DirectionError("the direction names a URL as its model; say which model to load")
             revision = revision or (direction.revision if direction else None)
@@ -136,8 +137,7 @@ class Reranker:
         task: str | None = None,
     ) -> Pick:
         """The best of `candidates`: strings, `Sample`s, or a mapping from labels to either."""
-        terms = Terms(None, threshold, key, task)
-        return self.pipeline.pick(Query(question=question, candidates=candidates, context=context), terms)
+        return finish(self._picking(question, candidates, context, Terms(None, threshold, key, task)))
 
     def check(
         self,
@@ -149,13 +149,7 @@ class Reranker:
         task: str | None = None,
     ) -> Pick:
         """Gate one answer: the pick is true if its confidence reaches the threshold."""
-        terms = Terms("single", threshold, task=task)
-        pick = self.pipeline.pick(Query(question=question, candidates=[answer], context=context), terms)
-        if pick.threshold is None:
-            self.pipeline.warn(
-                "check has no threshold, so every answer passes; give threshold=, or calibrate with max_error="
-            )
-        return pick
+        return finish(self._picking(question, [answer], context, Terms("single", threshold, task=task)))
 
     def answer(
         self,
@@ -173,21 +167,8 @@ class Reranker:
 
         With `stop_early` it draws in rounds, and stops short of `n` once one answer is well ahead.
         """
-        check_count(n)
         terms = Terms("samples", threshold, key, task, n if stop_early else None)
-        prompt = Prompt(question=question, context=context)
-        if task not in (None, AUTO):
-            self.pipeline.direction(task)  # An unknown one fails now, and not after the sampling.
-        generator = self._own_generator if generator is None else generator
-        if getattr(generator, "is_greedy", False):  # Copies of one sample are no votes.
-            n = 1
-        if stop_early:
-            samples = draw_until_sure(generator, prompt, n, self.pipeline.stopping_key(terms))
-        else:
-            [samples] = draw(generator, [conversation(prompt)], n)
-        return self.pipeline.pick(
-            Query(question=prompt.question, candidates=samples, context=prompt.context), terms
-        )
+        return finish(self._answering(question, generator, n, context, terms))
 
     def score(
         self, question: Question, candidates: Candidates, *, context: Context = None, task: str | None = None
@@ -232,12 +213,7 @@ class Reranker:
 
         An error among the queries, standing for one that could not be made, counts as a bad query.
         """
-        if on_error not in ("raise", "return"):
-            raise InputError(f"on_error must be 'raise' or 'return', not {on_error!r}")
-        if isinstance(queries, str | Query | Mapping) or not isinstance(queries, Iterable):
-            raise InputError(f"queries must be an iterable of Query, not one {type(queries).__name__}")
-        outcomes = pick_stream(self.pipeline, queries, Terms(None, threshold, key, task))
-        return raising(outcomes) if on_error == "raise" else outcomes
+        return without_pauses(self._picking_many(queries, Terms(None, threshold, key, task), on_error))
 
     async def apick(
         self,
@@ -250,8 +226,8 @@ class Reranker:
         task: str | None = None,
     ) -> Pick:
         """`pick`, in a worker thread."""
-        return await asyncio.to_thread(
-            self.pick, question, candidates, context=context, threshold=threshold, key=key, task=task
+        return await in_a_thread(
+            self._picking(question, candidates, context, Terms(None, threshold, key, task))
         )
 
     async def acheck(
@@ -264,8 +240,8 @@ class Reranker:
         task: str | None = None,
     ) -> Pick:
         """`check`, in a worker thread."""
-        return await asyncio.to_thread(
-            self.check, question, answer, context=context, threshold=threshold, task=task
+        return await in_a_thread(
+            self._picking(question, [answer], context, Terms("single", threshold, task=task))
         )
 
     async def aanswer(
@@ -281,17 +257,8 @@ class Reranker:
         stop_early: bool = False,
     ) -> Pick:
         """`answer`, in a worker thread."""
-        return await asyncio.to_thread(
-            self.answer,
-            question,
-            generator,
-            n=n,
-            context=context,
-            threshold=threshold,
-            key=key,
-            task=task,
-            stop_early=stop_early,
-        )
+        terms = Terms("samples", threshold, key, task, n if stop_early else None)
+        return await in_a_thread(self._answering(question, generator, n, context, terms))
 
     def apick_many(
         self,
@@ -301,9 +268,40 @@ class Reranker:
         key: Key = None,
         on_error: Literal["raise", "return"] = "raise",
         task: str | None = None,
-    ) -> AsyncPicks[Any]:
+    ) -> Awaited[Any]:
         """`pick_many`, in a worker thread: use `async for`, or `await` for a list."""
-        return AsyncPicks(self.pick_many(queries, threshold=threshold, key=key, on_error=on_error, task=task))
+        return Awaited(self._picking_many(queries, Terms(None, threshold, key, task), on_error))
+
+    def _picking(
+        self, question: Question, candidates: Candidates, context: Context, terms: Terms
+    ) -> Steps[Pick]:
+        query = Query(question=question, candidates=candidates, context=context)
+        return (yield from self.pipeline.picking(query, terms))
+
+    def _answering(
+        self, question: Question, generator: Generator | None, n: int, context: Context, terms: Terms
+    ) -> Steps[Pick]:
+        check_count(n)
+        prompt = Prompt(question=question, context=context)
+        if terms.task not in (None, AUTO):
+            self.pipeline.direction(terms.task)  # An unknown one fails now, and not after the sampling.
+        generator = self._own_generator if generator is None else generator
+        if getattr(generator, "is_greedy", False):  # Copies of one sample are no votes.
+            n = 1
+        if terms.stopped_short_of:
+            samples = yield from draw_until_sure(generator, prompt, n, self.pipeline.stopping_key(terms))
+        else:
+            [samples] = draw(generator, [conversation(prompt)], n)
+            yield
+        return (yield from self._picking(prompt.question, samples, prompt.context, terms))
+
+    def _picking_many(self, queries: Any, terms: Terms, on_error: str) -> Iterator[Pick | GrmError | None]:
+        if on_error not in ("raise", "return"):
+            raise InputError(f"on_error must be 'raise' or 'return', not {on_error!r}")
+        if isinstance(queries, str | Query | Mapping) or not isinstance(queries, Iterable):
+            raise InputError(f"queries must be an iterable of Query, not one {type(queries).__name__}")
+        outcomes = pick_stream(self.pipeline, queries, terms)
+        return raising(outcomes) if on_error == "raise" else outcomes
 
     @cached_property
     def _own_generator(self) -> Generator:

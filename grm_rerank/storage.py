@@ -1,11 +1,18 @@
 """Where the library keeps things on disk, and how it writes them."""
 
 import os
+import stat
+import tempfile
 import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
+from typing import BinaryIO
 
 from platformdirs import user_cache_path
+
+from grm_rerank.errors import InputError
 
 
 def cache_folder() -> Path:
@@ -22,15 +29,54 @@ def shipped_paths() -> list[Path]:
 
 
 def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
+    with replacing(path, durable=durable) as file:
+        file.write(content)
+
+
+@contextmanager
+def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
     """A reader sees the old file or the new one, whole. With `durable`, so it does after a power cut."""
     path = path.resolve()
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")
     try:
         with draft.open("xb") as file:
-            file.write(content)
+            _copy_permissions(path, draft)
+            yield file
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def check_writable(path: Path) -> None:
+    """Fail before a long run, and not after it."""
+    try:
+        if (path.exists() and not path.is_file()) or not path.resolve().parent.is_dir():
+            raise InputError(f"cannot write {path}: it must be a file in a folder that exists")
+        if path.exists() and not os.access(path, os.W_OK):
+            raise InputError(f"cannot write {path}: it is read-only")
+        tempfile.TemporaryFile(dir=path.resolve().parent).close()
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def check_replaceable(path: Path, why_precious: Callable[[Path], str | None], *, force: bool) -> None:
+    """`why_precious` says what a file that is already there holds, unless it is only an earlier such result."""
+    check_writable(path)
+    try:
+        reason = why_precious(path) if not force and path.exists() and path.stat().st_size else None
+    except OSError as error:
+        reason = f"cannot be read ({error.strerror})"
+    if reason:
+        raise InputError(f"{path} {reason}; name another file, or replace it with force=True / --force")
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    with suppress(FileNotFoundError, PermissionError):  # Some file systems have none.
+        status = old.stat()
+        new.chmod(stat.S_IMODE(status.st_mode))
+        if hasattr(os, "chown"):
+            os.chown(new, -1, status.st_gid)
+            os.chown(new, status.st_uid, -1)  # Only root may.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from grm_rerank import Pick, Reranker
-from grm_rerank.gating import Unsupported, checked_unsupported, gated, require_threshold, summary
+from grm_rerank.gating import Unsupported, checked_unsupported, gated, summary
 from grm_rerank.records import checked_threshold
 
 FALLBACK = "I don't know."
@@ -22,8 +22,7 @@ class Gate:
     def __post_init__(self) -> None:
         """Refuse now what would otherwise show only at the first question, or never."""
         checked_unsupported(self.unsupported)
-        if checked_threshold(self.threshold) is None:
-            require_threshold(self.reranker.direction)
+        checked_threshold(self.threshold)
 
     def check(self, question: Any, answer: Any, context: Any, *, divisible: bool = True) -> Pick:
         """No context is an empty one, which backs nothing. A structured answer is not `divisible`."""

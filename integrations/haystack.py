@@ -6,10 +6,11 @@ from typing import Any
 
 from grm_rerank.integrations._shared import FALLBACK
 
-from grm_rerank import Direction, Reranker, Sample
+from grm_rerank import Pick, Query, Reranker, Sample
+from grm_rerank.defaults import GATE_THRESHOLD
 from grm_rerank.errors import needs_extra
-from grm_rerank.gating import Unsupported, checked_unsupported, gated, passed_text, require_threshold, summary
-from grm_rerank.pipeline.route import Terms
+from grm_rerank.gating import Unsupported, checked_unsupported, gated, passed_text, summary
+from grm_rerank.pipeline.route import Terms, checks_contexts
 from grm_rerank.text.keys import KeyName
 
 with needs_extra("haystack"):
@@ -43,8 +44,7 @@ class AnswerGate:
         unsupported: Unsupported = "refuse",
         include_rejected: bool = False,
     ) -> None:
-        if Terms(threshold=threshold, key=key).threshold is None:
-            require_threshold(None if direction is None else Direction.load(direction), ("single", "samples"))
+        Terms(threshold=threshold, key=key)  # A wrong one fails now, and not at the first question.
         self._loading: dict[str, Any] = {
             "model": model,
             "task": task or (None if direction else "grounded"),
@@ -81,31 +81,35 @@ class AnswerGate:
     def run(
         self, query: str, replies: list[ChatMessage], documents: list[Document] | None = None
     ) -> dict[str, list[ChatMessage]]:
-        if replies and replies[0].tool_calls:
+        calls = replies[0].tool_calls if replies else []
+        if calls and not (replies[0].texts or replies[0].reasoning):
             return {"replies": replies[:1]}
-        self.warm_up()
-        assert self._reranker is not None
-        samples = [Sample(reply.text or "", reply.meta.get("finish_reason")) for reply in replies]
-        samples = samples or [Sample("")]
-        passages = [document.content or "" for document in documents or []]
-        terms: dict[str, Any] = {"context": passages, "threshold": self._threshold, "key": self._key}
-        # Shared out among the replies as options, the confidence would always pass the least bad.
-        if self._reranker.direction.kind == "options":
-            pick = self._reranker.answer(query, lambda *_: samples, n=len(samples), **terms)
-        else:
-            pick = self._reranker.pick(query, samples, **terms)
-        pick = gated(pick, self._unsupported)
-        best, passed = replies[pick.index or 0] if pick else None, passed_text(pick)
+        # A call goes on, and the text beside it only if it passes.
+        rivals = replies[:1] if calls else [reply for reply in replies if not reply.tool_calls]
+        pick = gated(self._pick(query, rivals, documents), self._unsupported)
+        best, passed = rivals[pick.index or 0] if pick or calls else None, passed_text(pick)
         if best is None:
             best = ChatMessage.from_assistant(self._fallback)
-        elif passed != best.text or best.reasoning:  # The rest of `meta` may spell out what is held back.
+        elif [passed] != best.texts or best.reasoning:  # The rest of `meta` may spell out what is held back.
             meta = {name: value for name, value in best.meta.items() if name in _HARMLESS}
-            best = ChatMessage.from_assistant(passed, meta=meta, name=best.name)
-        return {
-            "replies": [
-                replace(
-                    best,
-                    _meta=best.meta | {"grm_rerank": summary(pick, include_rejected=self._include_rejected)},
-                )
-            ]
-        }
+            best = ChatMessage.from_assistant(passed, meta=meta, name=best.name, tool_calls=calls or None)
+        verdict = summary(pick, include_rejected=self._include_rejected)
+        return {"replies": [replace(best, _meta=best.meta | {"grm_rerank": verdict})]}
+
+    def _pick(self, query: str, replies: list[ChatMessage], documents: list[Document] | None) -> Pick:
+        self.warm_up()
+        assert self._reranker is not None
+        samples = [Sample(reply.text or "", reply.meta.get("finish_reason")) for reply in replies] or [
+            Sample("")
+        ]
+        direction = self._reranker.direction
+        # Without documents, a direction that does not check contexts only chooses among the replies.
+        is_backed = documents is not None or checks_contexts(direction)
+        passages = [document.content or "" for document in documents or []] if is_backed else None
+        has_none = self._threshold is None and direction.threshold is None
+        terms = Terms(
+            "samples", GATE_THRESHOLD if has_none else self._threshold, self._key, must_be_backed=True
+        )
+        return self._reranker.pipeline.pick(
+            Query(question=query, candidates=samples, context=passages), terms
+        )

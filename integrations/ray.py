@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from grm_rerank import Direction, GrmError, Pick, Query, Reranker
 from grm_rerank.data import row_query
+from grm_rerank.direction.direction import model_of
 from grm_rerank.errors import needs_extra
 from grm_rerank.gating import Unsupported, checked_unsupported, gated
 from grm_rerank.pipeline.route import Terms
@@ -35,7 +36,7 @@ _SENTENCE = [
 # Spelt out, since a batch in which every row abstained would leave Arrow no type to infer.
 _RESULT = pa.struct(
     [
-        *((name, pa.string()) for name in ("answer", "label", "reason", "task")),
+        *((name, pa.string()) for name in ("answer", "label", "reason", "task", "notice")),
         ("index", pa.int64()),
         *((name, pa.float64()) for name in ("confidence", "threshold")),
         *((name, pa.bool_()) for name in ("abstained", "certified", "calibrated", "truncated")),
@@ -70,6 +71,8 @@ def pick_dataset(
     Terms(None, threshold, key, task)  # A wrong one fails here, and not on another machine.
     if direction is not None and not isinstance(direction, Direction):
         direction = Direction.load(direction)  # Here, since the other machines may not have the file.
+    if model is None and direction is not None and direction.model_is_local:
+        model = model_of(direction)
     loading = {"model": model, "task": task, "direction": direction, "device": device, "dtype": dtype}
     picked = dataset.map_batches(
         _Picker,

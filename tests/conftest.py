@@ -2,8 +2,9 @@ import os
 
 import pytest
 import torch
+from chat_model import why_unavailable
 from hypothesis import settings
-from support import PASSAGE, SMALL, WHEN, marked, tiny_model
+from support import CHAT_TEMPLATE, PASSAGE, PLAIN, SMALL, WHEN, marked, tiny_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from grm_rerank import Reranker, calibrate
@@ -17,7 +18,16 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"small_model", "small_tokenizer", "reranker"} & set(item.fixturenames):
+            item.add_marker("chat_model")
+
+
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("chat_model") and (reason := why_unavailable(SMALL)):
+        pytest.skip(reason)
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("there is no GPU")
 
@@ -36,6 +46,19 @@ def cache(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def tokenizer():
+    """For the tiny models: GPT-2's, made to chat."""
+    loaded = AutoTokenizer.from_pretrained(PLAIN, chat_template=CHAT_TEMPLATE, model_max_length=10**6)
+    loaded.add_special_tokens({"bos_token": "<|im_start|>", "eos_token": "<|im_end|>"})
+    return loaded
+
+
+@pytest.fixture(scope="session")
+def plain_model():
+    return AutoModelForCausalLM.from_pretrained(PLAIN, dtype=torch.float32)
+
+
+@pytest.fixture(scope="session")
+def small_tokenizer():
     return AutoTokenizer.from_pretrained(SMALL)
 
 

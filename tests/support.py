@@ -22,7 +22,12 @@ from grm_rerank.pipeline.reader import Reader
 from grm_rerank.server import bind, create_app
 
 ROOT = Path(__file__).parent.parent
-SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PLAIN = "distilbert/distilgpt2"  # for plumbing that needs real weights
+SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"  # for tests marked `chat_model`
+CHAT_TEMPLATE = (
+    "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
 
 QUESTION = "Which gas do plants take in for photosynthesis?"
 OPTIONS = ["helium", "carbon dioxide", "argon", "neon"]
@@ -34,10 +39,11 @@ HANDBOOK = [
     "Staff get 25 days of paid leave a year.",
 ]
 SOUND = "Staff get 25 days of paid leave each year."
+BAD = "You get 90 days of leave and a free company yacht."
 INVENTED = "Everyone also receives a travel voucher worth 900 euros."
 
 _SHAPE = {
-    "vocab_size": 49152,
+    "vocab_size": 50304,
     "hidden_size": 32,
     "intermediate_size": 64,
     "num_hidden_layers": 6,
@@ -108,10 +114,10 @@ def completion(*messages, finish_reason="stop"):
 
 
 @contextmanager
-def stand_in(respond):
+def stand_in(respond, headers=None):
     """A server on loopback that answers with `respond(body) -> (status, JSON or bytes)`, and any headers after.
 
-    Yields its URL and its requests.
+    Yields its URL and its requests. Each one's headers are added to the list `headers`.
     """
     requests = []
 
@@ -119,10 +125,12 @@ def stand_in(respond):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers.get("content-length", 0))) or "{}")
             requests.append(body | {"authorization": self.headers.get("authorization")})
-            status, reply, *headers = respond(body)
+            if headers is not None:
+                headers.append(self.headers)
+            status, reply, *replied = respond(body)
             content = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
             self.send_response(status)
-            for name, value in headers:
+            for name, value in replied:
                 self.send_header(name, value)
             self.send_header("content-type", "application/json")
             self.send_header("content-length", str(len(content)))

@@ -31,6 +31,7 @@ print("torch" in sys.modules)
     assert subprocess.check_output([sys.executable, "-c", script], text=True).endswith("[]\nFalse\n")
 
 
+@pytest.mark.chat_model
 def test_pick_with_a_shipped_direction(command):
     status, out, error = command("pick", QUESTION, *OPTIONS, "--model", SMALL)
     assert (status, out.splitlines()[0], error) == (0, "carbon dioxide", "")
@@ -59,7 +60,7 @@ def test_a_candidate_is_printed_as_text(command, tiny_direction):
         (["pick", "Why?", "so", "--model", "./no/such/model"], 1, "neither a folder nor"),
         (["pick", "Why?", "so", "--key", "last"], 2, "--key"),
         (["answer", "Why?", "--vllm"], 2, "need --generator"),
-        (["answer", "Why?", "--generator", "m", "--base-url", "http://127.0.0.1:PORT"], 2, "not a base URL"),
+        (["answer", "Why?", "--generator", "m", "--base-url", "http://127.0.0.1:PORT"], 2, "not a URL"),
         (["serve", "--max-n", "4"], 2, "--max-n"),
         (["calibrate", "absent.jsonl"], 2, "absent.jsonl"),
         (["calibrate", "absent.jsonl", "--out", "no/such/folder/x"], 2, "folder that exists"),
@@ -112,11 +113,9 @@ def test_answer_by_a_server_and_by_its_own_model(command, tiny_direction):
             "m",
             "--base-url",
             url,
-            "--context",
-            "Hint",
         )
     assert (status, out.splitlines()[0]) == (0, "2 yes")
-    assert "Hint" in requests[0]["messages"][-1]["content"]
+    assert requests[0]["messages"][-1]["content"] == "Item?"
     pick = json.loads(
         command("answer", "Item?", "-n", 3, "--direction", tiny_direction, "--seed", 0, "--json")[1]
     )

@@ -3,11 +3,13 @@
 import re
 
 import pytest
-from support import ROOT, SMALL, completion, python_blocks, run_example, serving, stand_in, starter
+from manual import PAGES, RELEASED_PAGES, run_python, runnable_blocks
+from support import ROOT, SMALL, run_example
 
 import grm_rerank
 
-PAGES = [ROOT / "README.md", ROOT / "directions" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# The code of the others is the last release's, which tests/releases/ runs.
+CHANGED = [page for page in PAGES if runnable_blocks(page) not in [[], *map(runnable_blocks, RELEASED_PAGES)]]
 
 
 @pytest.fixture(autouse=True)
@@ -16,35 +18,12 @@ def _small_by_default(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize(
-    "page",
-    [page for page in PAGES if python_blocks(page) and page.name != "vllm.md"],
-    ids=lambda page: page.name,
-)
-def test_the_code_of_each_page_runs(page, tmp_path, tiny_reranker):
-    examples = starter("factual", 16)
-    files = {"labelled.jsonl": examples[:12], "held-out.jsonl": examples[12:]}
-    files["gold.jsonl"] = [
-        grm_rerank.Example(question=f"Capital of France, {n}?", answers=["Paris"]) for n in range(6)
-    ]
-    for name, rows in files.items():
-        (tmp_path / name).write_text("\n".join(row.model_dump_json(exclude_unset=True) for row in rows))
-
-    names = {}
-    with (
-        stand_in(lambda body: (200, completion("Paris", "Lyon"))) as (upstream, _),
-        serving(tiny_reranker, upstream=upstream) as url,
-    ):
-        for code in python_blocks(page):
-            if not re.search(r"VLLMGenerator\(|import ray", code):
-                exec(
-                    code.replace("http://127.0.0.1:8000/v1", upstream).replace("http://127.0.0.1:8080", url),
-                    names,
-                )
-    assert len(names) > 1
+@pytest.mark.parametrize("page", CHANGED, ids=lambda page: page.name)
+def test_the_code_of_each_page_runs(page, reranker):
+    assert run_python(page, reranker)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
@@ -55,6 +34,7 @@ def test_every_public_name_is_documented():
     assert [name for name in grm_rerank.__all__ if getattr(grm_rerank, name).__name__ not in reference] == []
 
 
+@pytest.mark.chat_model
 @pytest.mark.parametrize(
     ("name", "printed"),
     [

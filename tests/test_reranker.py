@@ -5,7 +5,6 @@ import os
 import socket
 import subprocess
 import sys
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
-from support import OPTIONS, PASSAGE, QUESTION, SMALL, tiny_model
+from support import OPTIONS, PASSAGE, PLAIN, QUESTION, SMALL, tiny_model
 
 from grm_rerank import DirectionError, GrmWarning, InputError, ModelError, Query, Reranker, Sample
 
@@ -101,12 +100,10 @@ def test_check_gates_on_the_context(grounded_reranker):
     assert right.confidence > wrong.confidence
 
 
-def test_check_without_a_threshold_warns_once(tiny, tiny_direction):
-    fresh = Reranker.from_pretrained(tiny, direction=tiny_direction)
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        assert fresh.check("Item?", "1 no")
-        assert fresh.check("Item?", "2 no")
-    assert sum("no threshold" in str(each.message) for each in caught) == 1
+def test_check_has_a_threshold_of_a_half_unless_it_is_given_one(tiny_reranker):
+    verdict = tiny_reranker.check("Item?", "1 no")
+    assert (bool(verdict), verdict.threshold) == (False, 0.5)
+    assert tiny_reranker.check("Item?", "1 no", threshold=0)
 
 
 def test_all_of_the_above_warns(tiny_reranker):
@@ -244,8 +241,8 @@ def test_a_direction_alone_brings_its_model(tiny_direction):
     [
         ({"model": "./no/such/folder"}, ModelError, "neither a folder nor"),
         ({"model": 7}, InputError, "hub name"),
-        ({"model": SMALL, "dtype": "float8"}, InputError, "dtype"),
-        ({"model": SMALL, "device": "abacus"}, InputError, "device"),
+        ({"model": PLAIN, "dtype": "float8"}, InputError, "dtype"),
+        ({"model": PLAIN, "device": "abacus"}, InputError, "device"),
         ({"task": "open", "direction": "x"}, InputError, "not both"),
     ],
 )
@@ -264,11 +261,11 @@ def test_a_tokenizer_of_another_model_is_an_error(tokenizer):
         Reranker.from_pretrained(tiny_model(vocab_size=99), tokenizer=tokenizer)
 
 
-def test_without_a_network_a_downloaded_model_loads_and_another_is_an_error(reranker):
+def test_without_a_network_a_downloaded_model_loads_and_another_is_an_error(plain_model):
     script = f"""
 from grm_rerank import ModelError
 from grm_rerank.backends.local.backend import LocalBackend
-print(LocalBackend({SMALL!r}).model.depth)
+print(LocalBackend({PLAIN!r}).model.depth)
 try:
     LocalBackend("nobody/nothing")
 except ModelError as error:
@@ -278,7 +275,7 @@ except ModelError as error:
         deaf.bind(("127.0.0.1", 0))
         environment = os.environ | {"HF_ENDPOINT": f"http://127.0.0.1:{deaf.getsockname()[1]}"}
         printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
-    assert printed.startswith("30\n'nobody/nothing' is not a folder")
+    assert printed.startswith("6\n'nobody/nothing' is not a folder")
     assert "network" in printed
 
 

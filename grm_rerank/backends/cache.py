@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import warnings
 import zlib
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from grm_rerank.records import Array
 from grm_rerank.storage import cache_folder, write_atomically
 
 _DEFAULT_GIGABYTES = 4.0
+_ENTRY_NAME = re.compile(r"[0-9a-f]{64}")
 
 
 def _state_name(layer: int, span: Span) -> str:
@@ -29,6 +31,15 @@ def _logprobs_name(span: Span) -> str:
 
 def _checksum(content: bytes) -> bytes:
     return zlib.crc32(content).to_bytes(4)
+
+
+def _content(path: Path) -> bytes:
+    """Of an entry. Nothing if it is absent, damaged or someone else's file."""
+    try:
+        stored = path.read_bytes()
+    except OSError:
+        return b""
+    return stored[4:] if stored[:4] == _checksum(stored[4:]) else b""
 
 
 class StateCache:
@@ -76,26 +87,23 @@ class StateCache:
     def _read(self, tokens: Tokens) -> dict[str, Array]:
         """Nothing, if the entry is absent or damaged."""
         path = self._path(tokens)
-        try:
-            stored = path.read_bytes()
-        except OSError:
-            return {}
-        if len(stored) <= 4 or stored[:4] != _checksum(stored[4:]):
+        if not (content := _content(path)):
             return {}
         with suppress(OSError):
             os.utime(path)
-        return safetensors.numpy.load(stored[4:])
+        return safetensors.numpy.load(content)
 
     def _evict(self) -> None:
         """Leave a tenth of the limit free, which is what may be written before the next look."""
         entries = []
         for path in self._folder.iterdir():
             with suppress(FileNotFoundError):  # Another process may be evicting too.
-                status = path.stat()
-                entries.append((status.st_mtime_ns, status.st_size, path))
+                if _ENTRY_NAME.fullmatch(path.name):
+                    status = path.stat()
+                    entries.append((status.st_mtime_ns, status.st_size, path))
         kept = 0
         for _, size, path in sorted(entries, reverse=True):
             kept += size
-            if kept > 0.9 * self._limit:
+            if kept > 0.9 * self._limit and _content(path):
                 path.unlink(missing_ok=True)
         self._unchecked_bytes = 0

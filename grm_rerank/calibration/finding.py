@@ -23,7 +23,7 @@ from grm_rerank.calibration.labelled import (
 )
 from grm_rerank.calibration.settings import Settings
 from grm_rerank.calibration.vector import ridge_for
-from grm_rerank.direction.direction import Direction, HeldOut, question_hash, vectors_of
+from grm_rerank.direction.direction import Direction, HeldOut, question_hash, vectors_of, without_path
 from grm_rerank.errors import CertificationError, InputError
 from grm_rerank.generators.rounds import stopped_early
 from grm_rerank.pipeline.reader import Reader
@@ -115,6 +115,7 @@ def find_direction(
         vector=fitted.vector,
         fingerprint=reader.fingerprint(max(recipe.layers)),
     )
+    direction = without_path(direction)
     if settings.max_error is None:
         return direction
     projected = (reading.projected(vectors_of(direction)) for reading in read(test, recipe, len(learn)))
@@ -128,7 +129,7 @@ def find_direction(
         ),
         settings.max_error,
         settings.seed,
-    )
+    ).model_copy(update={"option_counts": _option_counts(test) if kind == "options" else None})
 
 
 def usable(labelled: Sequence[Labelled], kind: Kind) -> list[Labelled]:
@@ -168,6 +169,10 @@ def _have_contexts(labelled: Sequence[Labelled]) -> bool | None:
     """None if there are enough of both sorts to speak for either."""
     share = np.mean([bool(each.case.background.passages) for each in labelled])
     return None if 0.1 <= share <= 0.9 else bool(share > 0.5)
+
+
+def _option_counts(labelled: Sequence[Labelled]) -> list[int]:
+    return sorted({len(each.case.answers) for each in labelled})
 
 
 def _usual_lengths(labelled: Sequence[Labelled]) -> tuple[int, int]:

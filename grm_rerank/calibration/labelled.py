@@ -110,10 +110,12 @@ def label(
     if kind == "single":
         examples = [single for example in examples for single in _singles(example)]
     groups = _groups(examples)
-    labelled = [
-        Labelled(example, prepare(example.query(), kind, key), int(group))
-        for example, group in zip(examples, groups, strict=True)
-    ]
+    labelled = []
+    for example, group in zip(examples, groups, strict=True):
+        try:
+            labelled.append(Labelled(example, prepare(example.query(), kind, key), int(group)))
+        except InputError as error:
+            raise InputError(f"{example.prompt.question_text!r:.60}: {error}") from None
     return _shuffled(labelled) if kind == "options" and _order_gives_it_away(examples) else labelled
 
 

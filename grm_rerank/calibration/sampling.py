@@ -1,18 +1,26 @@
 """Questions with gold answers -> sampled, labelled examples, saved as they arrive."""
 
-import hashlib
+import json
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from grm_rerank.calibration.matching import Judge
-from grm_rerank.errors import GrmError, InputError
-from grm_rerank.generators.base import EngineGenerator, Generator, conversation, draw
+from grm_rerank.calibration.samples_file import (
+    Saved,
+    appending,
+    default_path,
+    holding,
+    identity_of,
+    read_saved,
+    short_digest,
+)
+from grm_rerank.errors import GrmError
+from grm_rerank.generators.base import Generator, conversation, draw
 from grm_rerank.records import Example, Sample
 from grm_rerank.storage import cache_folder, write_atomically
-from grm_rerank.text.keys import function_name
 from grm_rerank.text.traces import final_answers
 
 logger = logging.getLogger(__name__)
@@ -31,38 +39,66 @@ def with_samples(
 ) -> list[Example]:
     """Give `n` labelled samples to each example that has no candidates, going on from those in the file."""
     asked = [example for example in examples if not example.candidates]
-    path = _default_path(asked, generator, n) if samples is None else Path(samples).expanduser()
+    identity = identity_of(generator)
+    path = cache_folder() if samples is None else Path(samples).expanduser()
     try:
-        done = _saved(path, asked, n)
         if samples is None:
-            # A name does not say what is behind a generator or a judge today. So a finished run is not used
-            # again, and an interrupted one is labelled afresh.
-            done = (
-                []
-                if len(done) == len(asked)
-                else [_labelled(each, each.query().samples, judge) for each in done]
-            )
-        logger.info("Saving samples in %s (%d of %d questions are there)", path, len(done), len(asked))
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, b"".join(map(_line, done)))
-
-        step = _QUESTIONS_PER_CALL if hasattr(generator, "many") else 1
-        with path.open("ab") as file:
-            for start in range(len(done), len(asked), step):
-                chunk = asked[start : start + step]
-                chats = [conversation(each.prompt) for each in chunk]
-                for example, drawn in zip(chunk, draw(generator, chats, n), strict=True):
-                    done.append(_labelled(example, drawn, judge))
-                    file.write(_line(done[-1]))
-                    file.flush()
-                progress("sampling", len(done), len(asked))
+            path = default_path(asked, generator, n, identity)
+        with holding(path):
+            saved = read_saved(path, asked, n, identity)
+            # In a file that the user did not name, the labels may be another judge's.
+            done = [each.example if samples else _judged_again(each, judge) for each in saved]
+            logger.info("Saving samples in %s (%d of %d questions are there)", path, len(done), len(asked))
+            if left := asked[len(done) :]:
+                path.parent.mkdir(parents=True, exist_ok=True, mode=0o777 if samples else 0o700)
+                run = short_digest([str(path.resolve()), identity, n])
+                with appending(path, private=samples is None) as file:
+                    for example in _sampled(left, generator, n, judge, run):
+                        file.write(Saved(example, identity, example.correct).line())
+                        file.flush()
+                        done.append(example)
+                        progress("sampling", len(done), len(asked))
     except OSError as error:
         raise GrmError(f"cannot save the samples in {path}: {error.strerror}") from error
     return [example for example in examples if example.candidates] + done
 
 
-def _line(example: Example) -> bytes:
-    return example.model_dump_json(exclude_unset=True, exclude_none=True).encode() + b"\n"
+def _sampled(left: list[Example], generator: Generator, n: int, judge: Judge, run: str) -> Iterator[Example]:
+    """Samples that have been paid for wait in the cache until they are saved, since a judge may fail."""
+
+    def waiting(example: Example) -> Path:
+        return cache_folder() / "unlabelled" / short_digest([run, example.question, example.context])
+
+    step = _QUESTIONS_PER_CALL if hasattr(generator, "many") else 1
+    for chunk in (left[start : start + step] for start in range(0, len(left), step)):
+        found = [_read_waiting(waiting(each)) for each in chunk]
+        missing = [conversation(each.prompt) for each, kept in zip(chunk, found, strict=True) if not kept]
+        fresh = iter(draw(generator, missing, n))
+        drawn = [(each, kept or next(fresh)) for each, kept in zip(chunk, found, strict=True)]
+        for example, samples in drawn:
+            _keep_waiting(waiting(example), samples)
+        for example, samples in drawn:
+            yield _labelled(example, samples, judge)
+            with suppress(OSError):
+                waiting(example).unlink()
+
+
+def _read_waiting(path: Path) -> list[Sample]:
+    with suppress(OSError, ValueError, TypeError):
+        return [Sample(**fields) for fields in json.loads(path.read_bytes())]
+    return []
+
+
+def _keep_waiting(path: Path, samples: list[Sample]) -> None:
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        write_atomically(path, json.dumps([each.model_dump() for each in samples]).encode(), durable=False)
+
+
+def _judged_again(saved: Saved, judge: Judge) -> Example:
+    """Unless its labels were mended, or it cannot tell."""
+    example = saved.example
+    return _labelled(example, example.query().samples, judge) if saved.judged == example.correct else example
 
 
 def _labelled(example: Example, samples: list[Sample], judge: Judge) -> Example:
@@ -83,33 +119,3 @@ def _labelled(example: Example, samples: list[Sample], judge: Judge) -> Example:
             "cut_off": [index for index, sample in enumerate(samples) if sample.cut_off],
         }
     )
-
-
-def _default_path(examples: Sequence[Example], generator: Generator, n: int) -> Path:
-    name = repr(generator) if isinstance(generator, EngineGenerator) else function_name(generator)
-    # Spelt as the first release spelt it, so that a run which that began is found.
-    asked = repr((name, n, examples)).replace(", wrong_spans=None)", ")")
-    digest = hashlib.sha256(asked.encode()).hexdigest()
-    return cache_folder() / "samples" / f"{digest[:16]}.jsonl"
-
-
-def _saved(path: Path, examples: Sequence[Example], n: int) -> list[Example]:
-    """The examples already sampled, less a last one that an interruption tore."""
-    if not path.exists():
-        return []
-    foreign = InputError(
-        f"{path} holds something other than {n} samples of these questions; name another file"
-    )
-    *lines, last = path.read_bytes().removeprefix(b"\xef\xbb\xbf").split(b"\n")
-    try:
-        saved = [Example.model_validate_json(line) for line in lines if line.strip()]
-    except ValueError:
-        raise foreign from None
-    with suppress(ValueError):
-        saved.append(Example.model_validate_json(last))
-        last = b""
-    asked = [(each.question, each.context, each.answers, n) for each in examples[: len(saved)]]
-    found = [(each.question, each.context, each.answers, len(each.candidates)) for each in saved]
-    if found != asked or not b'{"question":'.startswith(last.strip()[:12]):
-        raise foreign
-    return saved

@@ -51,11 +51,10 @@ def task_direction(reader: Reader, task: str, progress: Progress) -> Direction:
 
 
 def earlier_direction(task: str, digest: str) -> Direction | None:
-    """The direction that a task had when a batch was begun, though a later release has given it another."""
-    paths = [*shipped_paths(), *(cache_folder() / "directions").glob("*.safetensors")]
-    for path in paths:
+    """The direction that a model calibrated for itself when a batch was begun, though it now would another."""
+    for path in (cache_folder() / "directions").glob(f"{task}-*.safetensors"):
         with suppress(DirectionError):
-            if f"{path.stem}-".startswith(f"{task}-") and digest_of(found := Direction.load(path)) == digest:
+            if digest_of(found := Direction.load(path)) == digest:
                 return found
     return None
 
@@ -84,7 +83,7 @@ def _starter_direction(reader: Reader, task: str, progress: Progress) -> Directi
     )
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        direction.save(path)
+        direction.save(path, force=True)
     except (OSError, GrmError) as error:
         warnings.warn(
             f"cannot cache the direction, so it will be made again: {error}", GrmWarning, stacklevel=2

@@ -7,13 +7,15 @@ import typer
 
 from grm_rerank.cli import options
 from grm_rerank.cli.output import progress_bars, say
-from grm_rerank.defaults import CONTEXT_CACHE_GB
+from grm_rerank.defaults import CONTEXT_CACHE_GB, OutputFormat
 from grm_rerank.errors import InputError
 
 
 def batch(
     source: Annotated[Path, typer.Argument(metavar="IN", help="Questions with their candidates.")],
-    out: Annotated[Path, typer.Argument(metavar="OUT", help="JSON Lines, a line for each question.")],
+    out: Annotated[
+        Path, typer.Argument(metavar="OUT", help="A .jsonl, .json, .csv, .tsv, .xlsx or .parquet file.")
+    ],
     model: options.Model = None,
     scorer_url: options.ScorerUrl = None,
     task: options.Task = None,
@@ -24,6 +26,15 @@ def batch(
         bool, typer.Option("--each-row", help="Judge each row alone, though its neighbour asks the same.")
     ] = False,
     unsupported: options.Unsupported = "refuse",
+    out_format: Annotated[
+        OutputFormat | None, typer.Option("--format", help="OUT's format.  [default: as its name says]")
+    ] = None,
+    accept_new_scores: Annotated[
+        bool,
+        typer.Option(
+            "--accept-new-scores", help="Finish a begun batch, though an upgrade scores its rows otherwise."
+        ),
+    ] = False,
     context_cache_gb: options.ContextCache = CONTEXT_CACHE_GB,
     column: options.Columns = None,
     sheet: options.Sheet = None,
@@ -34,11 +45,15 @@ def batch(
     """Pick for every row of a file. If it is stopped, the same command goes on."""
     import json
 
+    from grm_rerank.batch.output import Output
+    from grm_rerank.batch.tables import Table
+    from grm_rerank.batch.writers import check_fits
     from grm_rerank.data import scan_queries
     from grm_rerank.records import checked_threshold
 
-    source, out = source.expanduser(), out.expanduser()
-    options.check_output(out, source)
+    source, output = source.expanduser(), Output.named(out.expanduser(), out_format)
+    for path in output.files:
+        options.check_not_an_input(path, model, source, direction)
     columns, threshold, chosen_key = (
         options.column_names(column),
         checked_threshold(threshold),
@@ -46,22 +61,22 @@ def batch(
     )
     # Counting gives the bar its length, and finds a fault of the whole file before any work is done.
     total = sum(1 for _ in scan_queries(source, columns=columns, sheet=sheet, joining="never", announce=True))
+    check_fits(Table(source, columns, sheet), output)
 
-    from grm_rerank.calibration.tasks import earlier_direction
-    from grm_rerank.pipeline.files import Batch, holding
+    from grm_rerank.batch.run import Batch
     from grm_rerank.pipeline.route import Terms
 
-    with holding(out), progress_bars() as bar:
+    with output.held(), progress_bars() as bar:
         pipeline = options.open_reranker(
             options.scorer(model, scorer_url), task, direction, device, dtype, bar, context_cache_gb
         ).pipeline
         terms = Terms(threshold=threshold, key=chosen_key)
-        work = Batch(pipeline, terms, source, out, columns, sheet, each_row, unsupported, earlier_direction)
+        work = Batch(
+            pipeline, terms, source, output, columns, sheet, each_row, unsupported, accept_new_scores
+        )
         tally = work.run(lambda done: bar("picking", done, total))
     if as_json:
         typer.echo(json.dumps(tally._asdict()))
     if tally.errors:
-        raise InputError(
-            f'{tally.errors} of {tally.rows} rows were bad; their lines in {out} have an "error"'
-        )
+        raise InputError(f"{tally.errors} of {tally.rows} rows were bad; {out} has each one's error")
     say(f"{out} has all {tally.rows} rows")

@@ -16,6 +16,7 @@ def calibrate(
     out: Annotated[Path, typer.Option("--out", "-o", help="The direction file.")] = Path(
         "direction.safetensors"
     ),
+    force: options.Force = False,
     model: options.Model = None,
     scorer_url: options.ScorerUrl = None,
     method: Annotated[str, typer.Option(help="whitened or paper.")] = "whitened",
@@ -57,7 +58,12 @@ def calibrate(
     as_json: options.Json = False,
 ) -> None:
     """Find a direction from about 50 labelled questions, or more."""
-    options.check_output(out, file)
+    from grm_rerank.direction.direction import why_precious
+    from grm_rerank.storage import check_replaceable
+
+    out = out.expanduser()
+    options.check_not_an_input(out, model, file, samples)
+    check_replaceable(out, why_precious, force=force)
     examples = options.read_examples(file, column, index_base, sheet)
 
     from grm_rerank import calibration
@@ -95,6 +101,6 @@ def calibrate(
             progress=progress,
             make_errors=make_errors,
         )
-    direction.save(out)
+    direction.save(out, force=force)
     show_direction(direction, as_json)
     say(f"Saved {out}")

@@ -8,7 +8,7 @@ import typer
 from grm_rerank.cli import options
 from grm_rerank.cli.output import one_line, progress_bars
 from grm_rerank.cli.pick import ABSTAINED
-from grm_rerank.defaults import USUAL_THRESHOLD
+from grm_rerank.defaults import GATE_THRESHOLD
 from grm_rerank.errors import InputError
 from grm_rerank.limits import MAX_TEXT_CHARACTERS
 
@@ -25,7 +25,7 @@ def check(
     ] = None,
     threshold: Annotated[
         float | None,
-        typer.Option(help=f"From 0 to 1.  [default: the direction's own, or {USUAL_THRESHOLD}]"),
+        typer.Option(help=f"From 0 to 1.  [default: the direction's own, or {GATE_THRESHOLD}]"),
     ] = None,
     unsupported: options.Unsupported = "refuse",
     model: options.Model = None,
@@ -37,7 +37,7 @@ def check(
     as_json: options.Json = False,
 ) -> None:
     """Check an answer against its passages, and mark the sentences that they do not back."""
-    from grm_rerank.gating import gated, require_threshold
+    from grm_rerank.gating import gated
     from grm_rerank.records import Query, checked_threshold
 
     passages = [*(context or []), *map(_read, context_file or [])] or None
@@ -47,10 +47,6 @@ def check(
         reranker = options.open_reranker(
             options.scorer(model, scorer_url), task, direction, device, dtype, progress
         )
-        if threshold is None and (direction is None or reranker.direction.threshold is None):
-            threshold = USUAL_THRESHOLD
-        elif threshold is None:
-            require_threshold(reranker.direction)
         verdict = gated(reranker.check(question, answer, context=passages, threshold=threshold), unsupported)
     if as_json:
         typer.echo(verdict.model_dump_json())
@@ -83,6 +79,8 @@ def _show(verdict: "Pick") -> None:
         outcome = "Failed: it declines to answer."
     elif verdict.reason == "no_candidate":
         outcome = "Failed: the answer is blank."
+    elif verdict.reason == "uncertified":
+        outcome = f"Failed: {verdict.notice}."
     elif verdict and not all(sentence.supported for sentence in verdict.sentences):
         outcome = f"Passed in part: {one_line(verdict.answer or '')}"
     else:

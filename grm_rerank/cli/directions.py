@@ -75,6 +75,8 @@ def card(
 
 
 def show_direction(direction: "Direction", as_json: bool) -> None:
+    from grm_rerank.direction.direction import why_lapsed
+
     if as_json:
         typer.echo(direction.model_dump_json(exclude={"question_hashes"}))
         return
@@ -90,8 +92,12 @@ def show_direction(direction: "Direction", as_json: bool) -> None:
     ]
     if direction.made_labels:
         rows.append(["labels", "the wrong answers were made from trusted ones, so it cannot be certified"])
-    if direction.threshold is not None:
+    if direction.threshold is not None and (reason := why_lapsed(direction)):
+        rows.append(["threshold", f"{direction.threshold:.3f} has lapsed, and passes nothing: {reason}"])
+    elif direction.threshold is not None:
         promise = f"at most {direction.max_error:.1%} of answers are wrong, with 95% confidence"
+        if direction.option_counts:
+            promise += f", among {' or '.join(map(str, direction.option_counts))} options"
         rows.append(["threshold", f"{direction.threshold:.3f} answers {held_out.answered:.0%}; {promise}"])
     show_rows(["model", direction.model], rows)
 

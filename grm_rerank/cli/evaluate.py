@@ -25,6 +25,7 @@ def evaluate(
         ),
     ] = None,
     report: Annotated[Path | None, typer.Option(help="Also write a self-contained HTML page here.")] = None,
+    force: options.Force = False,
     kind: options.KindName = None,
     limit: options.Limit = None,
     seed: options.Seed = 0,
@@ -48,7 +49,12 @@ def evaluate(
     """Measure it on your questions, beside what you could do without it."""
     examples = options.read_examples(file, column, index_base, sheet)
     if report:
-        options.check_output(report, file)
+        from grm_rerank.evaluation.report import why_precious
+        from grm_rerank.storage import check_replaceable
+
+        report = report.expanduser()
+        options.check_not_an_input(report, model, file, samples, direction)
+        check_replaceable(report, why_precious, force=force)
         import_module("grm_rerank.evaluation.plots")  # A missing extra should not show only after the run.
     names = (
         None
@@ -95,5 +101,5 @@ def evaluate(
             show_table(table)
         typer.secho(f"\n{found.verdict}", bold=True)
     if report:
-        found.save_html(report)
+        found.save_html(report, force=force)
         say(f"Saved {report}")

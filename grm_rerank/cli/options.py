@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from grm_rerank.reranker import Reranker
     from grm_rerank.text.keys import Key
 
+_MODEL_FILES = ("model*", "adapter_*", "*config.json", "tokenizer*", "vocab.*", "merges.txt")
+
 Model = Annotated[str | None, Option("--model", help=f"A hub name or a folder.  [default: {DEFAULT_MODEL}]")]
 ScorerUrl = Annotated[
     str | None,
@@ -41,13 +43,18 @@ DirectionFile = Annotated[
 Device = Annotated[str, Option("--device", help="auto, cpu, cuda, cuda:1 or mps.")]
 Dtype = Annotated[str, Option("--dtype", help="auto, float32, bfloat16, float16 or int8.")]
 Context = Annotated[list[str] | None, Option("--context", help="A passage. Repeat it for more, best first.")]
-Threshold = Annotated[float | None, Option("--threshold", help="Abstain below this confidence, from 0 to 1.")]
+Threshold = Annotated[
+    float | None, Option("--threshold", help="Abstain below this confidence, from 0 to 1. A gate's is 0.5.")
+]
 KeyName = Annotated[
     str | None, Option("--key", help="How votes are counted: auto, math, final_line or json.")
 ]
 Unsupported = Annotated[
     Literal["refuse", "drop"],
     Option("--unsupported", help="Refuse a failed answer whole, or drop only its unsupported sentences."),
+]
+Force = Annotated[
+    bool, Option("--force", help="Replace a certified direction, or a file that this command did not write.")
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Seed = Annotated[int, Option("--seed", min=0, help="For every random choice.")]
@@ -72,7 +79,10 @@ GeneratorName = Annotated[
     str | None, Option("--generator", help="The model that samples.  [default: the scorer's own]")
 ]
 BaseUrl = Annotated[
-    str | None, Option("--base-url", help="An OpenAI-compatible server for --generator, with OPENAI_API_KEY.")
+    str | None,
+    Option(
+        "--base-url", help="An OpenAI-compatible server for --generator, with GRM_RERANK_GENERATOR_API_KEY."
+    ),
 ]
 Vllm = Annotated[bool, Option("--vllm", help="Run --generator with vLLM, not transformers.")]
 Temperature = Annotated[float, Option("--temperature", min=0, help="For sampling.")]
@@ -161,9 +171,11 @@ def read_examples(
     return load_examples(path, columns=column_names(columns), index_base=index_base, sheet=sheet)
 
 
-def check_output(path: Path, *inputs: Path) -> None:
-    """Fail before a long run, and not after it."""
-    if path.is_dir() or not path.resolve().parent.is_dir():
-        raise InputError(f"cannot write {path}: it must be a file in a folder that exists")
-    if any(path.resolve() == each.resolve() for each in inputs):
-        raise InputError(f"{path} is also an input, and would be overwritten")
+def check_not_an_input(out: Path, model: str | None, *inputs: Path | str | None) -> None:
+    """Not even `--force` writes over what the command reads, which a local model's own files are too."""
+    folder = Path(model or "").expanduser()
+    patterns = _MODEL_FILES if model and folder.is_dir() else ()
+    read = [Path(each).expanduser() for each in inputs if each]
+    for path in read + [path for pattern in patterns for path in folder.glob(pattern)]:
+        if out.resolve() == path.resolve() or (out.exists() and path.exists() and out.samefile(path)):
+            raise InputError(f"{out} is also an input, and would be overwritten")

@@ -39,7 +39,7 @@ def pick(
             options.scorer(model, scorer_url), task, direction, device, dtype, progress
         )
         outcome = reranker.pick(
-            question, query.candidates, context=context, threshold=threshold, key=chosen_key
+            question, query.candidates, context=context, threshold=threshold, key=chosen_key, task=task
         )
     _finish(outcome, as_json)
 
@@ -97,6 +97,7 @@ def answer(
             context=context,
             threshold=threshold,
             key=chosen_key,
+            task=task,
             stop_early=stop_early,
         )
     _finish(outcome, as_json)
@@ -116,6 +117,8 @@ def _show(outcome: "Pick") -> None:
         typer.secho(one_line(outcome.answer.strip()), bold=True)
     elif outcome.reason == "low_confidence":
         typer.echo(f"Abstained: confidence {outcome.confidence:.3f} is below {outcome.threshold:g}.")
+    elif outcome.reason == "uncertified":
+        typer.echo(f"Abstained: {outcome.notice}.")
     elif outcome.reason == "refusal":
         typer.echo("Abstained: every candidate declines to answer.")
         return

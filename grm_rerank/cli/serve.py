@@ -20,6 +20,9 @@ _USUAL = ServerSettings()
 def serve(
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8080,
+    allow_host: Annotated[
+        list[str] | None, Option(help="A name by which a server with no key may be reached on loopback.")
+    ] = None,
     model: options.Model = None,
     scorer_url: options.ScorerUrl = None,
     task: options.Task = None,
@@ -66,7 +69,7 @@ def serve(
     if forbid_lower_threshold and threshold is None and direction is None:
         raise InputError("--forbid-lower-threshold needs --threshold, or a direction that has one")
 
-    from grm_rerank.generators.openai import checked_url
+    from grm_rerank.clients import checked_url
     from grm_rerank.records import checked_threshold
     from grm_rerank.server import bind, create_app, run
 
@@ -85,6 +88,7 @@ def serve(
         max_requests=max_requests,
         max_held_bytes=max_held_bytes,
         max_body_bytes=max_body_bytes,
+        allowed_hosts=tuple(allow_host or ()),
         api_key=os.environ.get("GRM_RERANK_API_KEY"),
         upstream_api_key=os.environ.get("GRM_RERANK_UPSTREAM_API_KEY"),
     )

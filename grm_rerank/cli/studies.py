@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable
-from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
@@ -40,6 +39,7 @@ def _command(name: str) -> Callable[..., None]:
         draws: Annotated[int, typer.Option(min=1, help="Draws to take the mean over.")] = 5,
         limit: Annotated[int, typer.Option(min=4, help="The most questions to use from each file.")] = 300,
         plot: Annotated[Path | None, typer.Option(help="Also draw it, to a .png, .svg or .pdf file.")] = None,
+        force: options.Force = False,
         seed: options.Seed = 0,
         column: options.Columns = None,
         index_base: options.IndexBase = None,
@@ -54,8 +54,12 @@ def _command(name: str) -> Callable[..., None]:
             raise InputError(f"{name} takes a calibration file and at most one test file")
         sets = [options.read_examples(file, column, index_base, sheet) for file in files]
         if plot:
-            options.check_output(plot, *files)
-            import_module("grm_rerank.evaluation.plots")
+            from grm_rerank.evaluation.plots import why_precious
+            from grm_rerank.storage import check_replaceable
+
+            plot = plot.expanduser()
+            options.check_not_an_input(plot, model, *files)
+            check_replaceable(plot, why_precious, force=force)
 
         from grm_rerank.backends.opening import open_backend
         from grm_rerank.calibration.labelled import halves, sample_of

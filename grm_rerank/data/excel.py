@@ -11,7 +11,7 @@ import openpyxl
 
 from grm_rerank.data.cell_formats import shown
 from grm_rerank.data.columns import Columns
-from grm_rerank.data.rows import Place, Row, Skipped, Unreadable, quoted, tidied
+from grm_rerank.data.rows import Held, Place, Row, Skipped, Unreadable, quoted, showing, tidied
 from grm_rerank.data.tables import Line, named_rows
 from grm_rerank.errors import InputError, first_line
 
@@ -82,13 +82,15 @@ def _cell(saved: Any, written: Any) -> str | Unreadable:
     if saved.value is None:
         if written.data_type == "f" and saved.data_type != "str":  # "str": it gave the empty text.
             cause = "has a formula with no saved value; open the workbook in a spreadsheet and save it"
-            return Unreadable(f"cell {written.coordinate} {cause}")
+            return Unreadable(f"cell {written.coordinate} {cause}", Held(str(written.value)))
         return ""
+    held = Held(saved.value, saved.number_format)
     if saved.data_type == "e":
-        return Unreadable(f"cell {saved.coordinate} shows the error {saved.value}")
+        return Unreadable(f"cell {saved.coordinate} shows the error {saved.value}", held)
     if (text := shown(saved.value, saved.number_format)) is None:
         return Unreadable(
             f"cell {saved.coordinate} has the format {quoted(saved.number_format)}, and we cannot tell "
-            "what it shows; enter it as text, or save the sheet as CSV"
+            "what it shows; enter it as text, or save the sheet as CSV",
+            held,
         )
-    return tidied(text, saved.value if isinstance(saved.value, str) else text)
+    return tidied(text, saved.value) if isinstance(saved.value, str) else showing(text.strip(), held)

@@ -88,6 +88,10 @@ class Fields:
         return None
 
     @property
+    def has_context_column(self) -> bool:
+        return bool(self._contexts)
+
+    @property
     def option_cells(self) -> dict[str, Any]:
         return {label: self._cells[name] for label, name in self.layout.options.items()}
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from grm_rerank.data.columns import Columns
-from grm_rerank.data.rows import Place, Row, Unreadable, quoted
+from grm_rerank.data.rows import Held, Place, Row, Unreadable, quoted, showing
 from grm_rerank.data.text_files import FENCE, MAX_LINE_CHARACTERS, open_text, read_lines
 from grm_rerank.errors import InputError, first_line
 
@@ -58,7 +58,9 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 # Decimals stay text, so that the option 1.50 keeps its zero.
-_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_float=str)
+_DECODER = json.JSONDecoder(
+    object_pairs_hook=_without_repeats, parse_float=lambda digits: showing(digits, Held(float(digits)))
+)
 
 
 def _parsed(text: str) -> Any:

@@ -79,7 +79,7 @@ def row_query(cells: Mapping[str, Any], columns: Mapping[str, str] | None = None
     """One row by itself. Its error names no place, since the caller knows where the row is."""
     draft = _Draft.of(Row(Place("", 1), cells), Columns(columns))
     try:
-        return draft.error or Query(**draft.prompt, candidates=draft.candidates, id=draft.id)
+        return draft.error or draft.query(draft.candidates)
     except InputError as error:
         return error
 
@@ -92,6 +92,7 @@ class _Draft:
     candidates: Any = None
     error: InputError | None = None
     is_single: bool = False  # The row holds one candidate, and the next rows may hold more.
+    has_context_column: bool = False
 
     @classmethod
     def of(cls, row: Row, names: Columns, summary: Summary | None = None) -> "_Draft":
@@ -100,6 +101,7 @@ class _Draft:
             fields = Fields(row, names)
             draft.id = fields.identifier("id")
             draft.prompt = {"question": fields.question, "context": fields.context}
+            draft.has_context_column = fields.has_context_column
             draft.is_single = not lists_options(fields)
             draft.candidates = [_lone_candidate(fields)] if draft.is_single else _candidates(fields)
             if summary:
@@ -107,6 +109,12 @@ class _Draft:
         except InputError as error:
             draft.error = error
         return draft
+
+    def query(self, candidates: Any) -> Query:
+        """Beside a lone answer, a blank context means that retrieval found nothing, which backs nothing."""
+        found_nothing = self.has_context_column and self.prompt["context"] is None and len(candidates) == 1
+        prompt = self.prompt | {"context": []} if found_nothing else self.prompt
+        return Query(**prompt, candidates=candidates, id=self.id)
 
     def is_continued_by(self, following: "_Draft") -> bool:
         # A bad row joins its question, which would otherwise be picked for twice.
@@ -148,7 +156,7 @@ def _finished(drafts: list[_Draft]) -> QueryRow:
         if len(drafts) > MAX_CANDIDATES:
             raise InputError(f"the question has over {MAX_CANDIDATES:,} rows of candidates")
         candidates = [draft.candidates[0] for draft in drafts] if first.is_single else first.candidates
-        return QueryRow(first.place.row, ids, Query(**first.prompt, candidates=candidates, id=first.id))
+        return QueryRow(first.place.row, ids, first.query(candidates))
     except InputError as error:
         return QueryRow(first.place.row, ids, first.place.error(error))
 

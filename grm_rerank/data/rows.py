@@ -4,7 +4,7 @@ import reprlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from grm_rerank.errors import InputError
 
@@ -43,11 +43,22 @@ class Place:
             raise self.error(error) from None
 
 
+class Held(NamedTuple):
+    """What a cell holds in its file, for writing it out again."""
+
+    value: Any = None
+    number_format: str | None = None
+
+
+_NOTHING = Held()
+
+
 @dataclass(frozen=True, slots=True)
 class Unreadable:
     """Stands for a row or a cell that could not be read. It becomes an error only if it is needed."""
 
     cause: str
+    held: Held = _NOTHING
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +73,18 @@ class Tidied(str):
     """A table's cell that lost spaces or carriage returns. Character spans count in the cell as `written`."""
 
     written: str
+
+
+class Shown(str):
+    """A number or a date, as the text that its file shows for it."""
+
+    held: Held
+
+
+def showing(text: str, held: Held) -> Shown:
+    cell = Shown(text)
+    cell.held = held
+    return cell
 
 
 def tidied(text: str, written: str) -> str:

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from huggingface_hub import ModelCard, ModelCardData
 
-from grm_rerank.direction.direction import Direction
+from grm_rerank.direction.direction import Direction, why_lapsed
 from grm_rerank.direction.hub import PROTOCOL, hub_uri
+from grm_rerank.folders import public_name
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _PURPOSES = {
@@ -35,7 +36,7 @@ def card_of(direction: Direction, source: str) -> str:
     }
     blocks = [
         f"---\n{front.to_yaml()}\n---",
-        f"# A direction for {_code(direction.model)}",
+        f"# A direction for {_code(public_name(direction.model))}",
         f"With the grm-rerank library, this direction {_PURPOSES[direction.kind]}. It scores the model's "
         f"hidden states at layers {', '.join(map(str, direction.layers))} of {direction.depth}, and holds "
         "none of the model's weights.",
@@ -48,7 +49,9 @@ def card_of(direction: Direction, source: str) -> str:
 def _model_is_on_hub(direction: Direction) -> bool:
     """A folder has no commit, but neither may a model that the caller loaded by its Hub name."""
     owner, slash, _ = direction.model.partition("/")
-    may_be_a_folder = not direction.revision and (not slash or os.path.lexists(owner))
+    may_be_a_folder = direction.model_is_local or (
+        not direction.revision and (not slash or os.path.lexists(owner))
+    )
     return bool(_HUB_NAME.fullmatch(direction.model)) and not may_be_a_folder
 
 
@@ -91,6 +94,11 @@ def _certificate(direction: Direction) -> Iterator[str]:
     if direction.max_error is None:
         yield "None: it has no threshold, and promises no error rate."
         return
+    if reason := why_lapsed(direction):
+        yield f"It has lapsed, and its threshold passes nothing: {_code(reason)}."
+        return
+    if direction.option_counts:
+        yield f"It covers questions with {' or '.join(map(str, direction.option_counts))} options."
     yield (
         f"At its threshold of {direction.threshold:.3f}, at most {direction.max_error * 100:g}% of the answered "
         "questions are wrong, with 95% confidence."
@@ -105,7 +113,8 @@ def _certificate(direction: Direction) -> Iterator[str]:
 
 def _limits(direction: Direction) -> Iterator[str]:
     revision = f", at revision {_code(direction.revision)}" if direction.revision else ""
-    yield f"It was fitted for {_code(direction.model)}{revision}. Calibrate again for any other, or a fine-tune."
+    model = _code(public_name(direction.model))
+    yield f"It was fitted for {model}{revision}. Calibrate again for any other, or a fine-tune."
     yield "The figures come from the examples above. Measure it on your own questions with `grm-rerank evaluate`."
     if direction.made_labels:
         yield (

@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+from functools import partial
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -10,9 +12,11 @@ from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt, model_valid
 from grm_rerank.direction import file
 from grm_rerank.direction.confidence import Confidence, features_of, lone_signals
 from grm_rerank.direction.support import Support
-from grm_rerank.errors import InputError
+from grm_rerank.errors import DirectionError, InputError
+from grm_rerank.folders import is_folder, public_name, remember_folder, remembered_folder
 from grm_rerank.prompt.recipe import CONTEXT_TEMPLATE, TEMPLATE, Method, Readout, Recipe, Signal
 from grm_rerank.records import Array, Example, Kind, Record, message_text
+from grm_rerank.storage import check_replaceable
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -41,8 +45,9 @@ class Direction(Record):
 
     model_config = ConfigDict(arbitrary_types_allowed=True)
 
-    format_version: Literal[1, 2] = 2
+    format_version: Literal[3] = 3
     model: str
+    model_is_local: bool = False
     revision: str | None
     depth: PositiveInt
     kind: Kind
@@ -58,6 +63,8 @@ class Direction(Record):
     key: str | None
     threshold: Share | None = None
     max_error: Share | None = None
+    option_counts: list[PositiveInt] | None = None  # the numbers of options that the certificate saw
+    lapsed: str | None = None  # why its confidences are no longer those that it was stored with
     held_out: HeldOut
     data: str
     question_hashes: list[str] = Field(repr=False)
@@ -109,10 +116,17 @@ class Direction(Record):
             and np.array_equal(self.fingerprint, other.fingerprint)
         )
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one `.safetensors` file. If that fails, a file already there stays whole."""
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Write one `.safetensors` file. If that fails, a file already there stays whole.
+
+        Without `force`, it replaces only a direction that has no certificate.
+        """
+        path, shared = Path(path).expanduser(), without_path(self)
+        check_replaceable(path, partial(why_precious, replacement=shared), force=force)
         arrays = {"vector": self.vector, "fingerprint": self.fingerprint, "gate_vectors": self.gate_vectors}
-        file.write(path, self.model_dump(), {name: each for name, each in arrays.items() if each is not None})
+        file.write(
+            path, shared.model_dump(), {name: each for name, each in arrays.items() if each is not None}
+        )
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -122,6 +136,41 @@ class Direction(Record):
             return cls(**fields)
         except InputError as error:
             raise file.damaged(path, error) from error
+
+
+def why_precious(path: Path, replacement: Direction | None = None) -> str | None:
+    """Why a new direction may not take the place of this file, if it may not."""
+    try:
+        there = Direction.load(path)
+    except DirectionError:
+        return "is not a direction that this release reads"
+    return None if there.threshold is None or there == replacement else "is a certified direction"
+
+
+def why_lapsed(direction: Direction) -> str | None:
+    """Why its certificate covers no call at all, if it has one."""
+    if direction.kind == "options" and direction.option_counts is None:
+        return "it does not record how many options its questions had"
+    return direction.lapsed
+
+
+def without_path(direction: Direction) -> Direction:
+    """The same, but a local model has only its name. This machine remembers where it is."""
+    if direction.model_is_local or not is_folder(direction.model):
+        return direction
+    remember_folder(direction.fingerprint, direction.model)
+    return direction.model_copy(update={"model": public_name(direction.model), "model_is_local": True})
+
+
+def model_of(direction: Direction) -> str:
+    """What to load for it, if the caller names no model."""
+    if not direction.model_is_local:
+        return direction.model
+    if folder := remembered_folder(direction.fingerprint, direction.model):
+        return folder
+    raise DirectionError(
+        f"the direction is for a local model, {direction.model!r}; give its folder as the model (--model)"
+    )
 
 
 def vectors_of(direction: Direction) -> Array:

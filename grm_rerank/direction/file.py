@@ -16,10 +16,10 @@ from grm_rerank.errors import DirectionError, GrmError, first_line
 from grm_rerank.records import Array
 from grm_rerank.storage import write_atomically
 
-VERSION = 2
+VERSION = 3
 
-# In the order in which the first release wrote them, which a begun batch's digest depends on.
-_VERSION_1_FIELDS = (
+# Begun batches hold digests of just these, in this order.
+_DIGESTED_FIELDS = (
     *("format_version", "model", "revision", "depth", "kind", "template", "context_template", "layers"),
     *("readouts", "method", "signals", "confidence", "lone_confidence", "n", "key", "threshold", "max_error"),
     *("held_out", "data", "question_hashes"),
@@ -29,14 +29,19 @@ _VERSION_1_FIELDS = (
 def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
     """It does not say what its examples were like, but only examples with contexts had these read."""
     had_contexts = "overlap" in fields["signals"] or "question_last" in fields["readouts"]
-    return fields | {"context": True if had_contexts else None}
+    would_show = fields["method"] == "whitened" and fields["kind"] != "options"
+    return fields | {
+        "context": had_contexts if had_contexts or would_show else None,
+        "lapsed": "its json key told 42 from 42.0, and today's does not" if fields["key"] == "json" else None,
+    }
 
 
-_MIGRATIONS = {1: _from_version_1}
+def _from_version_2(fields: dict[str, Any]) -> dict[str, Any]:
+    """It does not record the numbers of options that it saw."""
+    return fields | {"format_version": 3, "option_counts": None}
 
 
-def _as_version_1(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: fields[name] for name in _VERSION_1_FIELDS} | {"format_version": 1}
+_MIGRATIONS = {1: _from_version_1, 2: _from_version_2}
 
 
 def read(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -71,18 +76,13 @@ def damaged(path: str | os.PathLike[str], cause: Exception) -> DirectionError:
     return DirectionError(f"{path} is cut short, damaged or not a direction file: {first_line(cause)}")
 
 
-def write(path: str | os.PathLike[str], fields: dict[str, Any], arrays: dict[str, Array]) -> None:
-    """A direction that came from version 1 goes back as that, so that the first release still reads it."""
-    version = fields["format_version"]
+def write(path: Path, fields: dict[str, Any], arrays: dict[str, Array]) -> None:
     content = safetensors.numpy.save(
         {name: np.ascontiguousarray(array, dtype=np.float32) for name, array in arrays.items()},
-        metadata={
-            "format_version": str(version),
-            "direction": to_json(_as_version_1(fields) if version == 1 else fields).decode(),
-        },
+        metadata={"format_version": str(VERSION), "direction": to_json(fields).decode()},
     )
     try:
-        write_atomically(Path(path).expanduser(), content)
+        write_atomically(path, content)
     except OSError as error:
         raise GrmError(f"cannot save the direction to {path}: {error.strerror}") from error
 
@@ -90,4 +90,5 @@ def write(path: str | os.PathLike[str], fields: dict[str, Any], arrays: dict[str
 def digest(fields: dict[str, Any], vector: Array) -> str:
     """Names a direction by what decides its picks, in a way that no new field can change."""
     added = b"".join(to_json(fields[name]) for name in ("support", "brief_confidence") if fields[name])
-    return hashlib.sha256(to_json(_as_version_1(fields)) + vector.tobytes() + added).hexdigest()
+    first = {name: fields[name] for name in _DIGESTED_FIELDS} | {"format_version": 1}
+    return hashlib.sha256(to_json(first) + vector.tobytes() + added).hexdigest()

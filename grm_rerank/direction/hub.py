@@ -1,16 +1,16 @@
 """Directions on the Hugging Face Hub: which strings name one, and where its file is once downloaded."""
 
-import logging
+import hashlib
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 from urllib.parse import unquote
 
 from grm_rerank.errors import DirectionError, first_line
-
-logger = logging.getLogger(__name__)
+from grm_rerank.storage import cache_folder, write_atomically
 
 PROTOCOL = "hf://"
 USUAL_NAME = "direction.safetensors"
@@ -84,7 +84,11 @@ class _Reference:
                 f"{self.uri}: {name} has {size / 10**6:,.0f} MB, too many for a direction, and was not "
                 "downloaded; if it is a model's weights, give the repository as the model"
             )
-        return Path(hf_hub_download(self.repo, name, repo_type=self.kind, revision=self.revision))
+        path = Path(hf_hub_download(self.repo, name, repo_type=self.kind, revision=self.revision))
+        with suppress(OSError):
+            self._note.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(self._note, name.encode())
+        return path
 
     def cached(self) -> Path | None:
         from huggingface_hub import snapshot_download
@@ -101,13 +105,14 @@ class _Reference:
             )
         except (OSError, ValueError):
             return None
-        names = [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
-        if not (self.name in names if self.name else _directions_among(names)):
-            return None
-        name = self._choose(names)
-        if name not in (self.name, USUAL_NAME):  # The repository may hold others, which were never fetched.
-            logger.warning("the Hub did not list %s: using %s, its one downloaded direction", self.uri, name)
-        return folder / name
+        # The repository may hold several, so what happens to be cached does not say which one is meant.
+        name = self.name or (self._note.read_text("utf-8") if self._note.is_file() else USUAL_NAME)
+        return folder / name if (folder / name).is_file() else None
+
+    @property
+    def _note(self) -> Path:
+        """Holds the name of the file that the Hub last gave for this reference."""
+        return cache_folder() / "references" / hashlib.sha256(self.uri.encode()).hexdigest()[:16]
 
     def _choose(self, names: list[str]) -> str:
         if (wanted := self.name or USUAL_NAME) in names:

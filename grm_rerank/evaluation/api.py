@@ -23,6 +23,7 @@ from grm_rerank.evaluation.baselines import (
 )
 from grm_rerank.evaluation.report import Report
 from grm_rerank.evaluation.summary import Trial, summarise
+from grm_rerank.folders import public_name
 from grm_rerank.generators.base import Generator
 from grm_rerank.generators.embedded import OwnModel, resolved
 from grm_rerank.generators.rounds import stopped_early
@@ -32,7 +33,7 @@ from grm_rerank.pipeline.verdicts import scored
 from grm_rerank.prompt.case import Background, Case
 from grm_rerank.prompt.plan import Reading
 from grm_rerank.prompt.recipe import Recipe
-from grm_rerank.records import Array, Example, Kind, Query
+from grm_rerank.records import Array, Example, Kind
 from grm_rerank.reranker import Reranker
 from grm_rerank.text.keys import Key
 
@@ -83,7 +84,8 @@ def evaluate(
         route = _commonest_route(pipeline, chosen, terms)
         chosen = _unseen(chosen, route)
     if stop_early:
-        route = replace(route, stopped_short_of=mode(len(example.candidates) for example in chosen))
+        most = mode(len(example.candidates) for example in chosen)
+        route = replace(route, terms=replace(route.terms, stopped_short_of=most))
         chosen = [stopped_early(example, pipeline.stopping_key(terms)) for example in chosen]
     direction = route.direction
     labelled = label(chosen, kind, route.key, partial(reader.prepare, refusals=route.knows_refusals))
@@ -139,7 +141,7 @@ def evaluate(
     return summarise(
         trials,
         names,
-        model=reader.model.name,
+        model=public_name(reader.model.name),
         kind=kind,
         left_out=left_out,
         refusals=refusals,
@@ -156,11 +158,6 @@ def _unseen(examples: Sequence[Example], route: Route) -> list[Example]:
 
 def _commonest_route(pipeline: Pipeline, examples: Sequence[Example], terms: Terms) -> Route:
     """A report is of one direction."""
-    queries = [
-        each.query()
-        if each.candidates
-        else Query(question=each.question, context=each.context, candidates=[""])
-        for each in examples
-    ]
+    queries = [each.query() if each.candidates else each.prompt.answered_by() for each in examples]
     tasks = [pipeline.task_for(query, terms) for query in queries]
     return pipeline.route(queries[tasks.index(mode(tasks))], terms)

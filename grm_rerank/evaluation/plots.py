@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ with needs_extra("plots"):
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+_CREATOR = "grm-rerank, with Matplotlib"
 _GUIDE: dict[str, Any] = {"color": "grey", "linestyle": ":"}
 
 
@@ -26,8 +28,16 @@ def new_figure(rows: int = 1, columns: int = 1) -> tuple[Figure, list[Axes]]:
 
 def as_bytes(figure: Figure, file_format: str) -> bytes:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format=file_format, dpi=150)
+    signed: dict[str, Any] = (
+        {"metadata": {"Creator": _CREATOR}} if file_format in ("png", "svg", "pdf") else {}
+    )
+    figure.savefig(buffer, format=file_format, dpi=150, **signed)
     return buffer.getvalue()
+
+
+def why_precious(path: Path) -> str | None:
+    """Why a plot may not take the place of this file, if it may not."""
+    return None if _CREATOR.encode() in path.read_bytes() else "is not a plot of a study"
 
 
 def draw_distributions(axes: Axes, right: Array, scores: Array) -> None:

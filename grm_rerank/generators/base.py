@@ -1,9 +1,11 @@
 """What every generator shares: the messages that it gets, and the promise of exactly `n` samples."""
 
 import copy
+import hashlib
+import json
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, Self, TypeAlias
@@ -16,6 +18,7 @@ from grm_rerank.records import Prompt, Record, Sample
 
 Conversation: TypeAlias = list[dict[str, Any]]
 Generator: TypeAlias = Callable[[Conversation, int], Sequence[str | Sample]]
+Identity: TypeAlias = dict[str, Any]
 
 
 def conversation(prompt: Prompt) -> Conversation:
@@ -30,13 +33,19 @@ def conversation(prompt: Prompt) -> Conversation:
     return messages
 
 
+def options_digest(*options: Mapping[str, Any] | None) -> str | None:
+    """Options may hold a key, so only this is saved of them."""
+    spelt = json.dumps([dict(each or {}) for each in options], sort_keys=True, default=repr)
+    return hashlib.sha256(spelt.encode()).hexdigest()[:16] if any(options) else None
+
+
 def check_count(n: int) -> None:
     if isinstance(n, bool) or not isinstance(n, int) or not 1 <= n <= MAX_CANDIDATES:
         raise InputError(f"n must be a whole number from 1 to {MAX_CANDIDATES:,}, not {n!r}")
 
 
 @contextmanager
-def _generating() -> Iterator[None]:
+def generating() -> Iterator[None]:
     try:
         yield
     except GrmError:
@@ -72,7 +81,7 @@ def draw(generator: Generator, conversations: Sequence[Conversation], n: int) ->
     check_count(n)
     if not callable(generator):
         raise InputError(f"generator must be callable as generator(messages, n), not {generator!r:.60}")
-    with _generating():
+    with generating():
         firsts: list[list[Sample]] = [[] for _ in conversations]
         if len(conversations) > 1 and hasattr(generator, "many"):
             firsts = [_as_samples(samples) for samples in generator.many(conversations, n)]
@@ -99,7 +108,7 @@ class Sampling(ApiSampling):
 
 
 class EngineGenerator(ABC):
-    """Our own generators. Their `repr` names their settings, by which an interrupted run's samples are found."""
+    """Our own generators. Keep their `repr` as it is: the first two releases named samples files by it."""
 
     def __init__(self, name: str, sampling: ApiSampling) -> None:
         self._name = name
@@ -107,6 +116,14 @@ class EngineGenerator(ABC):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._name}, {self._sampling})"
+
+    def identity(self) -> Identity:
+        """What decides its samples. It is saved beside them, so it holds no path and no key."""
+        return {
+            name: value
+            for name, value in (self._origin() | self._sampling.model_dump()).items()
+            if value is not None
+        }
 
     @property
     def is_greedy(self) -> bool:
@@ -125,7 +142,7 @@ class EngineGenerator(ABC):
         """Exactly `n` samples for each conversation, in one call where the engine can."""
         check_count(n)
         instructed = [self._instructed(Prompt(question=messages).messages) for messages in conversations]
-        with _generating():
+        with generating():
             if not self.is_greedy or n == 1:
                 return self._sample(instructed, n)
             # Engines refuse several greedy samples, which would all be the same.
@@ -137,6 +154,9 @@ class EngineGenerator(ABC):
         if not self._sampling.system or any(each["role"] in ("system", "developer") for each in messages):
             return messages
         return [{"role": "system", "content": self._sampling.system}, *messages]
+
+    @abstractmethod
+    def _origin(self) -> Identity: ...
 
     @abstractmethod
     def _sample(self, conversations: Sequence[Conversation], n: int) -> list[list[Sample]]: ...

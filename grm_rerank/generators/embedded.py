@@ -37,7 +37,9 @@ def resolved(generator: Generator | OwnModel | None, backend: Backend, seed: int
     from grm_rerank.generators.transformers import TransformersGenerator
 
     loaded: Any = backend.load((), head=True)
-    return TransformersGenerator(loaded.module, tokenizer=backend.tokenizer, **sampling)
+    own = TransformersGenerator(loaded.module, tokenizer=backend.tokenizer, **sampling)
+    own.known_as = backend.model.name, backend.digest
+    return own
 
 
 def _of_the_engine(backend: VLLMBackend, sampling: dict[str, Any]) -> Generator:

@@ -6,22 +6,23 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from pydantic import HttpUrl
-
-from grm_rerank.errors import InputError, needs_extra
-from grm_rerank.generators.base import ApiSampling, Conversation, EngineGenerator
+from grm_rerank.clients import NO_KEY, checked_url, is_openais, stranger, without_keys
+from grm_rerank.errors import GeneratorError, InputError, needs_extra
+from grm_rerank.folders import public_name
+from grm_rerank.generators.base import (
+    ApiSampling,
+    Conversation,
+    EngineGenerator,
+    Identity,
+    generating,
+    options_digest,
+)
 from grm_rerank.generators.completions import Completions, moved_on
 from grm_rerank.generators.parameters import Parameters
 from grm_rerank.records import Sample
 
 _CONCURRENT_REQUESTS = 8
-
-
-def checked_url(url: str) -> str:
-    try:
-        return str(HttpUrl(url))
-    except ValueError:
-        raise InputError(f"{url!r} is not a base URL, such as http://127.0.0.1:8000/v1") from None
+API_KEY = "GRM_RERANK_GENERATOR_API_KEY"
 
 
 class OpenAIGenerator(EngineGenerator):
@@ -54,16 +55,7 @@ class OpenAIGenerator(EngineGenerator):
         sampling = ApiSampling(
             temperature=temperature, top_p=top_p, max_tokens=max_tokens, seed=seed, system=system
         )
-        with needs_extra("openai"):
-            import openai
-        # The client insists on a key, which local servers ignore.
-        api_key = api_key or os.environ.get("OPENAI_API_KEY") or "none"
-        self._client: Any = client or openai.OpenAI(
-            base_url=base_url and checked_url(base_url),
-            api_key=api_key,
-            timeout=timeout,
-            max_retries=max_retries,
-        )
+        self._client: Any = client or _client_of(base_url, api_key, timeout=timeout, max_retries=max_retries)
         url = self._client.base_url
         name = f"{model!r}, at {url.host}:{url.port}{url.path}, {extra_body=}"
         super().__init__(f"{name}, {template_options=}" if template_options else name, sampling)
@@ -77,14 +69,29 @@ class OpenAIGenerator(EngineGenerator):
             lambda request: asyncio.wrap_future(self._threads.submit(parameters.post, request))
         )
 
+    def _origin(self) -> Identity:
+        url = self._client.base_url
+        return {
+            "model": public_name(self._fixed["model"]),
+            "address": f"{url.netloc.decode()}{url.path}",
+            "options": options_digest(self._fixed.get("chat_template_kwargs"), self._extra_body),
+        }
+
     def _sample(self, conversations: Sequence[Conversation], n: int) -> list[list[Sample]]:
         options = self._fixed | self._sampling.model_dump(exclude={"system"}, exclude_none=True)
 
         def complete(messages: Conversation) -> list[Sample]:
             return asyncio.run(self._exactly(options | {"messages": messages}, n))
 
-        with ThreadPoolExecutor(_CONCURRENT_REQUESTS) as pool:  # The caller's thread may have a loop running.
-            return list(pool.map(complete, conversations))
+        try:
+            # In other threads, since the caller's may have a loop running.
+            with generating(), ThreadPoolExecutor(_CONCURRENT_REQUESTS) as pool:
+                return list(pool.map(complete, conversations))
+        except GeneratorError as error:
+            said = without_keys(str(error), self._client)
+            if getattr(error.__cause__, "status_code", None) == 401 and self._client.api_key == NO_KEY:
+                said += f"; no key was sent: give api_key=, or set {API_KEY}"
+        raise GeneratorError(said)  # Out here, so that no traceback shows the error that quoted the key.
 
     async def _exactly(self, request: dict[str, Any], n: int) -> list[Sample]:
         """Samples that failed are drawn again, for as long as others succeed."""
@@ -101,3 +108,13 @@ class OpenAIGenerator(EngineGenerator):
         extra = {name: known.pop(name) for name in ("chat_template_kwargs",) if name in known}
         reply = self._client.chat.completions.create(**known, extra_body={**extra, **self._extra_body})
         return reply.model_dump(exclude_unset=True, warnings=False)
+
+
+def _client_of(base_url: str | None, api_key: str | None, **options: Any) -> Any:
+    with needs_extra("openai"):
+        import openai
+    url = checked_url(base_url) if base_url else None
+    if url and not is_openais(url):
+        return stranger(openai.OpenAI, url, api_key or os.environ.get(API_KEY), **options)
+    api_key = api_key or os.environ.get("OPENAI_API_KEY") or os.environ.get(API_KEY) or NO_KEY
+    return openai.OpenAI(base_url=url, api_key=api_key.strip(), **options)

@@ -7,7 +7,7 @@ from typing import Any
 
 from grm_rerank.generators.completions import is_rejection
 from grm_rerank.generators.replies import complaint, completion_of
-from grm_rerank.text.traces import final_answer
+from grm_rerank.text.traces import final_answers
 
 logger = logging.getLogger(__name__)
 
@@ -80,4 +80,4 @@ def _refused_name(said: str, body: dict[str, Any]) -> str | None:
 def _is_starved(reply: Any) -> bool:
     """Whether the limit ended a sample before its answer began."""
     samples = [choice.sample for choice in completion_of(reply).choices]
-    return any(sample.cut_off and not final_answer(sample.text) for sample in samples)
+    return any(sample.cut_off and not final_answers([sample.text], [True])[0] for sample in samples)

@@ -5,6 +5,7 @@ The rule looks only at votes. So it costs no forward pass, and can be replayed o
 
 from collections.abc import Sequence
 
+from grm_rerank.backends.protocol import Steps
 from grm_rerank.generators.base import Generator, conversation, draw
 from grm_rerank.prompt.case import prepare
 from grm_rerank.records import Example, Prompt, Query, Sample
@@ -28,10 +29,11 @@ def next_round(prompt: Prompt, samples: Sequence[Sample], n: int, key: Key) -> i
     return max(0, min(_SURE_LEAD - (first - second), most - len(samples)))
 
 
-def draw_until_sure(generator: Generator, prompt: Prompt, n: int, key: Key) -> list[Sample]:
+def draw_until_sure(generator: Generator, prompt: Prompt, n: int, key: Key) -> Steps[list[Sample]]:
     samples: list[Sample] = []
     while count := next_round(prompt, samples, n, key):
         samples += draw(after(generator, len(samples)), [conversation(prompt)], count)[0]
+        yield
     return samples
 
 

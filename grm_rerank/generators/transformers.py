@@ -1,7 +1,7 @@
 """Samples from a `transformers` model, in this process."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
@@ -11,7 +11,8 @@ from jinja2 import TemplateError
 from grm_rerank.backends.local.hardware import Device, Dtype
 from grm_rerank.backends.local.weights import Model, open_model
 from grm_rerank.errors import InputError
-from grm_rerank.generators.base import Conversation, EngineGenerator, Sampling
+from grm_rerank.folders import public_name
+from grm_rerank.generators.base import Conversation, EngineGenerator, Identity, Sampling, options_digest
 from grm_rerank.records import Sample, message_text
 
 _SEQUENCES_PER_BATCH = 32
@@ -45,12 +46,22 @@ class TransformersGenerator(EngineGenerator):
             model, device=device, dtype=dtype, revision=revision, tokenizer=tokenizer
         )
         super().__init__(f"{source.name!r}, revision={source.revision!r}", sampling)
+        # The scorer's own generator is made from a loaded model, and is known by that model's files.
+        self.known_as: tuple[str, Callable[[], str]] = source.name, lambda: source.digest
         self._template_options = template_options or {}
         self._model = source.tapped(source.depth, head=True).module
         self._device = source.device  # An offloaded model's own `device` is meta.
         ends = self._model.generation_config.eos_token_id
         ends = ends if isinstance(ends, list) else [ends]
         self._ends: list[int] = [end for end in [*ends, self._tokenizer.eos_token_id] if end is not None]
+
+    def _origin(self) -> Identity:
+        name, digest = self.known_as
+        return {
+            "model": public_name(name),
+            "weights": digest()[:16],
+            "options": options_digest(self._template_options),
+        }
 
     def _sample(self, conversations: Sequence[Conversation], n: int) -> list[list[Sample]]:
         devices = [self._device] if self._device.type == "cuda" else []

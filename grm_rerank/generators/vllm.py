@@ -1,10 +1,12 @@
 """Samples from vLLM, in this process."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from grm_rerank.errors import GeneratorError, InputError, first_line, needs_extra
-from grm_rerank.generators.base import Conversation, EngineGenerator, Sampling
+from grm_rerank.folders import is_folder, public_name
+from grm_rerank.generators.base import Conversation, EngineGenerator, Identity, Sampling, options_digest
 from grm_rerank.records import Sample
 
 
@@ -39,6 +41,17 @@ class VLLMGenerator(EngineGenerator):
         super().__init__(f"{name}, {template_options=}" if template_options else name, sampling)
         self._template_options = dict(template_options) if template_options else None
         self._llm = model
+
+    def _origin(self) -> Identity:
+        config = self._llm.model_config
+        files = sorted(Path(config.model).glob("*.safetensors")) if is_folder(config.model) else []
+        written = {path.name: (path.stat().st_size, path.stat().st_mtime_ns) for path in files}
+        return {
+            "model": public_name(config.model),
+            "revision": config.revision,
+            "weights": options_digest(written),
+            "options": options_digest(self._template_options),
+        }
 
     def _sample(self, conversations: Sequence[Conversation], n: int) -> list[list[Sample]]:
         from vllm import SamplingParams

@@ -15,7 +15,7 @@ from grm_rerank.direction.direction import Direction, recipe_of, vectors_of
 from grm_rerank.errors import GrmError, GrmWarning
 from grm_rerank.pipeline.decide import decide
 from grm_rerank.pipeline.reader import Reader
-from grm_rerank.pipeline.route import AUTO_TASKS, Route, Terms, fitting_task
+from grm_rerank.pipeline.route import AUTO_TASKS, Route, Terms, checks_contexts, fitting_task, needs_a_gate
 from grm_rerank.pipeline.trust import kind_mismatch
 from grm_rerank.pipeline.verdicts import scored
 from grm_rerank.prompt.case import Case
@@ -47,6 +47,10 @@ class Pipeline:
         self._finding = threading.Lock()
         self._warned: set[str] = set()
 
+    @property
+    def own(self) -> Direction | None:
+        return self.default if isinstance(self.default, Direction) else None
+
     def direction(self, task: str | None = None) -> Direction:
         """That of `task`, or of the default. For `auto` it is the one for options."""
         chosen = task or self.default
@@ -66,6 +70,12 @@ class Pipeline:
 
     def task_for(self, query: Query, terms: Terms) -> str | None:
         """None stands for the user's own direction."""
+        task = self._asked_for(query, terms)
+        if not needs_a_gate(query, terms, self.direction(task)):
+            return task
+        return None if self.own and checks_contexts(self.own) else "grounded"
+
+    def _asked_for(self, query: Query, terms: Terms) -> str | None:
         chosen = terms.task or self.default
         if isinstance(chosen, Direction):
             return None
@@ -73,12 +83,15 @@ class Pipeline:
 
     def stopping_key(self, terms: Terms) -> Key:
         """The key by which to stop sampling early: for the user's own direction, the one that was certified."""
-        own = self.default if isinstance(self.default, Direction) and not terms.task else None
+        own = None if terms.task else self.own
         return terms.key or (key_named(own.key) if own else None)
 
     def route(self, query: Query, terms: Terms) -> Route:
         task = self.task_for(query, terms)
-        return Route.of(task, self.direction(task), terms)
+        is_certified = self.own is not None and self.own.threshold is not None
+        return Route(
+            task, self.direction(task), terms, leaves_a_certificate=is_certified and task is not None
+        )
 
     def job(self, query: Query, terms: Terms) -> Job:
         """Everything that can be wrong with a query shows here, before it has neighbours."""
@@ -119,11 +132,15 @@ class Pipeline:
     def decide(self, case: Case, route: Route, reading: Reading) -> Pick:
         return decide(case, route, reading, self.reader.model.number_type, self.warn)
 
+    def picking(self, query: Query, terms: Terms) -> Steps[Pick]:
+        return (yield from self.picks([self.job(query, terms)]))[0]
+
     def pick(self, query: Query, terms: Terms) -> Pick:
-        return finish(self.picks([self.job(query, terms)]))[0]
+        return finish(self.picking(query, terms))
 
     def score(self, query: Query, terms: Terms) -> Array:
-        route = self.route(query, terms)
+        task = self._asked_for(query, terms)
+        route = Route(task, self.direction(task), terms)
         case = self.reader.prepare(query, route.kind)
         plan = self.reader.plan(case, recipe_of(route.direction).for_the_score)
         [reading] = finish(self.reader.score([plan], vectors_of(route.direction)))

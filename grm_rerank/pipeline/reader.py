@@ -1,6 +1,7 @@
 """Prepare and read: the one door to a back end."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 
 import numpy as np
@@ -30,7 +31,9 @@ class Reader:
 
     def can_read(self, query: Query) -> bool:
         """Whether every candidate fits the window."""
-        return not self._encoder.too_long(query.question_text, [sample.text for sample in query.samples])
+        with suppress(InputError):
+            return not self._encoder.too_long(query.question_text, [sample.text for sample in query.samples])
+        return False
 
     def plan(self, case: Case, recipe: Recipe) -> Plan:
         return Plan.of(case, recipe, self._encoder)

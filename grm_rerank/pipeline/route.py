@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
+from grm_rerank.defaults import GATE_THRESHOLD
 from grm_rerank.direction.direction import Direction, recipe_of
 from grm_rerank.errors import InputError
 from grm_rerank.records import Kind, Query, Sample, checked_threshold
 from grm_rerank.text.citations import citation_spans
-from grm_rerank.text.keys import Key, check_key, json_of_version_1, key_named
+from grm_rerank.text.keys import Key, check_key, key_named
 from grm_rerank.text.maths import is_worked_solution
 from grm_rerank.text.sentences import sentence_spans
 from grm_rerank.text.traces import final_answer
@@ -14,6 +15,7 @@ from grm_rerank.text.traces import final_answer
 # What `auto` chooses among. The first is the one for options, and for a call that fits no other.
 AUTO_TASKS = ("factual", "open", "reasoning", "grounded")
 _ENOUGH_TO_TELL = 16  # candidates
+_ENOUGH_OF_EACH = 10_000  # characters
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Terms:
     key: Key = None
     task: str | None = None
     stopped_short_of: int | None = None  # the most samples that would have been drawn, if it was in rounds
+    must_be_backed: bool = False  # by its context, whichever task is named. So must a single answer.
 
     def __post_init__(self) -> None:
         """A wrong one fails now, and not after the sampling."""
@@ -36,27 +39,58 @@ class Terms:
 
 @dataclass(frozen=True)
 class Route:
-    """A call's terms, with the direction that judges it and that direction's defaults."""
+    """A call's terms, and the direction that judges it."""
 
     task: str | None
     direction: Direction
-    kind: Kind
-    threshold: float | None
-    key: Key
-    stopped_short_of: int | None
+    terms: Terms
+    leaves_a_certificate: bool = False  # The user's own direction has one, and does not judge this call.
 
-    @classmethod
-    def of(cls, task: str | None, direction: Direction, terms: Terms) -> "Route":
-        kind = terms.kind or direction.kind
-        threshold = direction.threshold if terms.threshold is None else float(terms.threshold)
-        key: Key = key_named(direction.key) if terms.key is None and kind == direction.kind else terms.key
-        if key == direction.key == "json" and direction.format_version == 1:
-            key = json_of_version_1
-        return cls(task, direction, kind, threshold, key, terms.stopped_short_of)
+    @property
+    def kind(self) -> Kind:
+        return self.terms.kind or self.direction.kind
+
+    @property
+    def key(self) -> Key:
+        is_its_own = self.terms.key is None and self.kind == self.direction.kind
+        return key_named(self.direction.key) if is_its_own else self.terms.key
+
+    @property
+    def is_gate(self) -> bool:
+        """Whether it passes or fails each answer by itself."""
+        return "single" in (self.kind, self.direction.kind)
+
+    @property
+    def usual_threshold(self) -> float | None:
+        """For a caller who gives none."""
+        if self.direction.threshold is not None:
+            return self.direction.threshold
+        return GATE_THRESHOLD if self.is_gate else None
+
+    @property
+    def threshold(self) -> float | None:
+        return self.usual_threshold if self.terms.threshold is None else float(self.terms.threshold)
 
     @property
     def knows_refusals(self) -> bool:
         return recipe_of(self.direction).knows_refusals
+
+
+def checks_contexts(direction: Direction) -> bool:
+    return direction.kind == "single" and direction.context is not False
+
+
+def needs_a_gate(query: Query, terms: Terms, direction: Direction) -> bool:
+    """Whether the call has a context that must back the answer, and `direction` cannot tell if it does."""
+    if checks_contexts(direction):
+        return False
+    if terms.kind == "single":
+        return query.context is not None or bool(query.tool_results)
+    if query.context is None or (terms.task and not terms.must_be_backed):
+        return False
+    if direction.kind == "options":
+        return terms.kind == "samples" or len(query.candidates) == 1
+    return terms.must_be_backed or direction.context is False
 
 
 def fitting_task(query: Query, terms: Terms) -> str:
@@ -72,12 +106,13 @@ def fitting_task(query: Query, terms: Terms) -> str:
 
 def _are_worked(query: Query) -> bool:
     answers = [answer for each in query.samples[:_ENOUGH_TO_TELL] if (answer := final_answer(each.text))]
-    return 2 * sum(map(is_worked_solution, answers)) >= max(1, len(answers))
+    endings = [answer[-_ENOUGH_OF_EACH:] for answer in answers]
+    return 2 * sum(map(is_worked_solution, endings)) >= max(1, len(answers))
 
 
 def _are_prose(query: Query) -> bool:
     """Options have labels, or are mostly a sentence at most and cite nothing."""
-    texts = [each.text for each in query.samples[:_ENOUGH_TO_TELL]]
+    texts = [each.text[:_ENOUGH_OF_EACH] for each in query.samples[:_ENOUGH_TO_TELL]]
     return not query.labels and 2 * sum(
         len(sentence_spans(text)) > 1 or bool(citation_spans(text)) for text in texts
     ) >= len(texts)

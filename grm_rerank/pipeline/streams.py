@@ -1,24 +1,23 @@
 """Many queries, picked lazily and in order, several to a pass."""
 
-import asyncio
-from collections.abc import AsyncIterator, Generator, Iterable, Iterator, Mapping
-from typing import Any, Generic, TypeVar
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
-from grm_rerank.backends.protocol import finish
 from grm_rerank.errors import GrmError, InputError
 from grm_rerank.pipeline.pipeline import Job, Pipeline
 from grm_rerank.pipeline.route import Terms
 from grm_rerank.records import Pick, Query
-
-Outcome = TypeVar("Outcome", bound=Pick | GrmError)
 
 # Several rows' worth are read ahead, so that few rows end half full.
 _ROWS_AHEAD = 6
 _MOST_QUERIES_AHEAD = 128
 
 
-def pick_stream(pipeline: Pipeline, queries: Iterable[Any], terms: Terms) -> Iterator[Pick | GrmError]:
-    """A pick or an error for each query. An error among the queries keeps its place among the picks."""
+def pick_stream(pipeline: Pipeline, queries: Iterable[Any], terms: Terms) -> Iterator[Pick | GrmError | None]:
+    """A pick or an error for each query, and None at each pause between passes.
+
+    An error among the queries keeps its place among the picks.
+    """
     waiting: list[Job | GrmError] = []
     tokens = 0
     source = iter(queries)
@@ -53,36 +52,18 @@ def _as_query(query: Any) -> Query:
     return query
 
 
-def _picked(pipeline: Pipeline, waiting: list[Job | GrmError]) -> Iterator[Pick | GrmError]:
-    picks = iter(finish(pipeline.outcomes([each for each in waiting if isinstance(each, Job)])))
+def _picked(pipeline: Pipeline, waiting: list[Job | GrmError]) -> Iterator[Pick | GrmError | None]:
+    picks = iter((yield from pipeline.outcomes([each for each in waiting if isinstance(each, Job)])))
     for each in waiting:
         yield next(picks) if isinstance(each, Job) else each
 
 
-def raising(outcomes: Iterable[Pick | GrmError]) -> Iterator[Pick]:
+def raising(outcomes: Iterable[Pick | GrmError | None]) -> Iterator[Pick | None]:
     for outcome in outcomes:
         if isinstance(outcome, GrmError):
             raise outcome
         yield outcome
 
 
-class AsyncPicks(Generic[Outcome]):
-    """Use `async for` to take the picks as they come, or `await` for the list of them."""
-
-    def __init__(self, outcomes: Iterator[Outcome]) -> None:
-        self._outcomes = outcomes
-
-    def __aiter__(self) -> AsyncIterator[Outcome]:
-        return self
-
-    async def __anext__(self) -> Outcome:
-        outcome = await asyncio.to_thread(lambda: next(self._outcomes, None))
-        if outcome is None:
-            raise StopAsyncIteration
-        return outcome
-
-    def __await__(self) -> Generator[Any, None, list[Outcome]]:
-        async def gather() -> list[Outcome]:
-            return [outcome async for outcome in self]
-
-        return gather().__await__()
+def without_pauses(outcomes: Iterable[Pick | GrmError | None]) -> Iterator[Pick | GrmError]:
+    return (outcome for outcome in outcomes if outcome is not None)

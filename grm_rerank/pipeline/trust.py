@@ -1,5 +1,6 @@
 """Whether a direction's confidence and its certificate hold for a call, and if not, why."""
 
+from grm_rerank.direction.direction import why_lapsed
 from grm_rerank.direction.ranking import lacks_rivals
 from grm_rerank.pipeline.route import Route
 from grm_rerank.prompt.case import Case
@@ -21,6 +22,19 @@ def kind_mismatch(case: Case, route: Route) -> str | None:
         return f"the direction was fitted on the kind '{direction.kind}', and this call is of '{route.kind}'"
     if lacks_rivals(case, direction.kind):
         return f"the direction compares {direction.kind}, and this call has only one"
+    return None
+
+
+def why_void(case: Case, route: Route) -> str | None:
+    """Why the direction's certified threshold means nothing here, since the confidence is on another scale."""
+    direction, count = route.direction, len(case.answers)
+    if direction.threshold is None or not count:
+        return None
+    if reason := why_lapsed(direction) or kind_mismatch(case, route):
+        return reason
+    if direction.option_counts and count not in direction.option_counts:
+        counts = " or ".join(map(str, direction.option_counts))
+        return f"it was certified on questions with {counts} options, and this one has {count}"
     return None
 
 
@@ -47,13 +61,15 @@ def why_uncalibrated(case: Case, route: Route, winner: str | None) -> str | None
 def why_uncertified(case: Case, route: Route, number_type: str, reading: Reading) -> str | None:
     """For a calibrated call to a direction that has a certified threshold."""
     direction = route.direction
-    count = route.stopped_short_of or len(case.rows)
+    if reason := why_void(case, route):
+        return reason
+    count = route.terms.stopped_short_of or len(case.rows)
     reasons = {
         "the threshold is not the direction's own": route.threshold != direction.threshold,
         "the key is not the one that it was certified with": key_name(route.key) != direction.key,
         f"it was certified for {direction.n} candidate(s) a question": direction.n not in (None, count),
         f"it was certified with stop_early={direction.stop_early}": (
-            direction.stop_early != bool(route.stopped_short_of)
+            direction.stop_early != bool(route.terms.stopped_short_of)
         ),
         f"it was certified in {direction.number_type}, and the model runs in {number_type}": (
             direction.number_type not in (None, number_type)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit
 
-from grm_rerank.defaults import USUAL_THRESHOLD
 from grm_rerank.direction.direction import Direction
 from grm_rerank.direction.support import claim_log_odds, evidence_of
 from grm_rerank.prompt.case import Case
@@ -21,7 +20,7 @@ class Verdicts:
     evidence: Evidence
     log_odds: list[Array]
 
-    def sentences(self, index: int, threshold: float | None) -> list[Sentence]:
+    def sentences(self, index: int, threshold: float) -> list[Sentence]:
         """Of the candidate at `index`. One that claims nothing cannot be wrong."""
         [row] = self.case.rows_of([index])
         claims, given, judged = (
@@ -44,7 +43,7 @@ class Verdicts:
                     start=offset + start,
                     end=offset + end,
                     probability=probability,
-                    supported=probability >= (USUAL_THRESHOLD if threshold is None else threshold),
+                    supported=probability >= threshold,
                     passage=passage,
                 )
             )

@@ -97,8 +97,6 @@ def prepare(
         cleaned = _without_letters(cleaned)
     distinct = list(dict.fromkeys(filter(None, cleaned)))
     unread = too_long(question, distinct)
-    if len(unread) == len(distinct):  # With nothing left to win, the encoder's error is the right outcome.
-        unread = ()
     lost = [index for index, text in enumerate(cleaned) if text in unread]
     cleaned = ["" if text in unread else text for text in cleaned]
     row_of = {text: row for row, text in enumerate(dict.fromkeys(filter(None, cleaned)))}

@@ -114,13 +114,33 @@ class Encoder:
         return [start for start, _ in self._tokenizer.encode(text, add_special_tokens=False).offsets]
 
     def too_long(self, question: str, answers: Sequence[str]) -> set[str]:
-        """The answers that would not fit even without a context."""
+        """The answers that would not fit even without a context. It is an error if that is all of them."""
         room = self.window - _TEMPLATE_TOKENS - len(question.encode())
         doubtful = [answer for answer in answers if len(answer.encode()) > room]  # A token is a byte or more.
         if not doubtful:
             return set()
-        room = self.window - len(self._whole("", question, "?").opening.tokens)
-        return {answer for answer in doubtful if len(self._ending(answer).tokens) > room}
+        room = 0
+        if not self._begins_too_long(question):
+            room = self.window - len(self._whole("", question, "?").opening.tokens)
+        unread = {
+            answer
+            for answer in doubtful
+            if room <= 0 or self._begins_too_long(answer) or len(self._ending(answer).tokens) > room
+        }
+        if unread.issuperset(answers):
+            raise InputError(
+                f"the question and answer take too many tokens: the model reads at most {self.window:,}"
+            )
+        return unread
+
+    def _begins_too_long(self, text: str) -> bool:
+        """Whether its beginning alone fills the window, which spares tokenising the rest."""
+        length = 2 * self.window
+        while length < len(text):
+            if len(self.token_starts(text[:length])) > self.window + _TEMPLATE_TOKENS:
+                return True
+            length *= 2
+        return False
 
     def parts(self, question: str, answers: Sequence[str], passages: Sequence[str]) -> list[str]:
         """The passages joined, in as many parts as it takes for each to fit beside any of the answers."""

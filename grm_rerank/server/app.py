@@ -1,5 +1,6 @@
 """The routes."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -15,6 +16,7 @@ from starlette.exceptions import HTTPException
 from grm_rerank.defaults import ServerSettings
 from grm_rerank.errors import GeneratorError, GrmError, InputError
 from grm_rerank.gating import Unsupported, gated
+from grm_rerank.pipeline.route import Terms
 from grm_rerank.pipeline.worker import WorkerStoppedError
 from grm_rerank.records import Pick, Prompt, Query, Sample, Text, describe
 from grm_rerank.reranker import Reranker
@@ -48,7 +50,7 @@ class CheckRequest(Prompt):
 def create_app(reranker: Reranker, settings: ServerSettings) -> FastAPI:
     metrics = Metrics()
     scorer = Scorer(reranker.pipeline, settings, metrics)
-    upstream = Upstream(settings) if settings.upstream else None
+    upstream = Upstream(settings.upstream, settings) if settings.upstream else None
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -68,7 +70,8 @@ def create_app(reranker: Reranker, settings: ServerSettings) -> FastAPI:
     @app.post("/v1/pick", dependencies=keyed)
     async def pick(request: PickRequest) -> Pick:
         """The best of the candidates."""
-        return await scorer.pick(request, scorer.terms(None, request.threshold, request.task, request.key))
+        asked = Terms(None, request.threshold, request.key, request.task)
+        return await scorer.pick(request, await scorer.terms(request, asked))
 
     @app.post("/v1/check", dependencies=keyed)
     async def check(request: CheckRequest) -> Pick:
@@ -76,8 +79,9 @@ def create_app(reranker: Reranker, settings: ServerSettings) -> FastAPI:
         query = Query(
             question=request.question, candidates=[request.answer], context=request.context, id=request.id
         )
-        pick = await scorer.pick(query, scorer.terms("single", request.threshold, request.task))
-        return gated(pick, request.unsupported or settings.unsupported)
+        terms = await scorer.terms(query, Terms("single", request.threshold, task=request.task))
+        pick = await scorer.pick(query, terms)
+        return await asyncio.to_thread(gated, pick, request.unsupported or settings.unsupported)
 
     @app.get("/health")
     async def health() -> dict[str, Any]:

@@ -10,6 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from grm_rerank.defaults import ServerSettings
 from grm_rerank.server.errors import error_response
+from grm_rerank.server.hosts import comes_from_a_web_page
 
 
 class Guard:
@@ -26,9 +27,16 @@ class Guard:
         self._bytes = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or not scope["path"].startswith("/v1/"):
+        if scope["type"] != "http":
             return await self._app(scope, receive, send)
         request = Request(scope, receive)
+        if not self._settings.api_key and comes_from_a_web_page(request, self._settings.allowed_hosts):
+            advice = "set GRM_RERANK_API_KEY, or name it with --allow-host"
+            return await error_response(403, f"the Host or Origin is not local; {advice}")(
+                scope, receive, send
+            )
+        if not scope["path"].startswith("/v1/"):
+            return await self._app(scope, receive, send)
         if refusal := self._refusal(request, int(request.headers.get("content-length", 0))):
             return await refusal(scope, receive, send)
 

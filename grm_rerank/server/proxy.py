@@ -15,7 +15,7 @@ from grm_rerank.generators.completions import moved_on
 from grm_rerank.generators.replies import Choice, Completion, Reply, merged
 from grm_rerank.generators.rounds import next_round
 from grm_rerank.pipeline.route import Terms
-from grm_rerank.records import Pick, Prompt, Query, Text, message_has_more_than_text
+from grm_rerank.records import Pick, Prompt, Text, message_has_more_than_text
 from grm_rerank.server.scorer import Scorer, Task, Threshold
 from grm_rerank.server.upstream import Upstream
 from grm_rerank.text.claims import asks_nothing
@@ -66,38 +66,49 @@ class Proxy:
     async def complete(self, request: ChatRequest) -> dict[str, Any]:
         asked = request.grm_rerank or RequestTerms()
         prompt = Prompt(question=request.messages, context=asked.context)
-        terms = self._scorer.terms("samples", asked.threshold, asked.task, is_json=request.is_structured)
         n, forwarded = self._count(request), _forwarded(request)
-        if asked.task:
-            await self._scorer.find(asked.task)
+        terms = Terms("samples", asked.threshold, task=asked.task, must_be_backed=True)
+        terms = await self._scorer.terms(prompt.answered_by(), terms, is_json=request.is_structured)
+        # Now, so that an unknown task fails before any sample is paid for.
+        is_gate = (await self._scorer.route(prompt.answered_by(), terms)).is_gate
 
-        is_idle = _is_idle(prompt)
+        is_idle = not is_gate and await asyncio.to_thread(_is_idle, prompt)
         if self._settings.stop_early and n > 1 and not is_idle:
             completion, terms = await self._in_rounds(forwarded, n, prompt, terms)
         else:
             completion = await self._upstream.sample(
                 forwarded, 1 if is_idle else n, self._upstream.deadline()
             )
-        # The first sample decides, so tools are called as often as without us.
-        if is_idle or completion.choices[0].message.calls_tools:
-            return _body(completion, completion.choices[0]) | {"grm_rerank": None}
+        unsupported = "refuse" if request.is_structured else asked.unsupported or self._settings.unsupported
+
+        async def judged(choices: list[Choice]) -> Pick:
+            pick = await self._scorer.pick(prompt.answered_by([choice.sample for choice in choices]), terms)
+            return await asyncio.to_thread(gated, pick, unsupported)
+
+        first = completion.choices[0]  # It decides, so tools are called as often as without us.
+        if (
+            first.message.calls_tools and is_gate
+        ):  # The call goes on, and the text beside it only if it passes.
+            pick = await judged([first]) if (first.message.content or "").strip() else None
+            return _body(completion, _as_judged(first, pick), _TEXTLESS) | self._verdict(pick)
+        if first.message.calls_tools or is_idle:
+            return _body(completion, first) | self._verdict(None)
 
         answers = _answers(completion)
-        samples = [choice.sample for choice in answers]
-        query = Query(question=prompt.question, candidates=samples, context=prompt.context)
-        unsupported = asked.unsupported or self._settings.unsupported
-        pick = gated(
-            await self._scorer.pick(query, terms), "refuse" if request.is_structured else unsupported
-        )
-
+        pick = await judged(answers)
         if pick.index is None:
             body = _body(completion, self._refusal(request, answers, pick), _TEXTLESS)
         elif pick.threshold is None:
             body = _body(completion, answers[pick.index])
         else:
             body = _body(completion, _as_judged(answers[pick.index], pick), _TEXTLESS)
+        return body | self._verdict(pick)
+
+    def _verdict(self, pick: Pick | None) -> dict[str, Any]:
+        if pick is None:
+            return {"grm_rerank": None}
         verdict = summary(pick, include_rejected=self._settings.include_rejected)
-        return body | {"grm_rerank": {name: verdict[name] for name in verdict if name not in _LEFT_OUT}}
+        return {"grm_rerank": {name: verdict[name] for name in verdict if name not in _LEFT_OUT}}
 
     def _count(self, request: ChatRequest) -> int:
         # Many clients always send n=1, and mean only that they want one answer.
@@ -151,12 +162,13 @@ def _answers(completion: Completion) -> list[Choice]:
     return [choice for choice in completion.choices if not choice.message.calls_tools]
 
 
-def _as_judged(choice: Choice, pick: Pick) -> Choice:
+def _as_judged(choice: Choice, pick: Pick | None) -> Choice:
     """If anything is held back, a new choice: log-probabilities, token ids and annotations would give it away."""
-    text, others = passed_text(pick), choice.message.model_extra or {}
-    if text == choice.message.content and not any(map(others.get, _TRACES)):
+    message, text = choice.message, passed_text(pick) if pick else None
+    if (text or "") == (message.content or "") and not any(map((message.model_extra or {}).get, _TRACES)):
         return choice
-    return Choice(message=Reply(content=text), finish_reason=choice.finish_reason)
+    calls = message.model_dump(include={"tool_calls", "function_call"})
+    return Choice(message=Reply(content=text, **calls), finish_reason=choice.finish_reason)
 
 
 def _body(completion: Completion, choice: Choice, fields: set[str] | None = None) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import openai
 
+from grm_rerank.clients import stranger, without_keys
 from grm_rerank.defaults import ServerSettings
 from grm_rerank.errors import GeneratorError
 from grm_rerank.generators.completions import Completions
@@ -20,11 +21,10 @@ _LONGEST_MESSAGE = 1000
 
 
 class Upstream:
-    def __init__(self, settings: ServerSettings) -> None:
+    def __init__(self, url: str, settings: ServerSettings) -> None:
         self._timeout = settings.upstream_timeout
-        self._key = settings.upstream_api_key
-        self._client = openai.AsyncOpenAI(
-            base_url=settings.upstream, api_key=self._key or "none", max_retries=0, timeout=None
+        self._client = stranger(
+            openai.AsyncOpenAI, url, settings.upstream_api_key, max_retries=0, timeout=None
         )
         self._completions = Completions(
             lambda request: self._client.post("/chat/completions", body=request, cast_to=object)
@@ -86,10 +86,4 @@ class Upstream:
         return UpstreamError(status, f"the upstream refused the request: {said or status}", headers, fields)
 
     def _without_key(self, text: str) -> str:
-        """Servers quote a key whole, or by its two ends, as in sk-proj-****wxyz."""
-        if self._key:
-            start, end = re.escape(self._key[:8]), re.escape(self._key[-4:])
-            quoted = re.compile(rf"{start}|[*.…]{end}")
-            words = re.split(r"(\s+)", text.replace(self._key, "[key]"))
-            text = "".join("[key]" if quoted.search(word) else word for word in words)
-        return text[:_LONGEST_MESSAGE]
+        return without_keys(text, self._client)[:_LONGEST_MESSAGE]

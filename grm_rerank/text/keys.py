@@ -24,21 +24,17 @@ def _final_line(text: str) -> str | None:
     return _loosely(text.strip().rpartition("\n")[2])
 
 
-def _json(text: str, parse_float: Callable[[str], float]) -> str | None:
+def _json_value(text: str) -> str | None:
     unfenced = text.strip().removeprefix("```json").removeprefix("```").removesuffix("```")
     try:
-        return json.dumps(json.loads(unfenced, parse_float=parse_float), sort_keys=True, ensure_ascii=False)
+        return json.dumps(json.loads(unfenced, parse_float=_number), sort_keys=True, ensure_ascii=False)
     except (ValueError, RecursionError):
         return None
 
 
-def _json_value(text: str) -> str | None:
-    return _json(text, lambda digits: int(number) if (number := float(digits)).is_integer() else number)
-
-
-def json_of_version_1(text: str) -> str | None:
-    """What "json" means in a direction file of version 1, where 42 is not 42.0."""
-    return _json(text, float)
+def _number(digits: str) -> float:
+    """42.0 is 42."""
+    return int(number) if (number := float(digits)).is_integer() else number
 
 
 _FUNCTIONS: dict[str, KeyFunction] = {"math": final_value, "final_line": _final_line, "json": _json_value}
@@ -77,9 +73,7 @@ def grouped(question: str, texts: Sequence[str], kind: Kind, key: Key) -> list[l
 
 def key_name(key: Key) -> str | None:
     """How a direction file records a key. It cannot hold a function, so it holds the function's name."""
-    if not callable(key):
-        return key
-    return "json" if key is json_of_version_1 else f"function:{function_name(key)}"
+    return f"function:{function_name(key)}" if callable(key) else key
 
 
 def function_name(function: Callable[..., object]) -> str:

@@ -7,15 +7,21 @@ from typing import NamedTuple
 _TAGS = [("<think>", "</think>"), ("<thinking>", "</thinking>"), ("[THINK]", "[/THINK]")]
 
 _HARMONY_START = re.compile(r"<\|start\|>|<\|channel\|>")
-_HARMONY_FINAL = re.compile(r"<\|channel\|>\s*final ?(?:<\|constrain\|>)?\w{0,20} ?<\|message\|>")
+_HARMONY_FINAL = re.compile(r"<\|channel\|>\s*+final ?(?:<\|constrain\|>)?\w{0,20} ?<\|message\|>")
 _HARMONY_END = re.compile(r"<\|(?:return|end|call)\|>")
 
-# Decoding without special tokens glues a channel's name to its text. The glue tells "analysisWe need"
-# from "analysis of variance", and its length from the name "analysisResult".
-_BARE_START = re.compile(
-    r"assistantanalysis|analysis(?:[A-Z0-9]\S*(?: \S+){3}|[\u3400-\u9fff])|(?:assistant)?commentary to="
-)
+# Decoding without special tokens glues a channel's name to its text.
+_BARE_START = re.compile(r"assistantanalysis|(?:assistant)?commentary to=")
 _BARE_FINAL = re.compile(r"assistantfinal(?: json(?=[{\[]))?")
+# "analysisWe need" may be a trace and "analysisResult is" an answer. Only a length limit ends a trace unmarked.
+_MAYBE_BARE_START = re.compile(r"analysis[A-Z0-9\u3400-\u9fff]")
+
+# A model writes a mark between sentences. Within one, the text only speaks of it.
+_REACH = 8  # characters to look back
+_AFTER_A_SENTENCE = re.compile(r"(?:\A|\n[ \t]*|[.!?…。\uff01\uff1f][\"'\u201d\u2019)\]*$]*)\Z")
+_QUOTED = re.compile(r"[\s`\"'\u201c\u2018«(\[*]")
+_LINE_END = re.compile(r"[ \t\r]*+(?:\n|\Z)")
+_SENTENCE_GOES_ON = re.compile(r" [a-z]|[`,;:)]")
 
 
 class _Split(NamedTuple):
@@ -38,7 +44,9 @@ def final_answers(texts: Sequence[str], cut_off: Sequence[bool]) -> list[str]:
     splits = [_split(text) for text in texts]
     begin_in_trace = any(split.opened_by_template for split in splits)
     return [
-        "" if begin_in_trace and was_cut and not split.marked else split.answer
+        ""
+        if was_cut and not split.marked and (begin_in_trace or _MAYBE_BARE_START.match(split.answer))
+        else split.answer
         for split, was_cut in zip(splits, cut_off, strict=True)
     ]
 
@@ -46,19 +54,38 @@ def final_answers(texts: Sequence[str], cut_off: Sequence[bool]) -> list[str]:
 def _split(text: str) -> _Split:
     text = text.strip()
     for opening, closing in _TAGS:
-        if closing in text or text.startswith(opening):
-            answer = text.rpartition(closing)[2].strip()
-            opened_here = opening in text.partition(closing)[0]
+        opens = text.startswith(opening)
+        marks = list(re.finditer(re.escape(closing), text))
+        ends = marks[:opens] + [mark for mark in marks if _is_between_sentences(mark)]
+        if ends:
+            answer = text[ends[-1].end() :].strip()
+            opened_here = opening in text[: ends[0].start()]
             return _Split("" if answer.startswith(opening) else answer, True, not opened_here)
+        if opens:
+            return _Split("", True)
     for start, final in ((_HARMONY_START, _HARMONY_FINAL), (_BARE_START, _BARE_FINAL)):
-        if finals := list(final.finditer(text)):
+        if finals := [mark for mark in final.finditer(text) if not _is_quoted(mark)]:
             answer = _HARMONY_END.split(text[finals[-1].end() :], maxsplit=1)[0].strip()
             return _Split(answer, True, finals[0].start() > 0 and not _names_its_channel(text))
         if start.match(text):
             return _Split("", True)
-    if "<|end|><|start|>assistant" in text:  # The trace ended, but no final channel followed.
-        return _Split("", True, True)
+    if not all(map(_is_quoted, re.finditer(r"<\|end\|><\|start\|>assistant", text))):
+        return _Split("", True, True)  # The trace ended, but no final channel followed.
     return _Split(text, False)
+
+
+def _is_between_sentences(mark: re.Match[str]) -> bool:
+    text, start = mark.string, mark.start()
+    before = text[max(0, start - _REACH) : start]
+    if _LINE_END.match(text, mark.end()):
+        return not _is_quoted(mark) or bool(_AFTER_A_SENTENCE.search(before.rstrip(" ")))
+    return bool(_AFTER_A_SENTENCE.search(before)) and not _SENTENCE_GOES_ON.match(text, mark.end())
+
+
+def _is_quoted(mark: re.Match[str]) -> bool:
+    """Whether a space or an opening quote comes before it. A sentence's own closing quote is neither."""
+    before = mark.string[max(0, mark.start() - _REACH) : mark.start()]
+    return bool(_QUOTED.match(before[-1:])) and not _AFTER_A_SENTENCE.search(before)
 
 
 def _names_its_channel(text: str) -> bool:

@@ -11,6 +11,8 @@ _LETTER_OR_DIGIT = rf"[^\W_{_UNSPACED}]"
 _NUMBER_BOUNDARY = re.compile(r"(?<=\d)(?=[²³¹⁰⁴-⁹¼-¾⅐-⅞\uff0c])|(?=™)")
 _APOSTROPHES = re.compile(r"['\u00b4\u02bc\u2018\u2019]")
 _ACCENTS_AND_INVISIBLES = re.compile(r"[\u0300-\u036f\u064b-\u0652\u00ad\u200b-\u200d\u2060\ufeff]")
+# Normalising a run of combining marks takes quadratic time, so it is done in pieces, which end at a space if they can.
+_PIECE = re.compile(r".{1,200}(?:\s|\Z)|.{1,200}", re.DOTALL)
 _PLAIN_SIGNS = str.maketrans("\u2212\u2013\u2010\u2044", "---/")
 
 _WORD = re.compile(
@@ -66,9 +68,13 @@ def stem(word: str) -> str:
 
 def _plain(text: str) -> str:
     text = _APOSTROPHES.sub("", _NUMBER_BOUNDARY.sub(" ", text))
-    decomposed = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
+    return "".join(map(_normalised, _PIECE.findall(text))).translate(_PLAIN_SIGNS)
+
+
+def _normalised(piece: str) -> str:
+    decomposed = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", piece).casefold())
     # Composing again restores Korean syllables and voiced kana.
-    return unicodedata.normalize("NFC", _ACCENTS_AND_INVISIBLES.sub("", decomposed)).translate(_PLAIN_SIGNS)
+    return unicodedata.normalize("NFC", _ACCENTS_AND_INVISIBLES.sub("", decomposed))
 
 
 def _numbers(digits: str, bracketed: bool) -> list[str]:

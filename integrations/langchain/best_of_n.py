@@ -15,7 +15,7 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import Runnable, run_in_executor
 from pydantic import Field, PrivateAttr
 
-from grm_rerank import Query, Reranker, Sample
+from grm_rerank import InputError, Pick, Reranker, Sample
 from grm_rerank.gating import summary
 from grm_rerank.generators.rounds import next_round
 from grm_rerank.pipeline.route import Terms
@@ -29,7 +29,7 @@ class BestOfN(BaseChatModel):
 
     `response_metadata["grm_rerank"]` holds the pick, less the ranking, and the usage is that of all the samples.
     With `stop_early` it draws in rounds, and stops short of `n` once one answer is well ahead. The first sample
-    is returned unscored if it calls a tool, or if the user's turn asks nothing.
+    is returned unscored if it calls a tool, or if the user's turn asks nothing, unless a gate is judging.
     """
 
     llm: Runnable[LanguageModelInput, AIMessage]
@@ -101,7 +101,7 @@ class BestOfN(BaseChatModel):
 
     def _next_numbers(self, llm: Chat, messages: list[BaseMessage], outcomes: list[Outcome]) -> range:
         """Those of the samples to draw next. Copies of one greedy sample would be no votes."""
-        n = 1 if is_greedy(llm) or _is_idle(messages) else self.n
+        n = 1 if is_greedy(llm) or (_is_idle(messages) and not self._is_gate(messages)) else self.n
         replies = _replies(outcomes) if outcomes else []
         if replies and self._calls_tools(replies[0]):
             return range(0)
@@ -116,7 +116,9 @@ class BestOfN(BaseChatModel):
     def _result(self, messages: list[BaseMessage], outcomes: list[Outcome]) -> ChatResult:
         replies = _replies(outcomes)
         best = replies[0]
-        if not (self._calls_tools(best) or _is_idle(messages)):
+        if self._calls_tools(best):
+            best = self._beside_a_call(messages, best) if self._is_gate(messages) else best
+        elif not _is_idle(messages) or self._is_gate(messages):
             best = self._best(messages, [reply for reply in replies if not self._calls_tools(reply)])
         usages = [reply.usage_metadata for reply in replies if reply.usage_metadata]
         best = best.model_copy(update={"usage_metadata": reduce(add_usage, usages) if usages else None})
@@ -126,19 +128,35 @@ class BestOfN(BaseChatModel):
         # The certificate is for the stopping rule, and not for running out of samples.
         by_the_rule = self.stop_early and not self._wanted(messages, answers)
         terms = Terms("samples", self.threshold, self._key, stopped_short_of=self.n if by_the_rule else None)
-        query = Query(question=as_question(messages), candidates=[self._sample(each) for each in answers])
-        pick = self.reranker.pipeline.pick(query, terms)
+        pick = self._pick(messages, answers, terms)
         if pick.reason == "no_candidate" and any(map(refuses, answers)):
             pick = pick.model_copy(update={"reason": "refusal"})
         best = (
             bare(self.refusal, answers[0])
             if pick.index is None
             else answers[pick.index]
-            if self._structured or pick.threshold is None
-            else as_judged(answers[pick.index], pick)
+            if pick.threshold is None
+            else as_judged(answers[pick.index], None if self._structured else pick)
         )
-        metadata = best.response_metadata | {"grm_rerank": summary(pick)}
-        return best.model_copy(update={"response_metadata": metadata})
+        return _with_verdict(best, pick)
+
+    def _beside_a_call(self, messages: list[BaseMessage], reply: AIMessage) -> AIMessage:
+        """The call goes on, and the text beside it only if it passes."""
+        if not reply.text.strip():
+            return as_judged(reply, None)
+        pick = self._pick(messages, [reply], Terms("samples", self.threshold))
+        return _with_verdict(as_judged(reply, pick), pick)
+
+    def _pick(self, messages: list[BaseMessage], answers: list[AIMessage], terms: Terms) -> Pick:
+        query = Prompt(question=as_question(messages)).answered_by([self._sample(each) for each in answers])
+        return self.reranker.pipeline.pick(query, terms)
+
+    def _is_gate(self, messages: list[BaseMessage]) -> bool:
+        try:
+            query = Prompt(question=as_question(messages)).answered_by()
+        except InputError:  # A chat with no question can still call a tool.
+            return False
+        return self.reranker.pipeline.route(query, Terms("samples")).is_gate
 
     def _sample(self, reply: AIMessage) -> Sample:
         if not self._structured:
@@ -155,6 +173,11 @@ class BestOfN(BaseChatModel):
         """The user's own direction keeps the key that it was certified with."""
         is_a_task = isinstance(self.reranker.pipeline.default, str)
         return self.key or ("json" if self._structured and is_a_task else None)
+
+
+def _with_verdict(message: AIMessage, pick: Pick) -> AIMessage:
+    metadata = message.response_metadata | {"grm_rerank": summary(pick)}
+    return message.model_copy(update={"response_metadata": metadata})
 
 
 def _replies(outcomes: list[Outcome]) -> list[AIMessage]:

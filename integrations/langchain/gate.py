@@ -3,7 +3,7 @@
 import json
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 from grm_rerank.integrations._shared import FALLBACK, Gate
 from grm_rerank.integrations.langchain.values import (
@@ -14,15 +14,12 @@ from grm_rerank.integrations.langchain.values import (
     as_question,
     field,
 )
-from langchain.agents.middleware import AgentMiddleware, ExtendedModelResponse, ModelRequest, ModelResponse
-from langchain_core.messages import AIMessage
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, hook_config
+from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, run_in_executor
-from langgraph.types import Command
 
 from grm_rerank import Pick, Reranker
 from grm_rerank.gating import Unsupported, passed_text
-
-_Gated: TypeAlias = ModelResponse | ExtendedModelResponse
 
 
 class AnswerGate(Runnable[dict[str, Any], str]):
@@ -97,33 +94,54 @@ class AnswerGateMiddleware(AgentMiddleware):
 
     def wrap_model_call(
         self, request: ModelRequest, handler: Callable[[ModelRequest], ModelResponse]
-    ) -> _Gated:
+    ) -> ModelResponse:
         return self._gate(request, RunnableLambda(handler).invoke(request, UNHEARD))
 
     async def awrap_model_call(
         self, request: ModelRequest, handler: Callable[[ModelRequest], Awaitable[ModelResponse]]
-    ) -> _Gated:
+    ) -> ModelResponse:
         async def call(request: ModelRequest) -> ModelResponse:
             return await handler(request)
 
         response: ModelResponse = await RunnableLambda(call).ainvoke(request, UNHEARD)
         return await run_in_executor(None, self._gate, request, response)
 
-    def _gate(self, request: ModelRequest, response: ModelResponse) -> _Gated:
+    @hook_config(can_jump_to=["end"])
+    def after_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+        """An agent that is owed a structured answer would ask the model again after a fallback, without end."""
+        last = state["messages"][-1] if state["messages"] else None
+        is_owed = state.get("structured_response", "not asked for") is None
+        if is_owed and isinstance(last, AIMessage) and not last.tool_calls:
+            return (
+                {"jump_to": "end"} if last.response_metadata.get("grm_rerank", {}).get("abstained") else None
+            )
+        return None
+
+    def _gate(self, request: ModelRequest, response: ModelResponse) -> ModelResponse:
         reply = next(message for message in response.result if isinstance(message, AIMessage))
-        if reply.tool_calls and response.structured_response is None:
-            return response
-        # A structured answer may come as the arguments of a tool call.
-        answer = json.dumps(reply.tool_calls[0]["args"]) if reply.tool_calls else as_candidate(reply)
-        chat = [*filter(None, [request.system_message]), *request.messages]
-        pick = self._judge.check(
-            as_question(chat), answer, [], divisible=response.structured_response is None
-        )
-        metadata = self._judge.metadata(pick)
-        if pick:
-            judged = reply if response.structured_response is not None else as_judged(reply, pick)
-            judged.response_metadata.update(metadata)
-            return replace(response, result=[judged if each is reply else each for each in response.result])
-        fallback = AIMessage(self._fallback, response_metadata=metadata, usage_metadata=reply.usage_metadata)
-        # An agent that is owed a structured answer would otherwise ask the model again, without end.
-        return ExtendedModelResponse(ModelResponse([fallback]), Command(update={"jump_to": "end"}))
+        chat = as_question([*filter(None, [request.system_message]), *request.messages])
+        is_structured = response.structured_response is not None
+        if (
+            reply.tool_calls and not is_structured
+        ):  # The call goes on, and the text beside it only if it passes.
+            pick = self._judge.check(chat, as_candidate(reply), []) if reply.text.strip() else None
+            judged = as_judged(reply, pick)
+        else:
+            answer = _arguments(reply, response) if reply.tool_calls else as_candidate(reply)
+            pick = self._judge.check(chat, answer, [], divisible=not is_structured)
+            if not pick:
+                metadata, usage = self._judge.metadata(pick), reply.usage_metadata
+                return ModelResponse(
+                    [AIMessage(self._fallback, response_metadata=metadata, usage_metadata=usage)]
+                )
+            judged = as_judged(reply, None if reply.tool_calls else pick)
+        if pick is not None:
+            judged.response_metadata.update(self._judge.metadata(pick))
+        return replace(response, result=[judged if each is reply else each for each in response.result])
+
+
+def _arguments(reply: AIMessage, response: ModelResponse) -> str:
+    """Of the call that gives the structured answer, which is the one that the agent has already replied to."""
+    replied = {each.tool_call_id for each in response.result if isinstance(each, ToolMessage)}
+    call = next((each for each in reply.tool_calls if each["id"] in replied), reply.tool_calls[0])
+    return json.dumps(call["args"])

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 from grm_rerank.integrations.langchain.values import as_candidate, as_context, as_question, field
-from langchain_core.runnables import Runnable, RunnableConfig, run_in_executor
+from langchain_core.runnables import Runnable, RunnableConfig
 
 from grm_rerank import GrmError, Pick, Query, Reranker
 from grm_rerank.pipeline.route import Terms
@@ -25,11 +25,17 @@ class AnswerPicker(Runnable[dict[str, Any], Pick]):
         key: Callable[[str], Hashable] | KeyName | None = None,
         task: str | None = None,
     ) -> None:
-        self._terms = Terms(None, threshold, key, task)
+        Terms(None, threshold, key, task)  # A wrong one fails now, and not at the first question.
+        self._terms: dict[str, Any] = {"threshold": threshold, "key": key, "task": task}
         self._reranker = reranker
 
     def invoke(self, input: dict[str, Any], config: RunnableConfig | None = None, **kwargs: Any) -> Pick:
         return self.batch([input], config)[0]
+
+    async def ainvoke(
+        self, input: dict[str, Any], config: RunnableConfig | None = None, **kwargs: Any
+    ) -> Pick:
+        return (await self.abatch([input], config))[0]
 
     def batch(
         self,
@@ -49,16 +55,15 @@ class AnswerPicker(Runnable[dict[str, Any], Pick]):
         return_exceptions: bool = False,
         **kwargs: Any,
     ) -> list[Pick]:
-        return await run_in_executor(None, self.batch, inputs, config, return_exceptions=return_exceptions)
+        return await self._abatch_with_config(
+            self._apick_all, inputs, config, return_exceptions=return_exceptions
+        )
 
     def _pick_all(self, inputs: list[dict[str, Any]]) -> list[Exception | Pick]:
-        queries = [_as_query(each) for each in inputs]
-        terms = self._terms
-        return list(
-            self._reranker.pick_many(
-                queries, threshold=terms.threshold, key=terms.key, task=terms.task, on_error="return"
-            )
-        )
+        return list(self._reranker.pick_many(map(_as_query, inputs), on_error="return", **self._terms))
+
+    async def _apick_all(self, inputs: list[dict[str, Any]]) -> list[Exception | Pick]:
+        return await self._reranker.apick_many(map(_as_query, inputs), on_error="return", **self._terms)
 
 
 def _as_query(given: dict[str, Any]) -> Query | GrmError:

@@ -63,12 +63,17 @@ def refuses(message: BaseMessage) -> bool:
     )
 
 
-def as_judged(message: AIMessage, pick: Pick) -> AIMessage:
-    """If anything is held back, a new message: log-probabilities and reasoning fields would give it away."""
-    passed = passed_text(pick) or ""
+def as_judged(message: AIMessage, pick: Pick | None) -> AIMessage:
+    """With its tool calls, and only the text that passed.
+
+    If anything is held back, it is a new message: log-probabilities and reasoning fields would give it away.
+    """
+    passed = (passed_text(pick) if pick else None) or ""
     if passed == message.text and not any(block["type"] == "reasoning" for block in message.content_blocks):
         return message
-    return bare(passed, message, *ENDING_FIELDS).model_copy(update={"usage_metadata": message.usage_metadata})
+    kept = {name: getattr(message, name) for name in ("usage_metadata", "tool_calls", "invalid_tool_calls")}
+    older = {name: call for name, call in message.additional_kwargs.items() if name == "function_call"}
+    return bare(passed, message, *ENDING_FIELDS).model_copy(update=kept | {"additional_kwargs": older})
 
 
 def bare(text: str, sample: AIMessage, *kept: str) -> AIMessage:

@@ -73,3 +73,14 @@ def test_a_full_or_read_only_disk_is_one_warning(tiny, cache, monkeypatch, code)
     with pytest.warns(GrmWarning, match="cannot cache states") as caught:
         assert calibrate(tiny, EXAMPLES).held_out.accuracy > 0.8
     assert len(caught) == 1
+
+
+def test_eviction_takes_only_what_we_wrote(tiny, cache, monkeypatch):
+    (cache / "states" / "folder").mkdir(parents=True)
+    theirs = [cache / "states" / name for name in ("thesis.docx", "a" * 64, "folder/notes")]
+    for path in theirs:
+        path.write_bytes(b"precious" * 10_000)
+    monkeypatch.setenv("GRM_RERANK_CACHE_GB", "0.00005")
+    calibrate(tiny, EXAMPLES)
+    assert all(path.exists() for path in theirs)
+    assert len(entries(cache)) < 120

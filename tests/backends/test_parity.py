@@ -98,17 +98,17 @@ def test_tiny_models_match_loaded_or_by_folder(name, tokenizer, tmp_path):
         assert bool(reader.backend.longest_tree) == (architecture not in ("bloom", "lfm2"))
 
 
-def test_the_real_model_matches_in_one_pass_of_only_the_layers_read(small_model, tokenizer, passes):
+def test_the_real_model_matches_in_one_pass_of_only_the_layers_read(small_model, small_tokenizer, passes):
     reader, recipe = local_reader(SMALL, device="cpu", dtype="float32"), Recipe((16, 21), READOUTS)
     assert len(reader.backend.load(recipe.layers, head=False).module.layers) == 21
     passes.clear()
-    assert_matches(reader, small_model, tokenizer, recipe)
+    assert_matches(reader, small_model, small_tokenizer, recipe)
     assert [rows for rows, _ in passes] == [1]
-    assert_matches(reader, small_model, tokenizer, Recipe((30,), READOUTS, ("logprob",)))
+    assert_matches(reader, small_model, small_tokenizer, Recipe((30,), READOUTS, ("logprob",)))
 
 
 def test_a_long_text_matches_though_its_mlp_runs_in_pieces(tiny, tokenizer):
-    query = Query(question="When?", candidates=["1889"], context=PASSAGE * 9)
+    query = Query(question="When?", candidates=["1889"], context=PASSAGE * 10)
     [reading] = read(local_reader(tiny, device="cpu", dtype="float32"), Recipe((4,), READOUTS), [query])
     assert len(tokenizer.encode(query.context)) > kernels._TOKENS_IN_A_PIECE
     np.testing.assert_allclose(reading.states, plain(tiny_model(), tokenizer, query, (4,))[0], atol=1e-4)
@@ -134,9 +134,9 @@ def test_int8_is_close_and_no_neighbour_changes_a_token():
 
 
 @pytest.mark.skipif(not kernels.Int8Linear.is_available(), reason="there is no int8 kernel")
-def test_in_int8_the_real_model_is_close_and_no_neighbour_changes_a_state(small_model, tokenizer):
+def test_in_int8_the_real_model_is_close_and_no_neighbour_changes_a_state(small_model, small_tokenizer):
     reader, recipe = local_reader(SMALL, device="cpu", dtype="int8"), Recipe((21,), READOUTS)
-    assert_matches(reader, small_model, tokenizer, recipe, tolerance=0.25)
+    assert_matches(reader, small_model, small_tokenizer, recipe, tolerance=0.25)
     for query, together in zip(QUERIES, read(reader, recipe), strict=True):
         [alone] = read(reader, recipe, [query.model_copy(update={"candidates": query.candidates[-1:]})])
         np.testing.assert_allclose(alone.states[0], together.states[-1], atol=1e-5)
@@ -250,7 +250,7 @@ def test_a_long_context_in_bfloat16_is_as_close_as_a_short_one(tokenizer, tmp_pa
     model.save_pretrained(tmp_path)
     monkeypatch.setattr(kernels, "cpu_has_bfloat16", lambda: True)
     reader = local_reader(tmp_path, tokenizer=tokenizer, device="cpu", dtype="bfloat16")
-    for repeats in (2, 70):
+    for repeats in (2, 80):
         query = Query(
             question="When?", candidates=[f"{n} is the year" for n in range(40)], context=PASSAGE * repeats
         )
@@ -312,13 +312,24 @@ def test_auto_takes_bfloat16_only_with_hardware_for_it(tiny, monkeypatch, has_ha
 
 @pytest.mark.cuda
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-3), ("bfloat16", 0.15)])
-def test_cuda_matches(small_model, tokenizer, dtype, tolerance):
-    reader = local_reader(SMALL, dtype=dtype)
+def test_cuda_matches(tiny, tokenizer, dtype, tolerance):
+    reader = local_reader(tiny, dtype=dtype)
     assert reader.model.device == "cuda"
-    assert_matches(reader, small_model, tokenizer, Recipe((16, 21), READOUTS, ("logprob",)), tolerance)
+    assert_matches(reader, tiny_model(), tokenizer, Recipe((3, 4), READOUTS, ("logprob",)), tolerance)
 
 
 @pytest.mark.cuda
-def test_cuda_scores_on_the_device_as_a_cpu_does(reranker):
-    on_cuda = Reranker.from_pretrained(SMALL, device="cuda", dtype="float32")
-    np.testing.assert_allclose(on_cuda.score(QUESTION, OPTIONS), reranker.score(QUESTION, OPTIONS), atol=1e-3)
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-3), ("bfloat16", 0.15)])
+def test_the_real_model_matches_on_cuda(small_model, small_tokenizer, dtype, tolerance):
+    reader = local_reader(SMALL, device="cuda", dtype=dtype)
+    assert_matches(reader, small_model, small_tokenizer, Recipe((16, 21), READOUTS, ("logprob",)), tolerance)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("context", [None, PASSAGE * 8])
+def test_cuda_scores_on_the_device_as_a_cpu_does(tiny, tiny_reranker, context):
+    on_cuda = Reranker.from_pretrained(
+        tiny, direction=tiny_reranker.direction, device="cuda", dtype="float32"
+    )
+    scores = [each.score(QUESTION, OPTIONS, context=context) for each in (on_cuda, tiny_reranker)]
+    np.testing.assert_allclose(*scores, atol=1e-3)

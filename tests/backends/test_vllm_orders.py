@@ -114,7 +114,11 @@ def test_a_server_that_changed_its_weights_is_not_trusted(tokenizer):
 
 def test_a_direction_cannot_choose_a_server(tiny_direction):
     with stand_in(lambda _: (404, {})) as (url, requests), pytest.raises(DirectionError, match="URL"):
-        Reranker.from_pretrained(direction=Direction.load(tiny_direction).model_copy(update={"model": url}))
+        Reranker.from_pretrained(
+            direction=Direction.load(tiny_direction).model_copy(
+                update={"model": url, "model_is_local": False}
+            )
+        )
     assert requests == []
 
 

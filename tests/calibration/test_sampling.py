@@ -1,9 +1,20 @@
 import re
 
 import pytest
+from support import completion, stand_in, tiny_model
 
-from grm_rerank import Example, GeneratorError, InputError, Sample, calibrate, load_examples
+from grm_rerank import (
+    Example,
+    GeneratorError,
+    GrmError,
+    InputError,
+    Sample,
+    calibrate,
+    evaluate,
+    load_examples,
+)
 from grm_rerank.calibration.matching import default_judge
+from grm_rerank.generators import OpenAIGenerator
 
 GOLD = [Example(question=f"Item {number}?", answers=[str(number)]) for number in range(12)]
 
@@ -89,6 +100,7 @@ def test_an_interrupted_run_goes_on_past_a_torn_line(tiny, cache, named):
 
     calibrate(tiny, GOLD, generator=(later := Counting()), **options)
     assert len(later.asked) == (0 if named else 12)
+    assert [len(load_examples(each)) for each in (cache / "samples").iterdir()] == [12] * (1 if named else 2)
 
 
 @pytest.mark.parametrize("content", ["my notes", '{"question":"Other?","candidates":["x"],"correct":[]}\n'])
@@ -112,3 +124,83 @@ def test_labels_mended_in_an_editor_are_kept(tiny, tmp_path):
 def test_the_scorers_own_model_samples_by_default(tiny):
     direction = calibrate(tiny, GOLD, n=2, judge=lambda question, candidate, golds: len(candidate) % 2 == 0)
     assert (direction.kind, direction.n, direction.held_out.questions) == ("samples", 2, 12)
+
+
+@pytest.fixture
+def api():
+    """The URL and the requests of a server that gives `Counting`'s samples."""
+    with stand_in(lambda body: (200, completion(*Counting()(body["messages"], 3)))) as served:
+        yield served
+
+
+def test_an_identified_generators_samples_are_bought_once_and_mended_labels_stay(tiny, cache, api):
+    url, requests = api
+
+    def killed(stage, done, total):
+        if stage == "reading":
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        calibrate(tiny, GOLD, generator=OpenAIGenerator("m", base_url=url), n=3, progress=killed)
+    [path] = (cache / "samples").iterdir()
+    path.write_text(mended := path.read_text().replace('"correct":[0,2]', '"correct":[0]', 1))
+
+    judged = []
+    direction = calibrate(
+        tiny,
+        GOLD,
+        generator=OpenAIGenerator("m", base_url=url),
+        n=3,
+        judge=lambda question, text, _: judged.append(question) or text.isdigit(),
+    )
+    assert (len(requests), path.read_text(), path.stat().st_mode & 0o077) == (12, mended, 0)
+    assert (set(judged), direction.held_out.questions) == ({each.question for each in GOLD[1:]}, 12)
+
+    calibrate(tiny, GOLD, generator=OpenAIGenerator("m", base_url=url, temperature=1), n=3)
+    assert (len(requests), path.read_text()) == (24, mended)
+
+
+@pytest.mark.parametrize(
+    ("model", "settings", "named"),
+    [
+        ("weak", {}, "model='strong', and this run has model='weak'"),
+        ("strong", {"temperature": 1}, "temperature=0.7, and this run has .*temperature=1"),
+        ("strong", {"system": "Be brief."}, "system='Be brief.'"),
+        (None, {}, "model='strong'.*and this run has function='test_sampling.Counting'"),
+    ],
+)
+def test_another_generators_samples_are_refused_by_name(
+    tiny, tiny_reranker, tmp_path, api, model, settings, named
+):
+    options, hidden = {"n": 3, "samples": tmp_path / "samples.jsonl"}, {"extra_body": {"token": "secret"}}
+    gold = [Example(question=f"Thing {number}?", answers=[str(number)]) for number in range(12)]
+    calibrate(tiny, gold, generator=OpenAIGenerator("strong", base_url=api[0], **hidden), **options)
+    saved = options["samples"].read_text()
+    other = OpenAIGenerator(model, base_url=api[0], **hidden | settings) if model else Counting()
+    with pytest.raises(InputError, match=named):
+        evaluate(tiny_reranker, gold, generator=other, **options)
+    assert (options["samples"].read_text(), "secret" in saved) == (saved, False)
+
+
+def test_a_model_trained_further_under_the_same_name_draws_again(tokenizer, cache):
+    model = tiny_model()
+    for _ in range(2):
+        calibrate(model, GOLD, tokenizer=tokenizer, n=2, judge=lambda _, text, __: len(text) % 2 == 0)
+        model.lm_head.weight.data[3].add_(1)
+    assert len(list((cache / "samples").iterdir())) == 2
+
+
+def test_a_failing_judge_loses_no_sample(tiny, cache):
+    generator = Counting()
+    with pytest.raises(GrmError, match="labelling failed"):
+        calibrate(tiny, GOLD, generator=generator, n=4, judge=lambda *_: 1 / 0)
+    calibrate(tiny, GOLD, generator=generator, n=4)
+    assert (generator.asked, list((cache / "unlabelled").iterdir())) == (list(range(12)), [])
+
+
+def test_two_runs_do_not_share_a_file(tiny, tmp_path):
+    def meanwhile(messages, n):
+        return calibrate(tiny, GOLD, generator=meanwhile, n=n, samples=tmp_path / "samples.jsonl")
+
+    with pytest.raises(InputError, match="another run"):
+        meanwhile([], 4)

@@ -114,7 +114,7 @@ def test_which_context_is_read(cells, context):
 
 
 def test_a_chosen_context_has_no_stand_in():
-    assert next(load_queries([JOINED], columns={"context": "context"})).context is None
+    assert next(load_queries([JOINED], columns={"context": "context"})).context == []
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ def test_a_file_that_exists_is_kept(command, tmp_path):
 
 
 def test_it_claims_a_certificate_only_if_there_is_one():
-    assert "at most 2.55% of the answered" in changed(threshold=0.8, max_error=0.0255)
+    assert "at most 2.55% of the answered" in changed(threshold=0.8, max_error=0.0255, option_counts=[4])
     plain = changed(threshold=None, max_error=None)
     assert "promises no error rate" in plain
     assert "95%" not in plain

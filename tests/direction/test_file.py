@@ -31,7 +31,8 @@ def rewritten(path, *, version="1", vector=None, **fields):
 def test_a_version_1_file_opens_whole_and_picks_as_it_did(small_model):
     direction = Direction.load(VERSION_1)
     with safe_open(VERSION_1, "numpy") as file:
-        assert direction.model_dump().items() >= json.loads(file.metadata()["direction"]).items()
+        stored = json.loads(file.metadata()["direction"])
+    assert direction.model_dump().items() >= (stored | {"format_version": 3}).items()
     pick = Reranker.from_pretrained(small_model, direction=direction).pick(
         QUESTION, OPTIONS, context="Plants take in carbon dioxide."
     )
@@ -53,7 +54,7 @@ def test_a_failed_save_leaves_the_old_file_whole(tmp_path, monkeypatch):
     old.write_bytes(b"precious")
     monkeypatch.setattr("os.fsync", full)
     with pytest.raises(GrmError, match="No space left"):
-        Direction.load(VERSION_1).save(old)
+        Direction.load(VERSION_1).save(old, force=True)
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"precious"]
 
 
@@ -67,7 +68,7 @@ def test_a_file_cut_short(tmp_path, kept):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"version": "3", "novelty": 1}, "newer format, version 3"),
+        ({"version": "4", "novelty": 1}, "newer format, version 4"),
         ({"layers": [1]}, "shape"),
         ({"signals": []}, "confidence model"),
         ({"threshold": 7}, "threshold"),
@@ -106,7 +107,26 @@ def test_a_direction_holds_across_number_types(reranker, dtype):
 
 def test_every_task_ships_for_every_model():
     shipped = {(Direction.load(path).model, path.stem) for path in shipped_paths()}
-    tasks = ("factual", "knowledge", "truthful", "open", "reasoning", "grounded", "grounded-1", "open-1")
+    tasks = ("factual", "knowledge", "truthful", "open", "reasoning", "grounded")
     assert shipped == {
         (SMALL.replace("135M", size), task) for size in ("135M", "360M", "1.7B") for task in tasks
     }
+
+
+def test_a_local_models_path_is_in_neither_the_file_nor_its_card(
+    command, tiny, tiny_direction, tmp_path, monkeypatch
+):
+    assert command("directions", "card", tiny_direction, "--out", tmp_path / "README.md")[0] == 0
+    for path in (Path(tiny_direction), tmp_path / "README.md"):
+        assert str(Path(tiny).parent).encode() not in path.read_bytes()
+    assert Reranker.from_pretrained(direction=tiny_direction).pick("Item?", ["1 no", "2 yes"]).index == 1
+
+    monkeypatch.setenv("GRM_RERANK_CACHE", str(tmp_path / "on another machine"))
+    with pytest.raises(DirectionError, match="give its folder as the model"):
+        Reranker.from_pretrained(direction=tiny_direction)
+
+
+def test_a_path_in_an_older_file_is_not_saved_again(tmp_path):
+    Direction.load(rewritten(tmp_path / "old", model="/home/someone/tuned")).save(tmp_path / "new")
+    assert b"someone" not in (tmp_path / "new").read_bytes()
+    assert Direction.load(tmp_path / "new").model == "tuned"

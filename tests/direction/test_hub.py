@@ -179,14 +179,17 @@ def test_a_damaged_file_goes_by_its_reference(hub):
         Direction.load("hf://ann/damaged")
 
 
-def test_without_the_hub_only_what_was_downloaded_loads(hub, caplog):
+def test_without_the_hub_only_what_was_downloaded_loads(hub):
     Direction.load("hf://ann/several/b.safetensors")
     hub.is_down = True
-    for reference in ("hf://ann/one", "hf://ann/several/a.safetensors", "hf://ann/several@v1"):
+    for reference in (
+        "hf://ann/one",
+        "hf://ann/several/a.safetensors",
+        "hf://ann/several@v1",
+        "hf://ann/several",
+    ):
         with pytest.raises(DirectionError, match="not in the hub cache, and downloading it failed"):
             Direction.load(reference)
-    Direction.load("hf://ann/several")
-    assert "using b.safetensors" in caplog.text
 
 
 @pytest.mark.parametrize(

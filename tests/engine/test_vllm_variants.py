@@ -68,7 +68,7 @@ def test_another_request_s_adapter_does_not_reach_our_texts(saved, tmp_path):
     folder, adapter = saved(), tmp_path / "adapter"
     adapter.mkdir()
     (adapter / "adapter_config.json").write_text('{"r": 8, "lora_alpha": 8, "target_modules": ["lm_head"]}')
-    shapes = {"lora_A": (8, 128), "lora_B": (49152, 8)}
+    shapes = {"lora_A": (8, 128), "lora_B": (50304, 8)}
     weights = {
         f"base_model.model.lm_head.{name}.weight": torch.randn(shape) for name, shape in shapes.items()
     }

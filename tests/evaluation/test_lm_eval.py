@@ -12,7 +12,7 @@ from grm_rerank import evaluate, load_examples
 pytestmark = pytest.mark.lm_eval
 
 
-def test_the_baselines_make_the_harnesss_choices(small_model, tokenizer, reranker, tmp_path):
+def test_the_baselines_make_the_harnesss_choices(small_model, small_tokenizer, reranker, tmp_path):
     from lm_eval import simple_evaluate
     from lm_eval.models.huggingface import HFLM
     from lm_eval.tasks import TaskManager
@@ -37,7 +37,7 @@ def test_the_baselines_make_the_harnesss_choices(small_model, tokenizer, reranke
     }
     (tmp_path / "arc.yaml").write_text(json.dumps(task))
     theirs = simple_evaluate(
-        HFLM(small_model, tokenizer=tokenizer, batch_size=8),
+        HFLM(small_model, tokenizer=small_tokenizer, batch_size=8),
         tasks=["local_arc"],
         task_manager=TaskManager(include_path=str(tmp_path), include_defaults=False),
         bootstrap_iters=0,

@@ -2,9 +2,9 @@ import pytest
 from grm_rerank.integrations.haystack import AnswerGate
 from haystack import Document, Pipeline
 from haystack.dataclasses import ChatMessage, ToolCall
-from support import HANDBOOK, INVENTED, LEAVE, PASSAGE, SMALL, SOUND, WHEN, marked
+from support import BAD, HANDBOOK, INVENTED, LEAVE, PASSAGE, SMALL, SOUND, WHEN, marked
 
-from grm_rerank import InputError, calibrate
+from grm_rerank import calibrate
 
 
 def test_a_saved_pipeline_picks_among_replies_or_falls_back(between):
@@ -30,13 +30,7 @@ def test_tool_calls_pass_through():
     assert AnswerGate(SMALL, threshold=1).run(WHEN, [call]) == {"replies": [call]}
 
 
-def test_it_needs_a_threshold_unless_its_direction_has_one(tiny, tiny_direction, tmp_path):
-    for arguments in ({}, {"direction": tiny_direction}):
-        with pytest.raises(InputError, match="needs threshold="):
-            AnswerGate(**arguments)
-    calibrate(tiny, marked(60), max_error=0.3).save(tmp_path / "options")
-    with pytest.raises(InputError, match="certified for the kind 'options'"):
-        AnswerGate(direction=tmp_path / "options")
+def test_it_takes_its_directions_certified_threshold(tiny, tmp_path):
     calibrate(tiny, marked(60), kind="samples", max_error=0.3).save(tmp_path / "certified")
     replies = [ChatMessage.from_assistant(text) for text in ("1 no", "2 yes", "3 no")]
     assert (
@@ -46,6 +40,7 @@ def test_it_needs_a_threshold_unless_its_direction_has_one(tiny, tiny_direction,
     )
 
 
+@pytest.mark.chat_model
 def test_it_drops_unsupported_sentences_and_logs_them_if_asked():
     gate = AnswerGate.from_dict(
         AnswerGate(SMALL, threshold=0.5, unsupported="drop", include_rejected=True).to_dict()
@@ -53,3 +48,12 @@ def test_it_drops_unsupported_sentences_and_logs_them_if_asked():
     documents = [Document(content=passage) for passage in HANDBOOK]
     [reply] = gate.run(LEAVE, [ChatMessage.from_assistant(f"{SOUND} {INVENTED}")], documents)["replies"]
     assert (reply.text, reply.meta["grm_rerank"]["rejected"]) == (SOUND, f"{SOUND} {INVENTED}")
+
+
+@pytest.mark.chat_model
+def test_by_default_it_stops_a_false_answer_even_beside_a_call():
+    gate, documents, call = AnswerGate(SMALL), [Document(content=HANDBOOK[1])], ToolCall("look_up", {})
+    [alone] = gate.run(LEAVE, [ChatMessage.from_assistant(BAD)], documents)["replies"]
+    [beside] = gate.run(LEAVE, [ChatMessage.from_assistant(BAD, tool_calls=[call])], documents)["replies"]
+    assert (alone.text, alone.meta["grm_rerank"]["threshold"]) == ("I don't know.", 0.5)
+    assert (beside.tool_calls, "yacht" in repr(beside)) == ([call], False)

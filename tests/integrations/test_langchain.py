@@ -4,6 +4,7 @@ import itertools
 import pytest
 from grm_rerank.integrations.langchain import AnswerGate, AnswerGateMiddleware, AnswerPicker, BestOfN
 from langchain.agents import create_agent
+from langchain.agents.middleware import after_model
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core.documents import Document
 from langchain_core.language_models import GenericFakeChatModel
@@ -16,9 +17,9 @@ from langchain_core.tools import tool
 from langchain_tests.unit_tests import ChatModelUnitTests
 from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import BaseModel
-from support import HANDBOOK, INVENTED, LEAVE, OPTIONS, PASSAGE, QUESTION, ROOT, SOUND, WHEN
+from support import BAD, HANDBOOK, INVENTED, LEAVE, OPTIONS, PASSAGE, QUESTION, SOUND, WHEN
 
-from grm_rerank import Direction, InputError, Reranker
+from grm_rerank import InputError
 
 USAGE = {"input_tokens": 10, "output_tokens": 2, "total_tokens": 12}
 YEARS = [("1889", "1889"), ("1925", "I don't know."), ("<think>'1925'</think> 1889", "1889")]
@@ -112,13 +113,24 @@ def test_best_of_n_passes_tool_calls_through(open_reranker):
     assert model.invoke(WHEN).tool_calls == LOOK_UP.tool_calls
 
 
-@pytest.mark.parametrize("gate", [AnswerGate, AnswerGateMiddleware])
-def test_a_gate_needs_a_threshold(grounded_reranker, small_model, gate):
-    with pytest.raises(InputError, match="needs threshold="):
-        gate(grounded_reranker)
-    certified_for_options = Direction.load(ROOT / "tests/fixtures/release-1/options.safetensors")
-    with pytest.raises(InputError, match="certified for the kind 'options'"):
-        gate(Reranker.from_pretrained(small_model, direction=certified_for_options))
+@pytest.mark.parametrize("answer", [BAD, f"{BAD} </think> {HANDBOOK[1]}"])
+def test_by_default_a_false_answer_is_stopped(reranker, answer):
+    assert (
+        AnswerGate(reranker).invoke({"question": LEAVE, "answer": answer, "context": HANDBOOK}).count("yacht")
+        == 0
+    )
+    agent = create_agent(
+        saying(answer), system_prompt=HANDBOOK[1], middleware=[AnswerGateMiddleware(reranker)]
+    )
+    assert "yacht" not in str(agent.invoke({"messages": [LEAVE]}))
+
+
+def test_the_text_beside_a_call_is_checked_and_the_call_goes_on(reranker):
+    model = saying(LOOK_UP.model_copy(update={"content": BAD}), "It was finished in 1889.")
+    state = create_agent(model, [look_up], middleware=[AnswerGateMiddleware(reranker)]).invoke(
+        {"messages": [WHEN]}
+    )
+    assert ("yacht" in str(state), state["messages"][2].content) == (False, PASSAGE)
 
 
 @pytest.mark.parametrize(("year", "expected"), YEARS)
@@ -160,17 +172,30 @@ def test_an_agents_rejected_answer_is_in_no_stream_and_no_history(grounded_reran
     assert [agent.get_state(thread).values["messages"][-1].content for thread in threads] == [expected] * 2
 
 
-@pytest.mark.parametrize("threshold", [0, 1])
-def test_a_structured_answer_is_gated_too(grounded_reranker, threshold):
-    class Year(BaseModel):
-        year: int
+class Year(BaseModel):
+    year: int
 
-    model = saying(AIMessage("", tool_calls=[{"name": "Year", "args": {"year": 1925}, "id": "1"}]))
+
+IN_1925 = AIMessage("", tool_calls=[{"name": "Year", "args": {"year": 1925}, "id": "1"}])
+
+
+@after_model
+def onlooker(state, runtime):
+    """Any such middleware changes where the agent goes after the model."""
+
+
+@pytest.mark.parametrize("threshold", [0, 1])
+@pytest.mark.parametrize("place", [None, 0, 1])
+def test_a_structured_answer_is_gated_too_and_asked_for_once(grounded_reranker, threshold, place):
     middleware = [AnswerGateMiddleware(grounded_reranker, threshold=threshold)]
-    state = create_agent(model, response_format=ToolStrategy(Year), middleware=middleware).invoke(
-        {"messages": [WHEN]}, {"recursion_limit": 5}
+    if place is not None:
+        middleware.insert(place, onlooker)
+    agent = create_agent(
+        Scripted(messages=iter([IN_1925.model_copy()])),
+        response_format=ToolStrategy(Year),
+        middleware=middleware,
     )
-    assert ("year=1925" in str(state)) == (threshold == 0)
+    assert ("year=1925" in str(agent.invoke({"messages": [WHEN]}))) == (threshold == 0)
 
 
 def test_the_gate_drops_unsupported_sentences_and_tells_whoever_asks(reranker):

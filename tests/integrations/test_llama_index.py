@@ -4,9 +4,7 @@ import pytest
 from grm_rerank.integrations.llama_index import GatedQueryEngine
 from llama_index.core import Document, MockEmbedding, VectorStoreIndex
 from llama_index.core.llms import CompletionResponse, MockLLM
-from support import HANDBOOK, INVENTED, LEAVE, PASSAGE, SOUND, WHEN
-
-from grm_rerank import InputError
+from support import BAD, HANDBOOK, INVENTED, LEAVE, PASSAGE, SOUND, WHEN
 
 
 def engine_saying(text, streaming=False, document=None):
@@ -36,9 +34,9 @@ def test_it_passes_the_answer_or_the_fallback(grounded_reranker, between, stream
         assert "'1925'" not in repr(response)
 
 
-def test_it_needs_a_threshold(grounded_reranker):
-    with pytest.raises(InputError, match="needs threshold="):
-        GatedQueryEngine(engine_saying("1889"), grounded_reranker)
+def test_by_default_a_false_answer_is_stopped(grounded_reranker):
+    response = GatedQueryEngine(engine_saying(BAD), grounded_reranker).query(WHEN)
+    assert (str(response), response.metadata["grm_rerank"]["threshold"]) == ("I don't know.", 0.5)
 
 
 def test_it_reads_a_nodes_metadata_as_the_llm_did_and_drops_the_rest(reranker):

@@ -89,7 +89,12 @@ def certified(tiny):
     ("dtype", "change", "calibrated", "cause"),
     [
         ("float32", {"context": PASSAGE}, False, "without contexts"),
-        ("float32", {"candidates": ["long " * 30 + "no", "long " * 30 + "yes"]}, False, "much longer"),
+        (
+            "float32",
+            {"candidates": ["long " * 30 + "no", "long " * 30 + "yes", "3 no"]},
+            False,
+            "much longer",
+        ),
         ("bfloat16", {}, True, "certified in float32"),
     ],
 )
@@ -97,7 +102,8 @@ def test_an_unlike_call_is_not_vouched_for_and_warns_once(tiny, certified, dtype
     reranker = Reranker.from_pretrained(tiny, direction=certified, dtype=dtype)
     with warnings.catch_warnings(record=True, action="always") as caught:
         picks = [
-            reranker.pick(**{"question": "Item?", "candidates": ["1 no", "2 yes"]} | change) for _ in range(2)
+            reranker.pick(**{"question": "Item?", "candidates": ["1 no", "2 yes", "3 no"]} | change)
+            for _ in range(2)
         ]
     assert [(pick.calibrated, pick.certified) for pick in picks] == [(calibrated, False)] * 2
     assert [cause in str(each.message) for each in caught] == [True]

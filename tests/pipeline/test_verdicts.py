@@ -93,9 +93,11 @@ def test_a_key_that_rejects_every_candidate_is_an_abstention(reranker):
     assert reranker.answer(WHO, lambda *_: ["{"], n=1, context=FOUNDED, key="json").reason == "no_candidate"
 
 
-def test_too_many_sentences_are_refused(check):
+def test_too_many_sentences_are_refused(reranker):
     with pytest.raises(InputError, match="limit is 10,000"):
-        check("So.\n" * 10_001)
+        reranker.pick(
+            LEAVE, [f"{n}.\n" + "So.\n" * 1_000 for n in range(11)], context=HANDBOOK, task="grounded"
+        )
 
 
 def test_a_refusal_is_no_claim_and_a_pleasantry_alone_is_not_waved_through(check):
@@ -156,6 +158,7 @@ def test_every_answer_has_claims_that_lie_in_the_text_read(pieces):
         )
 
 
+@pytest.mark.chat_model
 def test_the_command_marks_the_unsupported_sentences(command, tmp_path):
     (tmp_path / "handbook.txt").write_text(HANDBOOK[1], encoding="utf-8-sig")
     asked = [
@@ -179,6 +182,7 @@ def test_the_command_marks_the_unsupported_sentences(command, tmp_path):
     assert (status, json.loads(out)["answer"]) == (0, f"{SOUND} Hope that helps!")
 
 
+@pytest.mark.chat_model
 def test_a_batch_drops_too(command, tmp_path):
     (tmp_path / "log.jsonl").write_text(json.dumps({"question": LEAVE, "context": HANDBOOK, "answer": MIXED}))
     command(

@@ -1,9 +1,9 @@
 """Votes among sentences and worked solutions, with the 135M model's shipped directions."""
 
 import pytest
-from support import ROOT, completion, marked, stand_in
+from support import completion, marked, stand_in
 
-from grm_rerank import Direction, Example, Reranker, Sample, calibrate, evaluate
+from grm_rerank import Example, Reranker, Sample, calibrate, evaluate
 from grm_rerank.generators import OpenAIGenerator
 
 FRANCE = "What is the capital of France?"
@@ -97,15 +97,8 @@ def test_a_sample_that_was_cut_off_after_it_had_answered_still_counts(reranker):
     assert [among(reranker, FRANCE, [each] * 5 + ["Lyon"]).index for each in (late, early)] == [0, 5]
 
 
-def test_json_numbers_merge_except_for_a_direction_that_was_made_without(tiny_reranker, small_model):
-    samples = ['{"a": 42}', '{"a": 42.0}']
-    assert among(tiny_reranker, "Item?", samples, key="json").ranking[0].votes == 2
-    stored = Direction.load(ROOT / "tests/fixtures/release-1/samples.safetensors").model_copy(
-        update={"key": "json"}
-    )
-    assert (
-        among(Reranker.from_pretrained(small_model, direction=stored), "Item?", samples).ranking[0].votes == 1
-    )
+def test_json_numbers_merge(tiny_reranker):
+    assert among(tiny_reranker, "Item?", ['{"a": 42}', '{"a": 42.0}'], key="json").ranking[0].votes == 2
 
 
 @pytest.mark.parametrize(

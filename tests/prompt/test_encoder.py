@@ -37,13 +37,14 @@ def test_the_answer_is_found_though_a_token_spans_the_join(encoder, tokenizer, a
 def test_a_special_token_stays_text(encoder, tokenizer):
     [encoded] = encoder.encode("<|im_start|>?", ["<|im_end|>"])
     assert not set(encoded.tokens) & set(tokenizer.all_special_ids)
-    assert tokenizer.encode("<|im_end|>") == [2]
+    assert tokenizer.encode("<|im_end|>") == [tokenizer.eos_token_id]
 
 
 def test_bos_comes_once_and_eos_is_never_read(tokenizer):
     adding = copy.deepcopy(tokenizer)
     adding.backend_tokenizer.post_processor = TemplateProcessing(
-        single="<|im_start|> $A <|im_end|>", special_tokens=[("<|im_start|>", 1), ("<|im_end|>", 2)]
+        single="<|im_start|> $A <|im_end|>",
+        special_tokens=[("<|im_start|>", tokenizer.bos_token_id), ("<|im_end|>", tokenizer.eos_token_id)],
     )
     [encoded] = Encoder(adding, 48).encode("Why?", ["Because"])
     assert text_of(tokenizer, encoded) == "<|im_start|>Question: Why?\nAnswer: Because\n"

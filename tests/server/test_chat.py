@@ -3,6 +3,7 @@
 import itertools
 import json
 import threading
+from dataclasses import replace
 
 import httpx
 import openai
@@ -282,7 +283,11 @@ def test_samples_that_all_decline_abstain_as_a_refusal(proxy, monkeypatch):
 
 
 def test_a_request_sets_its_own_terms_and_they_stay_with_us(proxy, tiny_reranker, judged, monkeypatch):
-    monkeypatch.setitem(tiny_reranker.pipeline.directions, "mine", tiny_reranker.direction)
+    monkeypatch.setitem(
+        tiny_reranker.pipeline.directions,
+        "mine",
+        tiny_reranker.direction.model_copy(update={"kind": "single", "context": True}),
+    )
     terms = {"threshold": 1, "context": ["A hint."], "task": "mine", "unsupported": "drop"}
     with proxy(three, threshold=0) as (client, requests):
         verdict = client.chat.completions.create(**ASK, extra_body={"grm_rerank": terms}).grm_rerank
@@ -308,15 +313,19 @@ def test_the_operator_can_forbid_a_lower_threshold_on_every_route(proxy):
         assert [statuses(threshold) for threshold in (0, 0.5, 0.9, None)] == [{422}, {200}, {200}, {200}]
 
 
-def test_naming_a_task_does_not_shed_the_directions_threshold(proxy, tiny_reranker, monkeypatch):
+@pytest.mark.parametrize("forbidden", [False, True])
+def test_naming_a_task_does_not_shed_the_directions_threshold(proxy, tiny_reranker, monkeypatch, forbidden):
     with pytest.raises(InputError, match="needs --threshold"):
         create_app(tiny_reranker, ServerSettings(forbid_lower_threshold=True))
     direction = tiny_reranker.direction
     monkeypatch.setitem(tiny_reranker.pipeline.directions, "mine", direction)
     monkeypatch.setattr(tiny_reranker.pipeline, "default", direction.model_copy(update={"threshold": 0.75}))
-    with proxy(three, forbid_lower_threshold=True) as (client, _):
-        reply = client.chat.completions.create(**ASK, extra_body={"grm_rerank": {"task": "mine"}})
-    assert reply.grm_rerank["threshold"] == 0.75
+    with (
+        proxy(three, forbid_lower_threshold=forbidden) as (client, requests),
+        pytest.raises(openai.UnprocessableEntityError, match="certified for its own direction"),
+    ):
+        client.chat.completions.create(**ASK, extra_body={"grm_rerank": {"task": "mine"}})
+    assert requests == []
 
 
 def test_one_model_is_found_in_the_upstreams_list(proxy):
@@ -342,7 +351,7 @@ def test_stopping_early_draws_what_answer_draws(proxy, tiny_reranker, judged, te
         10 * len(rounds),
         sum(n for _, n in rounds),
     )
-    assert judged[0] == judged[1]
+    assert (judged[0][0], replace(judged[0][1], must_be_backed=False)) == judged[1]
     assert judged[0][1].stopped_short_of == 8
 
 

@@ -1,5 +1,4 @@
 import json
-import os
 import re
 import signal
 import socket
@@ -65,7 +64,7 @@ def metric(url, name):
 def raw(url, body=b"", length=None):
     """A connection on which a request has been sent, or only part of one."""
     connection = socket.create_connection(("127.0.0.1", httpx.URL(url).port), timeout=60)
-    head = "POST /v1/pick HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\n"
+    head = "POST /v1/pick HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
     connection.sendall(f"{head}Content-Length: {length or len(body)}\r\n\r\n".encode() + body)
     return connection
 
@@ -78,10 +77,7 @@ def test_pick_and_check_give_what_the_methods_give(reranker):
         )
         arguments = {"question": "When?", "answer": "1889", "context": [PASSAGE], "threshold": 1}
         assert Pick(**httpx.post(f"{url}/v1/check", json=arguments).json()) == reranker.check(**arguments)
-        assert (
-            "threshold"
-            in httpx.post(f"{url}/v1/check", json=arguments | {"threshold": None}).json()["error"]["message"]
-        )
+        assert httpx.post(f"{url}/v1/check", json=arguments | {"threshold": 2}).status_code == 422
         assert (metric(url, "picks_total"), metric(url, "abstentions_total")) == (2, 1)
         assert metric(url, 'request_seconds_count{route="/v1/check",status="422"}') == 1
         assert {"/v1/pick", "/v1/check"} < httpx.get(f"{url}/openapi.json").json()["paths"].keys()
@@ -248,10 +244,7 @@ def test_the_command_finishes_what_it_accepted_on_sigterm_and_logs_no_text(tiny_
         "--direction",
         tiny_direction,
     ]
-    environment = os.environ | {"GRM_RERANK_API_KEY": ""}
-    with subprocess.Popen(
-        arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment
-    ) as server:
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as server:
         try:
             url = next(
                 match[0] for line in server.stdout if (match := re.search(r"http://127\.0\.0\.1:\d+", line))
@@ -267,3 +260,34 @@ def test_the_command_finishes_what_it_accepted_on_sigterm_and_logs_no_text(tiny_
             assert "secret" not in server.stdout.read()
         finally:
             server.kill()
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"host": "localhost:8080"}, 200),
+        ({"host": "[::1]:8080", "origin": "http://localhost:3000"}, 200),
+        ({"host": "scorer.internal"}, 200),
+        ({"host": "pages.example"}, 403),
+        ({"host": "localhost.pages.example"}, 403),
+        ({"origin": "https://pages.example"}, 403),
+        ({"origin": "null"}, 403),
+    ],
+)
+def test_with_no_key_a_web_page_cannot_reach_it(tiny_reranker, headers, status):
+    with serving(tiny_reranker, allowed_hosts=("scorer.internal",)) as url:
+        assert httpx.post(f"{url}/v1/pick", json=ASK, headers=headers).status_code == status
+        assert httpx.get(f"{url}/metrics", headers=headers).status_code == status
+
+
+def test_with_a_key_any_name_may_reach_it(tiny_reranker):
+    with serving(tiny_reranker, api_key="secret") as url:
+        headers = {"host": "pages.example", "authorization": "Bearer secret"}
+        assert httpx.post(f"{url}/v1/pick", json=ASK, headers=headers).status_code == 200
+
+
+@pytest.mark.parametrize("key", ["", " \n"])
+def test_an_empty_key_starts_no_server(command, monkeypatch, key):
+    monkeypatch.setenv("GRM_RERANK_API_KEY", key)
+    status, _, error = command("serve", "--port", 0)
+    assert (status, "GRM_RERANK_API_KEY is empty" in error) == (2, True)

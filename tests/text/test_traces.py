@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -57,12 +59,28 @@ def test_the_answer_follows_the_trace(text):
         f"{ANALYSIS}Paris",
         f"{ANALYSIS}Paris{FINAL}",
         "Paris<|end|><|start|>assistant<|channel|>commentary to=functions.search<|message|>{}<|call|>",
-        "analysisThe user wants Paris",
-        "analysis用户",
     ],
 )
 def test_a_trace_that_never_ends_gives_no_answer(text):
     assert final_answer(text) == ""
+
+
+@pytest.mark.parametrize("text", ["analysisThe user wants Paris", "analysis用户", "analysisResult is null."])
+def test_a_channels_bare_name_opens_a_trace_only_if_a_length_limit_ended_it(text):
+    assert final_answers([text, text], [True, False]) == ["", text]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Close the trace with </think> and then answer.",
+        "The tag is `</think>`, in lower case.",
+        "It is free. </think> is only a tag.",
+        "It marks the channel with <|channel|>final<|message|> in its output.",
+    ],
+)
+def test_a_tag_inside_a_sentence_is_text(text):
+    assert final_answer(text) == text
 
 
 @pytest.mark.parametrize(
@@ -107,9 +125,10 @@ def test_a_sample_cut_off_after_its_trace_keeps_what_it_wrote():
 
 @settings(derandomize=True, deadline=None)
 @given(texts_of(THINK_PIECES))
-def test_the_last_think_tag_decides(text):
-    after = text.rpartition("</think>")[2].strip()
-    assert final_answer(text) == ("" if after.startswith("<think>") else after)
+def test_the_answer_is_the_whole_text_or_all_that_follows_a_closing_tag(text):
+    tails = [text[tag.end() :].strip() for tag in re.finditer("</think>", text)]
+    assert final_answer(text) in ["", text.strip(), *tails]
+    assert final_answer(f"<think>{text}\n</think>\nParis") == "Paris"
 
 
 @settings(derandomize=True, deadline=None)

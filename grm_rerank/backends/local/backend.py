@@ -5,6 +5,8 @@ import math
 import re
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ import torch
 from grm_rerank.backends.local.exactness import longest_exact_tree, rope_switch, takes_a_trees_mask
 from grm_rerank.backends.local.forward import Pass
 from grm_rerank.backends.local.hardware import Device, Dtype, token_budget
+from grm_rerank.backends.local.pieces import Piece, joined
 from grm_rerank.backends.local.prefixes import SHORTEST_PREFIX, Prefix, PrefixCache
 from grm_rerank.backends.local.taps import TappedModel
 from grm_rerank.backends.local.tree import padded_rows, tree_rows
@@ -27,6 +30,7 @@ logger = logging.getLogger(__name__)
 
 # Only CUDA has an error of its own for this. Its "illegal memory access" is something else.
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory", re.IGNORECASE)
+_MOST_ROWS_IN_ONE_PASS = 2  # A text that would fill more is read in pieces.
 
 
 class LocalBackend:
@@ -107,25 +111,36 @@ class LocalBackend:
 
     def _stem(self, request: Request, layers: Sequence[int]) -> Tokens:
         """The beginning whose keys and values are to be kept, if that is exact and worth while."""
-        if request.shared < SHORTEST_PREFIX or len(request.tokens) > min(
-            self.longest_tree, self._rope_switch
-        ):
-            return ()
+        is_kept = request.shared >= SHORTEST_PREFIX and self._can_continue(request, layers)
+        return request.tokens[: request.shared] if is_kept else ()
+
+    def _can_continue(self, request: Request, layers: Sequence[int]) -> bool:
+        """Whether it reads the same after the kept keys and values of its beginning."""
+        if len(request.tokens) > min(self.longest_tree, self._rope_switch):
+            return False
         if self._continues_exactly is None:
             self._continues_exactly = self._is_exact(max(layers, default=self.model.depth), continued=True)
-        return request.tokens[: request.shared] if self._continues_exactly else ()
+        return self._continues_exactly
 
     def _read_family(
         self, each_pass: Pass, stem: Tokens, family: list[Request]
     ) -> Steps[dict[Request, Result]]:
         past = held = Prefix()
+        long = [
+            request
+            for request in family
+            if len(request.fed) - len(stem) > _MOST_ROWS_IN_ONE_PASS * self.pass_tokens
+            and self._can_continue(request, each_pass.layers)
+        ]
         if stem:
             head = any(request.predicted for request in family)
             depth = self.model.depth if head else max(each_pass.layers)
             held = self.prefixes.longest(stem, depth, self._weights.stamp())
-            past = yield from self._read_ahead(each_pass, stem, held, head=head)
+            past = yield from self._read_ahead(each_pass, stem, held, head=head, whole=head or bool(long))
         results: dict[Request, Result] = {}
-        pending = self._rows(family, len(stem))
+        for request in long:
+            results[request] = yield from self._read_in_pieces(each_pass, request, past)
+        pending = self._rows([request for request in family if request not in results], len(stem))
         while pending:
             as_tree, row = pending.pop()
             try:
@@ -140,11 +155,12 @@ class LocalBackend:
             self.prefixes.put(past)
         return results
 
-    def _read_ahead(self, each_pass: Pass, stem: Tokens, past: Prefix, *, head: bool) -> Steps[Prefix]:
-        """Read a long stem in pieces. The last is left to share the first row, unless that may stop early."""
-        pieces = math.ceil((len(stem) - len(past.tokens)) / (1.5 * self.pass_tokens))
-        stops = np.linspace(len(past.tokens), len(stem), pieces + 1, dtype=int).tolist()[1:]
-        for stop in stops if head else stops[:-1]:
+    def _read_ahead(
+        self, each_pass: Pass, stem: Tokens, past: Prefix, *, head: bool, whole: bool
+    ) -> Steps[Prefix]:
+        """Read a long stem in pieces. Unless it is wanted `whole`, the last is left to share the first row."""
+        stops = self._cuts(len(past.tokens), len(stem))[1:]
+        for stop in stops if whole else stops[:-1]:
             # A pass runs only as deep as what is asked of it, so ask for one token's worth.
             request = Request(stem[:stop], (Span(stop - 1, stop),))
             if head:
@@ -152,6 +168,25 @@ class LocalBackend:
             _, past = self._run(each_pass, [request], as_tree=True, past=past, keep=stem[:stop])
             yield
         return past
+
+    def _read_in_pieces(self, each_pass: Pass, request: Request, past: Prefix) -> Steps[Result]:
+        summing, results = replace(each_pass, vectors=None, normalises=False), []
+        for start, stop in pairwise(self._cuts(len(past.tokens), len(request.fed))):
+            piece = Piece.of(request, start, stop)
+            [result], past = self._run(
+                summing, [piece.request], as_tree=True, past=past, keep=request.fed[:stop]
+            )
+            results.append((piece, result))
+            yield
+        return joined(
+            request, results, None if each_pass.vectors is None else each_pass.vectors.cpu().numpy()
+        )
+
+    def _cuts(self, start: int, stop: int) -> list[int]:
+        """The bounds of equal pieces, each of a pass."""
+        pieces = math.ceil((stop - start) / (1.5 * self.pass_tokens))
+        cuts: list[int] = np.linspace(start, stop, pieces + 1, dtype=int).tolist()
+        return cuts
 
     def _rows(self, requests: list[Request], offset: int) -> list[tuple[bool, list[Request]]]:
         """The requests that share each pass, and whether they do so as a tree."""

@@ -25,6 +25,7 @@ class Pass:
     model: TappedModel
     layers: Sequence[int]
     vectors: Tensor | None = None
+    normalises: bool = True  # Else a span's state is the sum of its tokens', to be added to others.
 
     def run(
         self, row: Sequence[Request], *, as_tree: bool, past: Prefix | None = None, keep: Tokens = ()
@@ -87,7 +88,7 @@ class Pass:
         if spans:
             tokens = torch.stack(hidden, dim=1).float()[read_order]
             sums = tokens.new_zeros(spans, *tokens.shape[1:]).index_add(0, indices(owners), tokens)
-            states = torch.nn.functional.normalize(sums, dim=-1)
+            states = torch.nn.functional.normalize(sums, dim=-1) if self.normalises else sums
             if self.vectors is not None:
                 states = states.flatten(1) @ self.vectors.flatten(1).T
         if logits is not None:

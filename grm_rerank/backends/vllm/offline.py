@@ -1,14 +1,13 @@
 """Orders to a `vllm.LLM` in this process."""
 
 import threading
-import warnings
 from typing import Any
 from uuid import uuid4
 from weakref import WeakKeyDictionary
 
 from grm_rerank.backends.vllm import internals
 from grm_rerank.backends.vllm.wire import PLUGIN, Greeting, Order
-from grm_rerank.errors import GrmError, GrmWarning, ModelError, first_line
+from grm_rerank.errors import GrmError, ModelError, first_line
 
 _LOCKS: WeakKeyDictionary[Any, threading.RLock] = WeakKeyDictionary()
 
@@ -37,6 +36,7 @@ class OfflineEngine:
         ticket = uuid4().hex
         with lock_of(self.llm):
             internals.check_awake(self.llm.llm_engine.is_sleeping())
+            self._check_idle()
             try:
                 try:
                     self._call("open", ticket, order.model_dump_json())
@@ -48,6 +48,12 @@ class OfflineEngine:
                 raise
             except Exception as error:
                 raise ModelError(f"vLLM failed: {first_line(error)}") from error
+
+    def _check_idle(self) -> None:
+        if self.llm.llm_engine.has_unfinished_requests():
+            raise ModelError(
+                "the LLM has queued requests, whose results scoring would use up; call wait_for_completion() first"
+            )
 
     def _call(self, *arguments: str) -> str:
         return internals.value_of(self.llm.collective_rpc(PLUGIN, args=arguments))
@@ -61,12 +67,7 @@ class OfflineEngine:
                 engine.add_request(name, *internals.marked(order, text, ticket, self._config))
             while waiting and engine.has_unfinished_requests():
                 for output in engine.step():
-                    if output.finished and waiting.pop(output.request_id, None) is None:
-                        warnings.warn(
-                            "a request that was queued in the LLM finished during scoring, and its result is "
-                            "lost; wait for your requests first",
-                            GrmWarning,
-                            stacklevel=2,
-                        )
+                    if output.finished:
+                        waiting.pop(output.request_id, None)
         finally:
             engine.abort_request(list(waiting))

@@ -4,28 +4,24 @@ import os
 from typing import Any
 from urllib.parse import urlsplit
 
-from pydantic import HttpUrl
-
 from grm_rerank.backends.vllm.wire import PLUGIN, VERSION, Greeting, Order
-from grm_rerank.errors import InputError, ModelError, first_line, needs_extra
+from grm_rerank.clients import checked_url, stranger, without_keys
+from grm_rerank.errors import ModelError, first_line, needs_extra
 
 API_KEY = "GRM_RERANK_SCORER_API_KEY"
 
 
 class RemoteEngine:
     def __init__(self, url: str, api_key: str | None = None, timeout: float = 600.0) -> None:
-        try:
-            address = urlsplit(str(HttpUrl(url)))
-        except ValueError:
-            raise InputError(f"{url!r:.80} is not a URL, such as http://127.0.0.1:8000") from None
+        address = urlsplit(checked_url(url))
         with needs_extra("openai"):
             import openai
         path = address.path.rstrip("/").removesuffix("/v1")
         self.name = f"{address.scheme}://{address.netloc.rpartition('@')[2]}{path}"
-        self.client = openai.OpenAI(
-            base_url=address._replace(path=f"{path}/v1").geturl(),
-            # The client insists on a key, and would otherwise send OpenAI's to this server.
-            api_key=api_key or os.environ.get(API_KEY) or "none",
+        self.client = stranger(
+            openai.OpenAI,
+            address._replace(path=f"{path}/v1").geturl(),
+            api_key or os.environ.get(API_KEY),
             timeout=openai.Timeout(timeout, connect=5.0),
         )
         self._digest: str | None = None
@@ -67,8 +63,8 @@ class RemoteEngine:
             if error.status_code in (404, 405):
                 raise self._no_plugin() from None
             said = error.body.get("message") if isinstance(error.body, dict) else None
-            raise ModelError(
-                f"{self.name} answered {error.status_code}: {said or first_line(error):.300}"
-            ) from None
+            said = without_keys(str(said or first_line(error)), self.client)
+            raise ModelError(f"{self.name} answered {error.status_code}: {said:.300}") from None
         except (openai.APIError, ValueError) as error:
-            raise ModelError(f"{self.name} gave no answer: {first_line(error.__cause__ or error)}") from error
+            cause = without_keys(first_line(error.__cause__ or error), self.client)
+            raise ModelError(f"{self.name} gave no answer: {cause}") from None

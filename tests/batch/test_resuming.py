@@ -7,6 +7,7 @@ from filelock import FileLock
 from support import PASSAGE, SMALL, WHEN, marked, wait_until
 
 from grm_rerank import calibrate
+from grm_rerank.pipeline.pipeline import Pipeline
 
 
 def write_rows(path, count):
@@ -97,20 +98,55 @@ def test_a_full_disk_stops_it_resumably(batch, out):
     assert [line["row"] for line in lines(out)] == list(range(1, 81))
 
 
-@pytest.mark.parametrize("change", ["input", "dtype", "direction", "options"])
-def test_it_refuses_to_go_on_after_a_change(batch, source, out, tiny, tmp_path, change):
+@pytest.mark.parametrize(
+    ("change", "flags", "remedy"),
+    [
+        ("input", [], "put the input back"),
+        ("dtype", ["--dtype", "bfloat16"], "give --dtype float32"),
+        ("direction", ["--direction", "other"], "give the --direction"),
+        ("threshold", ["--threshold", 0.5], "leave out --threshold"),
+        ("format", ["--format", "csv"], "give --format jsonl"),
+        ("joining of rows", ["--each-row"], "leave out --each-row"),
+    ],
+)
+def test_after_a_change_it_stops_untouched_and_says_how_to_go_on(
+    batch, source, out, tiny, monkeypatch, change, flags, remedy
+):
+    monkeypatch.chdir(out.parent)
     batch("--dtype", "float32")
-    before = out.read_bytes()
+    out.write_bytes(before := out.read_bytes()[:-9])
     if change == "input":
         write_rows(source, 81)
-    calibrate(tiny, marked(20)).save(tmp_path / "other")
-    options = {
-        "dtype": ["--dtype", "bfloat16"],
-        "direction": ["--direction", tmp_path / "other"],
-        "options": ["--threshold", 0.5],
-    }
-    status, _, error = batch("--dtype", "float32", *options.get(change, []))
-    assert (status, f"the {change} changed" in error, out.read_bytes()) == (2, True, before)
+    calibrate(tiny, marked(20)).save("other")
+    status, _, error = batch("--dtype", "float32", *flags)
+    assert (status, f"the {change} changed" in error, remedy in error) == (2, True, True)
+    assert out.read_bytes() == before
+
+
+@pytest.mark.parametrize("is_the_same", [False, True])
+def test_an_input_that_is_rewritten_in_mid_run_is_never_mixed_in(
+    batch, source, out, monkeypatch, is_the_same
+):
+    write_rows(source, 400)
+    first, picks = source.read_text(), Pipeline.picks
+
+    def rewriting(self, jobs):
+        if any(job.case.question == "Item 40?" for job in jobs):
+            monkeypatch.undo()
+            source.write_text(first if is_the_same else first.replace("yes", "YES"))
+        return picks(self, jobs)
+
+    monkeypatch.setattr(Pipeline, "picks", rewriting)
+    status, _, error = batch()
+    assert (status, "the input changed" in error) == ((0, False) if is_the_same else (2, True))
+    assert (len(lines(out)), "YES" in out.read_text()) == (400 if is_the_same else 32, False)
+
+
+@pytest.mark.parametrize("ending", ["run", "lock"])
+def test_a_users_file_beside_the_output_is_left_alone(batch, out, ending):
+    (beside := out.with_name(f"{out.name}.{ending}")).write_text("my notes")
+    status, _, error = batch()
+    assert (status, "did not write" in error, beside.read_text()) == (2, True, "my notes")
 
 
 @pytest.mark.parametrize("ran_before", [False, True])
@@ -130,6 +166,7 @@ def test_it_refuses_its_input_and_a_file_that_another_run_holds(batch, source, o
     assert not out.exists()
 
 
+@pytest.mark.chat_model
 def test_a_log_gets_a_verdict_for_every_row_and_joined_rows_are_all_named(
     command, batch, source, out, tmp_path
 ):

@@ -1,0 +1,60 @@
+"""The journal: one whole JSON line for each question done, which is all the record of progress that there is."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from grm_rerank.batch.output import not_ours
+from grm_rerank.data import QueryRow
+from grm_rerank.errors import GrmError
+from grm_rerank.records import Pick
+
+Line: TypeAlias = dict[str, Any]
+
+_LINE_START = b'{"row": '
+
+
+def encoded(row: QueryRow, outcome: Pick | GrmError) -> bytes:
+    fields = outcome.model_dump() if isinstance(outcome, Pick) else {"error": str(outcome)}
+    joined = {"ids": row.ids} if len(row.ids) > 1 else {}
+    return json.dumps({"row": row.number, "id": row.id} | joined | fields).encode() + b"\n"
+
+
+def whole_lines(journal: Path) -> Iterator[Line]:
+    """All but a last one that was torn. Their rows must rise."""
+    last = 0
+    with journal.open("rb") as file:
+        for text in file:
+            if not text.endswith(b"\n") and _LINE_START.startswith(text[: len(_LINE_START)]):
+                return
+            line = {}
+            with suppress(ValueError, TypeError):
+                line = dict(json.loads(text))
+            if not text.endswith(b"\n") or not isinstance(line.get("row"), int) or line["row"] <= last:
+                raise not_ours(journal)
+            last = line["row"]
+            yield line
+
+
+def drop_torn_line(journal: Path) -> None:
+    with journal.open("r+b") as file:
+        file.truncate(sum(len(text) for text in file if text.endswith(b"\n")))
+
+
+def done_rows(journal: Path, rows: Iterator[QueryRow], *, begun_by: int) -> Iterator[tuple[QueryRow, Line]]:
+    """Each question that is done, with its line."""
+    is_first_release = begun_by == 1
+    row, previous = next(rows, None), None
+    for line in whole_lines(journal):
+        # The first release joined some rows of different ids, which now have a line each.
+        while is_first_release and previous and row and row.number < line["row"] and "task" not in line:
+            yield row, {}
+            row = next(rows, None)
+        if is_first_release and (row is None or line["row"] < row.number):
+            continue  # It also took a total or a code fence for a row.
+        if row is None or line["row"] != row.number or not (is_first_release or line.get("id") == row.id):
+            raise not_ours(journal)
+        yield row, line
+        row, previous = next(rows, None), line

@@ -1,0 +1,132 @@
+"""`<out>.run`: what a batch was begun with, and how to get back to that."""
+
+import json
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from pydantic import Field
+
+from grm_rerank.batch.output import has_content, not_ours
+from grm_rerank.data import Joining
+from grm_rerank.defaults import AUTO, OutputFormat
+from grm_rerank.direction.direction import Direction
+from grm_rerank.errors import InputError
+from grm_rerank.gating import Unsupported
+from grm_rerank.pipeline.route import AUTO_TASKS
+from grm_rerank.records import Record
+from grm_rerank.storage import write_atomically
+
+VERSION = 3
+
+
+class Difference(NamedTuple):
+    what: str
+    remedy: str
+
+
+class RunRecord(Record):
+    """`input`, `model`, `direction`, `directions` and `table` hold digests."""
+
+    version: Literal[3] = 3
+    begun_by: int = VERSION  # the version of the record that it was begun with
+    input: str
+    model: str
+    model_name: str | None
+    dtype: str
+    device: str
+    task: str | None
+    direction: str | None
+    threshold: float | None
+    key: str | None
+    columns: dict[str, str]
+    sheet: str | None
+    joining: Joining
+    unsupported: Unsupported
+    format: OutputFormat
+    directions: dict[str, str] = Field(default_factory=dict)  # of each task that has judged a row
+    table: str | None = None  # once the journal has been made into one
+
+    def save(self, path: Path) -> None:
+        write_atomically(path, self.model_dump_json().encode())
+
+
+def load_record(path: Path, today: RunRecord) -> RunRecord | None:
+    """One of any version, if there is one."""
+    if not has_content(path):
+        return None
+    try:
+        fields = dict(json.loads(path.read_bytes()))
+        if "version" not in fields:
+            fields = _from_version_2(fields if "directions" in fields else _from_version_1(fields, today))
+        if fields["version"] <= VERSION:
+            return RunRecord(**fields)
+    except (ValueError, TypeError, KeyError):
+        raise not_ours(path) from None
+    raise InputError(f"{path} is of a batch that a newer grm-rerank began; finish it with that one")
+
+
+def _from_version_1(fields: dict[str, Any], today: RunRecord) -> dict[str, Any]:
+    """It has one direction, and does not say whether that is a task's."""
+    task = _first_releases_task(today.task)
+    directions = {"direction": None, "directions": {task: fields["direction"]}} if task else {}
+    return fields | directions | {"begun_by": 1, "task": task, "joining": "always", "unsupported": "refuse"}
+
+
+def _from_version_2(fields: dict[str, Any]) -> dict[str, Any]:
+    options = dict(zip(("threshold", "key", "columns", "sheet"), fields.pop("options"), strict=True))
+    return {"version": 3, "begun_by": 2, "model_name": None, "format": "jsonl"} | fields | options
+
+
+def _first_releases_task(task: str | None) -> str | None:
+    return AUTO_TASKS[0] if task == AUTO else task
+
+
+def in_its_terms(today: RunRecord, begun: RunRecord, own: Direction | None) -> RunRecord:
+    """Today's command, as the release that began the batch would have recorded it."""
+    then: dict[str, Any] = {}
+    if begun.begun_by < 3 and today.threshold is None and own:
+        then["threshold"] = own.threshold
+    if begun.begun_by < 3 and today.threshold == 0 and begun.threshold is None:
+        then["threshold"] = None
+    if begun.begun_by == 1:
+        then |= {"task": _first_releases_task(today.task), "joining": "always"}
+        if today.key is None and own and begun.key == own.key:
+            then["key"] = own.key
+    return today.model_copy(update=then)
+
+
+def differences(begun: RunRecord, today: RunRecord) -> Iterator[Difference]:
+    first_direction = "the --direction that it was begun with"
+    judge = _flag("task", begun.task) if begun.task else f"give {first_direction}"
+    columns = " ".join(
+        f"--column {shlex.quote(f'{ours}={theirs}')}" for ours, theirs in begun.columns.items()
+    )
+    remedies = {
+        "input": "put the input back as it was",
+        "model": _flag("model", begun.model_name)
+        if begun.model_name
+        else "give the --model that it was begun with",
+        "dtype": _flag("dtype", begun.dtype),
+        "device": _flag("device", begun.device),
+        "task": judge,
+        "direction": judge,
+        "threshold": _flag("threshold", begun.threshold),
+        "key": _flag("key", begun.key),
+        "columns": f"give {columns}" if columns else "leave out --column",
+        "sheet": _flag("sheet", begun.sheet),
+        "unsupported": _flag("unsupported", begun.unsupported),
+        "format": _flag("format", begun.format),
+    }
+    for name, remedy in remedies.items():
+        if getattr(begun, name) != getattr(today, name):
+            yield Difference(name, remedy)
+    if begun.joining != today.joining and (begun.task, begun.direction) == (today.task, today.direction):
+        yield Difference(
+            "joining of rows", f"{'give' if begun.joining == 'never' else 'leave out'} --each-row"
+        )
+
+
+def _flag(name: str, value: object) -> str:
+    return f"leave out --{name}" if value is None else f"give --{name} {shlex.quote(str(value))}"

@@ -1,0 +1,237 @@
+"""One run of a batch: claim the output, pick for the rows that are left, and finish the table."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from grm_rerank.batch import journal
+from grm_rerank.batch.output import Output, has_content, not_ours
+from grm_rerank.batch.record import VERSION, Difference, RunRecord, differences, in_its_terms, load_record
+from grm_rerank.batch.tables import Table
+from grm_rerank.batch.writers import write_table
+from grm_rerank.calibration.tasks import earlier_direction
+from grm_rerank.data import Joining, QueryRow, scan_queries
+from grm_rerank.defaults import AUTO, GATE_THRESHOLD
+from grm_rerank.direction.direction import digest_of
+from grm_rerank.errors import GrmError, InputError
+from grm_rerank.folders import is_folder
+from grm_rerank.gating import Unsupported, gated
+from grm_rerank.pipeline.decide import applied_threshold
+from grm_rerank.pipeline.pipeline import Pipeline
+from grm_rerank.pipeline.route import Terms
+from grm_rerank.pipeline.streams import pick_stream, without_pauses
+from grm_rerank.records import Pick, Query
+from grm_rerank.storage import replacing
+
+# Rows are scored in fixed blocks. A resumed run then rounds exactly as an unbroken one, and gives the same bytes.
+_BLOCK = 32
+_ATTEMPTS = 3
+_ACCEPT = "give --accept-new-scores"
+
+
+class Tally(NamedTuple):
+    rows: int
+    errors: int
+
+
+class _InputTouchedError(Exception):
+    """What was just read of the input may be of another file than the one that was hashed."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The caller has the output `held()`."""
+
+    pipeline: Pipeline
+    terms: Terms
+    source: Path
+    output: Output
+    columns: Mapping[str, str]
+    sheet: str | None
+    each_row: bool
+    unsupported: Unsupported
+    accept_new_scores: bool
+
+    def run(self, progress: Callable[[int], None]) -> Tally:
+        """`progress` is told how many of the source's rows are done."""
+        # If the input is touched, the next attempt's digest tells whether it has changed.
+        for _ in range(_ATTEMPTS):
+            stamp = _stamp(self.source)
+            try:
+                return self._attempt(stamp, progress)
+            except (GrmError, _InputTouchedError):
+                if _stamp(self.source) == stamp:
+                    raise
+        raise InputError(f"{self.source} keeps being written to; run this again when that has ended")
+
+    def _attempt(self, stamp: object, progress: Callable[[int], None]) -> Tally:
+        def check_input() -> None:
+            if _stamp(self.source) != stamp:
+                raise _InputTouchedError
+
+        record = self._claim()
+        done = errors = covered = 0
+        for row, line in self._done_rows(record):
+            done, errors, covered = done + 1, errors + ("error" in line), covered + len(row.ids)
+        journal.drop_torn_line(self.output.journal)
+        progress(covered)
+        repeated = done % _BLOCK
+        rows = islice(self._scan(record), done - repeated, None)
+        with self.output.journal.open("ab") as file:
+            while len(block := list(islice(rows, _BLOCK))) > repeated:
+                outcomes = self._outcomes(block, record)
+                check_input()
+                record = self._with_directions(record)
+                for row, outcome in islice(zip(block, outcomes, strict=True), repeated, None):
+                    file.write(journal.encoded(row, outcome))
+                    file.flush()
+                    done, errors = done + 1, errors + isinstance(outcome, GrmError)
+                    covered += len(row.ids)
+                repeated = 0
+                progress(covered)
+        check_input()
+        if self.output.format != "jsonl" and not has_content(self.output.path):
+            self._write_table(record, check_input)
+        return Tally(done, errors)
+
+    def _scan(self, record: RunRecord) -> Iterator[QueryRow]:
+        return scan_queries(self.source, columns=self.columns, sheet=self.sheet, joining=record.joining)
+
+    def _done_rows(self, record: RunRecord) -> Iterator[tuple[QueryRow, journal.Line]]:
+        return journal.done_rows(self.output.journal, self._scan(record), begun_by=record.begun_by)
+
+    def _terms(self, record: RunRecord) -> Terms:
+        return replace(self.terms, task=record.task) if record.begun_by == 1 else self.terms
+
+    def _outcomes(self, block: list[QueryRow], record: RunRecord) -> list[Pick | GrmError]:
+        self.pipeline.reader.backend.forget_contexts()
+        outcomes = without_pauses(
+            pick_stream(self.pipeline, [row.query for row in block], self._terms(record))
+        )
+        return [self._as_written(each, record) if isinstance(each, Pick) else each for each in outcomes]
+
+    def _as_written(self, pick: Pick, record: RunRecord) -> Pick:
+        if pick.threshold == 0 and record.threshold is None and record.begun_by < VERSION:
+            # Its first lines had no threshold, and marked their sentences all the same.
+            marked = [
+                each.model_copy(update={"supported": each.probability >= GATE_THRESHOLD})
+                for each in pick.sentences
+            ]
+            return pick.model_copy(update={"threshold": None, "sentences": marked})
+        return gated(pick, self.unsupported)
+
+    def _today(self) -> RunRecord:
+        backend, default, own = self.pipeline.reader.backend, self.pipeline.default, self.pipeline.own
+        only = None if default == AUTO else self.pipeline.direction()
+        is_a_log = self.each_row or (only is not None and only.kind == "single")
+        joining: Joining = "never" if is_a_log else "always" if only else "unless_a_log"
+        return RunRecord(
+            input=_digest(self.source),
+            model=backend.digest(),
+            model_name=None if is_folder(backend.model.name) else backend.model.name,
+            dtype=backend.model.number_type,
+            device=backend.model.device,
+            task=None if own else default,
+            direction=digest_of(own) if own else None,
+            threshold=self.terms.threshold,
+            key=self.terms.key,
+            columns=dict(self.columns),
+            sheet=self.sheet,
+            joining=joining,
+            unsupported=self.unsupported,
+            format=self.output.format,
+        )
+
+    def _claim(self) -> RunRecord:
+        """The record of this run, which is new unless the output has been begun. A refusal changes nothing."""
+        today, output = self._today(), self.output
+        begun = load_record(output.record, today)
+        if begun is None:
+            for path in filter(has_content, (output.path, output.journal)):
+                raise not_ours(path)
+            return self._begin(today)
+        its = replace(output, format=begun.format)
+        if has_content(output.path) and its.format != "jsonl" and _digest(output.path) != begun.table:
+            raise not_ours(output.path)
+        if not has_content(its.journal):
+            if has_content(output.path):
+                raise InputError(
+                    f"{output.path} is finished; to pick afresh, name another output, or remove it"
+                )
+            if has_content(output.journal):
+                raise not_ours(output.journal)
+            return self._begin(today)
+        changed = list(differences(begun, in_its_terms(today, begun, self.pipeline.own)))
+        if changed and begun.table and not has_content(output.path):  # It was finished, and then removed.
+            return self._begin(today)
+        if {each.what for each in changed} <= {"format"}:
+            changed += self._judged_otherwise(begun, its.journal)
+        if changed:
+            whats, remedies = (dict.fromkeys(each) for each in zip(*changed, strict=True))
+            raise InputError(
+                f"the {' and the '.join(whats)} changed since {output.path} was begun. To finish it, "
+                f"{', and '.join(remedies)}. To start afresh, name another output, or remove "
+                f"{output.path if has_content(output.path) else its.journal}"
+            )
+        return begun
+
+    def _begin(self, record: RunRecord) -> RunRecord:
+        self.output.journal.write_bytes(b"")
+        record.save(self.output.record)
+        return record
+
+    def _judged_otherwise(self, begun: RunRecord, written: Path) -> list[Difference]:
+        """What an upgrade has changed, though the command is the same."""
+        rescored = []
+        for task, digest in begun.directions.items():
+            if found := earlier_direction(task, digest):
+                self.pipeline.directions[task] = found
+            elif digest_of(self.pipeline.direction(task)) != digest:
+                rescored.append(Difference(f"direction of '{task}'", _ACCEPT))
+        if begun.begun_by == VERSION:
+            return [] if self.accept_new_scores else rescored
+        if begun.begun_by == 1 and self.pipeline.own and self.pipeline.own.lapsed:
+            rescored.append(Difference("direction's way of counting votes", _ACCEPT))
+        thresholds = []
+        for row, line in journal.done_rows(written, self._scan(begun), begun_by=begun.begun_by):
+            if "threshold" not in line or not isinstance(row.query, Query):
+                continue
+            route = self.pipeline.route(row.query, self._terms(begun))
+            if route.task != line.get("task", begun.task):
+                rescored = [*rescored[:9], Difference("task that judges its rows", _ACCEPT)]
+            elif self.terms.threshold is None and not thresholds:
+                case = self.pipeline.reader.prepare(row.query, route.kind, route.key)
+                if applied_threshold(case, route) != (line["threshold"], None):
+                    thresholds.append(Difference("threshold", f"give --threshold {line['threshold'] or 0}"))
+        return thresholds + ([] if self.accept_new_scores else rescored)
+
+    def _with_directions(self, record: RunRecord) -> RunRecord:
+        """Each is recorded before the first line that it gives, so that the rest can be given by the same."""
+        if unrecorded := self.pipeline.directions.keys() - record.directions.keys():
+            added = {task: digest_of(self.pipeline.directions[task]) for task in sorted(unrecorded)}
+            record = record.model_copy(update={"directions": record.directions | added})
+            record.save(self.output.record)
+        return record
+
+    def _write_table(self, record: RunRecord, check_input: Callable[[], None]) -> None:
+        with replacing(self.output.path) as file:
+            write_table(Table(self.source, self.columns, self.sheet), self.output, file)
+            file.flush()
+            check_input()
+            record.model_copy(update={"table": _digest(Path(file.name))}).save(self.output.record)
+
+
+def _stamp(path: Path) -> object:
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

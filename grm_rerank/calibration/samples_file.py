@@ -1,0 +1,150 @@
+"""The samples file: labelled examples, a line each, that say who drew them. It is only ever added to."""
+
+import hashlib
+import inspect
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain, count
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from filelock import FileLock, Timeout
+
+from grm_rerank.errors import InputError
+from grm_rerank.generators.base import EngineGenerator, Generator, Identity
+from grm_rerank.records import Example
+from grm_rerank.storage import cache_folder
+from grm_rerank.text.keys import function_name
+
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+_LINE_START = b'{"question":'
+# The fields by which the first two releases named a file, in their order.
+_ONCE_NAMED_BY = ("question", "candidates", "correct", "context", "answers", "cut_off", "group", "id")
+
+
+class Saved(NamedTuple):
+    """Files of the first two releases have neither `drawn_by` nor `judged`."""
+
+    example: Example
+    drawn_by: Identity | None = None
+    judged: list[int] | None = None  # the judge's labels, which differ from the example's if they were mended
+
+    def line(self) -> bytes:
+        fields = self.example.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+        drawn = {"drawn": {"by": self.drawn_by, "judged": self.judged}}
+        return json.dumps(fields | drawn, ensure_ascii=False, separators=(",", ":")).encode() + b"\n"
+
+
+def identity_of(generator: Generator) -> Identity:
+    if isinstance(generator, EngineGenerator):
+        return generator.identity()
+    return {"function": function_name(generator)}
+
+
+def read_saved(path: Path, asked: Sequence[Example], n: int, identity: Identity) -> list[Saved]:
+    """The examples already sampled, less a last one that an interruption tore."""
+    if not path.exists():
+        return []
+    foreign = InputError(
+        f"{path} holds something other than {n} samples of these questions; name another file"
+    )
+    try:
+        lines = _whole(path.read_bytes()).removeprefix(_BYTE_ORDER_MARK).split(b"\n")
+        saved = [_parsed(line) for line in lines if line.strip()]
+    except (ValueError, TypeError, KeyError):
+        raise foreign from None
+    wanted = [(each.question, each.context, each.answers, n) for each in asked[: len(saved)]]
+    found = [(each.question, each.context, each.answers, len(each.candidates)) for each, *_ in saved]
+    if found != wanted:
+        raise foreign
+    for drawn_by in filter(None, (each.drawn_by for each in saved)):
+        if differing := [name for name in drawn_by | identity if drawn_by.get(name) != identity.get(name)]:
+            if set(differing) == {"seed"}:  # Another seed draws from the same answers.
+                continue
+            raise InputError(
+                f"{path} holds the samples of {_described(drawn_by, differing)}, and this run has "
+                f"{_described(identity, differing)}; name another file, or give this one as the examples"
+            )
+    return saved
+
+
+@contextmanager
+def appending(path: Path, *, private: bool) -> Iterator[BinaryIO]:
+    """Only a torn last line goes. Call it once `read_saved` has shown that the file is ours."""
+    mode = 0o600 if private else 0o666
+    with open(path, "a+b", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        file.seek(0)
+        file.truncate(len(whole := _whole(file.read())))
+        if whole.removeprefix(_BYTE_ORDER_MARK) and not whole.endswith(b"\n"):
+            file.write(b"\n")
+        yield file
+
+
+@contextmanager
+def holding(path: Path) -> Iterator[None]:
+    """Two runs would shuffle their lines together."""
+    lock = cache_folder() / "locks" / short_digest(str(path.resolve()))
+    with ExitStack() as held:
+        try:
+            held.enter_context(FileLock(lock, blocking=False))
+        except Timeout:
+            raise InputError(f"another run is saving samples in {path}") from None
+        except OSError:  # A cache that cannot be written must not stop a run whose file is elsewhere.
+            pass
+        yield
+
+
+def default_path(asked: Sequence[Example], generator: Generator, n: int, identity: Identity) -> Path:
+    """A function's name does not say what is behind it today, so its finished file is left for a new one."""
+    folder, is_identified = cache_folder() / "samples", isinstance(generator, EngineGenerator)
+    questions = [(each.question, each.context, each.answers) for each in asked]
+    name = short_digest([identity, None if is_identified else _source_of(generator), n, questions])
+    older = folder / f"{_older_name(asked, generator, n)}.jsonl"
+    numbered = (folder / f"{name}{f'-{number}' if number > 1 else ''}.jsonl" for number in count(1))
+    paths = chain([older] if older.exists() else [], numbered)
+    return next(
+        path for path in paths if is_identified or len(read_saved(path, asked, n, identity)) < len(asked)
+    )
+
+
+def short_digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=repr).encode()).hexdigest()[:16]
+
+
+def _older_name(asked: Sequence[Example], generator: Generator, n: int) -> str:
+    name = repr(generator) if isinstance(generator, EngineGenerator) else function_name(generator)
+    spelt = (", ".join(f"{field}={getattr(each, field)!r}" for field in _ONCE_NAMED_BY) for each in asked)
+    examples = ", ".join(f"Example({fields})" for fields in spelt)
+    return hashlib.sha256(f"({name!r}, {n}, [{examples}])".encode()).hexdigest()[:16]
+
+
+def _source_of(function: Generator) -> str | None:
+    with suppress(OSError, TypeError):
+        return inspect.getsource(function if inspect.isroutine(function) else type(function))
+    return None
+
+
+def _whole(content: bytes) -> bytes:
+    last = content.rpartition(b"\n")[2]
+    begun = last.removeprefix(_BYTE_ORDER_MARK).strip()
+    try:
+        json.loads(begun)
+    except ValueError:
+        if _LINE_START.startswith(begun[: len(_LINE_START)]):
+            return content.removesuffix(last)
+    return content
+
+
+def _parsed(line: bytes) -> Saved:
+    fields = dict(json.loads(line))
+    drawn = fields.pop("drawn", None)
+    return Saved(Example(**fields), dict(drawn["by"]), drawn["judged"]) if drawn else Saved(Example(**fields))
+
+
+def _described(identity: Identity, differing: list[str]) -> str:
+    """Another model or function is all that need be said."""
+    origin = [name for name in ("function", "model") if name in identity]
+    shown = origin if {"function"} & set(differing) else dict.fromkeys(origin + differing)
+    return ", ".join(f"{name}={identity.get(name)!r:.80}" for name in shown)

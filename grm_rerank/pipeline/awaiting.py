@@ -1,0 +1,71 @@
+"""Work in a thread, for a coroutine. Once that is cancelled, no further pass is begun."""
+
+import asyncio
+import threading
+from collections import deque
+from collections.abc import AsyncIterator, Generator, Iterator
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from grm_rerank.backends.protocol import Steps
+
+Value = TypeVar("Value")
+
+
+class Awaited(Generic[Value]):
+    """Use `async for` to take the values as they come, or `await` for the list of them.
+
+    A wait that is cancelled or times out loses nothing: the next goes on from there.
+    """
+
+    def __init__(self, values_and_pauses: Iterator[Value | None]) -> None:
+        self._source = values_and_pauses
+        self._ready: deque[Value | _Raised] = deque()
+        self._gathered: list[Value] = []
+        self._advancing = threading.Lock()  # A cancelled wait's thread may still be in its last pass.
+
+    def __aiter__(self) -> AsyncIterator[Value]:
+        return self
+
+    async def __anext__(self) -> Value:
+        while not self._ready:
+            abandoned = threading.Event()
+            try:
+                await asyncio.to_thread(self._advance, abandoned)
+            finally:
+                abandoned.set()
+        if isinstance(value := self._ready.popleft(), _Raised):
+            raise value.error
+        return value
+
+    def __await__(self) -> Generator[Any, None, list[Value]]:
+        return self._gather().__await__()
+
+    async def _gather(self) -> list[Value]:
+        async for value in self:
+            self._gathered.append(value)
+        gathered, self._gathered = self._gathered, []
+        return gathered
+
+    def _advance(self, abandoned: threading.Event) -> None:
+        with self._advancing:
+            while not (self._ready or abandoned.is_set()):
+                try:
+                    if (value := next(self._source)) is not None:
+                        self._ready.append(value)
+                except StopIteration:
+                    self._ready.append(_Raised(StopAsyncIteration()))
+                except Exception as error:  # noqa: BLE001 - it is raised in its turn
+                    self._ready.append(_Raised(error))
+
+
+@dataclass(frozen=True)
+class _Raised:
+    error: Exception
+
+
+async def in_a_thread(steps: Steps[Value]) -> Value:
+    def then_the_value() -> Iterator[Value | None]:
+        yield (yield from steps)
+
+    return await anext(Awaited(then_the_value()))

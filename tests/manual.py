@@ -1,0 +1,88 @@
+"""Run a manual's code as its reader would, but on the 135M model, with a few rows in each file that it names."""
+
+import csv
+import json
+import re
+import shlex
+from contextlib import contextmanager
+from pathlib import Path
+
+from support import ROOT, completion, python_blocks, serving, stand_in, starter
+
+from grm_rerank import Example
+
+PAGES = [ROOT / "README.md", ROOT / "directions" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# The code blocks of the last release's pages. Replace them at each release.
+RELEASED_PAGES = sorted((ROOT / "tests" / "fixtures" / "release-2" / "manual").iterdir())
+
+
+def runnable_blocks(page):
+    """Those for vLLM and Ray run beside their own tests."""
+    blocks = [] if page.name == "vllm.md" else python_blocks(page)
+    return [code for code in blocks if not re.search(r"VLLMGenerator\(|import ray", code)]
+
+
+def shell_commands(page):
+    """The words of each `grm-rerank` and `curl` command."""
+    blocks = re.findall(r"^```sh\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+    script = "".join(blocks).replace("\\\n", "").replace(".venv/bin/", "")
+    return list(
+        map(shlex.split, re.findall(r"^(?:grm-rerank|curl) (?:'[^']*'|[^\n'])*", script, re.MULTILINE))
+    )
+
+
+def write_files(*, for_a_gate=False):
+    options = starter("factual", 16)
+    towns = ["Aldby", "Brill", "Corfe", "Dent", "Eyam", "Frome", "Goole", "Hythe"]
+    log = [
+        {
+            "question": f"When did the mill at {town} open, {year}?",
+            "context": f"The mill at {town} opened in {1800 + n}.",
+            "answer": f"The old mill at {town} first opened its doors in {year + n}.",
+            "correct": year == 1800,
+        }
+        for n, town in enumerate(towns)
+        for year in (1800, 1950)
+    ]
+    examples = log if for_a_gate else [each.model_dump(exclude_unset=True) for each in options]
+    gold = [Example(question=f"Capital of France, {n}?", answers=["Paris"]) for n in range(6)]
+    files = {
+        "labelled.jsonl": examples[:12],
+        "held-out.jsonl": examples[12:],
+        "gold.jsonl": [each.model_dump(exclude_unset=True) for each in gold],
+        "trusted.jsonl": [
+            {name: row[name] for name in ("question", "context", "answer")} for row in log[::2]
+        ],
+    }
+    for name, rows in files.items():
+        Path(name).write_text("\n".join(map(json.dumps, rows)))
+    questions = [
+        {"question": each.question} | dict(zip("ABCD", each.candidates, strict=True)) for each in options
+    ]
+    for name, rows in {"questions.csv": questions[:2], "log.csv": log[:2], "marked.csv": log[:4]}.items():
+        with Path(name).open("w", newline="") as file:
+            writer = csv.DictWriter(file, rows[0])
+            writer.writeheader()
+            writer.writerows(rows)
+
+
+@contextmanager
+def servers(reranker):
+    """Yields a function that points the manual's addresses at a stand-in model, and at our server before it."""
+    with (
+        stand_in(lambda body: (200, completion("Paris", "Lyon"))) as (upstream, _),
+        serving(reranker, upstream=upstream) as url,
+    ):
+        yield lambda text: re.sub(r"(http://)?127.0.0.1:8080", url, text).replace(
+            "http://127.0.0.1:8000/v1", upstream
+        )
+
+
+def run_python(page, reranker):
+    """It gives the names that the page's code defined."""
+    write_files()
+    names = {}
+    with servers(reranker) as addressed:
+        for code in runnable_blocks(page):
+            exec(addressed(code), names)
+    return names.keys() - {"__builtins__"}

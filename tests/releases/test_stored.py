@@ -1,0 +1,225 @@
+"""What each release stored still opens, whole. The fixtures are never written again."""
+
+import json
+import shutil
+
+import pytest
+import write_fixtures
+from support import PLAIN, ROOT, SMALL
+from write_fixtures import GOLD, LOADING
+
+from grm_rerank import Direction, Reranker, calibrate, load_examples
+from grm_rerank.generators import TransformersGenerator
+
+FIRST, SECOND = (ROOT / "tests" / "fixtures" / f"release-{number}" for number in (1, 2))
+RELEASES = [FIRST / "distilgpt2", SECOND / "distilgpt2"]
+ON_THE_CPU = ["--dtype", "float32", "--device", "cpu"]
+
+
+def recorded(folder, name):
+    return json.loads((folder / f"{name}.json").read_text())
+
+
+def name_of(value):
+    return str(value.relative_to(FIRST.parent)) if hasattr(value, "relative_to") else None
+
+
+@pytest.fixture(params=RELEASES, ids=name_of)
+def stored(request, tmp_path, monkeypatch):
+    """A copy of one release's folder to work in, with its cache."""
+    folder = shutil.copytree(request.param, tmp_path / request.param.parent.name)
+    # Or the first release's user would wait here for today's directions, which these tests do not use.
+    shutil.copytree(
+        RELEASES[-1] / "cache" / "directions", folder / "cache" / "directions", dirs_exist_ok=True
+    )
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("GRM_RERANK_CACHE", str(folder / "cache"))
+    return folder
+
+
+def assert_holds(found, released):
+    """Everything that the release gave is still there, to rounding. Fields may have been added."""
+    if isinstance(released, dict):
+        for name, value in released.items():
+            assert_holds(found[name], value)
+    elif isinstance(released, list):
+        for pair in zip(found, released, strict=True):
+            assert_holds(*pair)
+    else:
+        assert found == (pytest.approx(released, abs=1e-3) if isinstance(released, float) else released)
+
+
+DIRECTIONS = [(folder, name) for folder in RELEASES for name in recorded(folder, "picks")] + [
+    pytest.param(folder, name, marks=pytest.mark.chat_model)
+    for folder in (FIRST, SECOND)
+    for name in recorded(folder, "picks")
+]
+
+
+@pytest.mark.filterwarnings("ignore::grm_rerank.GrmWarning")
+@pytest.mark.parametrize(("folder", "name"), DIRECTIONS, ids=name_of)
+def test_directions_keep_their_fields_scores_and_certificates(request, folder, name, tmp_path):
+    direction, then = Direction.load(folder / f"{name}.safetensors"), recorded(folder, "picks")[name]
+    assert_holds(direction.model_dump(), then["fields"] | {"format_version": 3})
+    direction.save(tmp_path / "copy")
+    assert Direction.load(tmp_path / "copy") == direction
+
+    model = request.getfixturevalue("plain_model" if folder in RELEASES else "small_model")
+    reranker = Reranker.from_pretrained(model, direction=direction)
+    key = {"key": write_fixtures.last_word} if name == "votes-function" else {}
+    for call in then["calls"]:
+        pick, released = getattr(reranker, call["method"])(**call["arguments"], **key), call["pick"]
+        assert_holds(pick.model_dump()["ranking"], released["ranking"])
+        assert_holds(pick.model_dump(), released | changes(folder, direction, call))
+
+
+def changes(folder, direction, call):
+    """What CHANGELOG.md says is now decided otherwise."""
+    released, withheld = call["pick"], {"answer": None, "index": None, "label": None, "abstained": True}
+    is_first_release = FIRST in (folder, folder.parent)
+    has_lapsed = direction.threshold and (
+        direction.kind == "options" or (is_first_release and direction.key == "json")
+    )
+    if has_lapsed and "threshold" not in call["arguments"]:
+        return withheld | {"reason": "uncertified", "threshold": None, "certified": False}
+    if released["threshold"] is None and "single" in (
+        direction.kind,
+        call["method"].replace("check", "single"),
+    ):
+        return {"threshold": 0.5} | (
+            withheld | {"reason": "low_confidence"} if released["confidence"] < 0.5 else {}
+        )
+    return {}
+
+
+def counting(messages, n):
+    return ["7", "8", "no"]
+
+
+counting.__module__ = "__main__"  # As it was named when the fixtures were written.
+
+
+@pytest.mark.parametrize("name", ["samples.jsonl", None])
+def test_an_interrupted_samples_file_is_gone_on_from(stored, tiny, name):
+    path = stored / (name or "cache/samples/321b86a07c8ae5e1.jsonl")
+    before, saved = path.read_bytes(), load_examples(path)
+    calibrate(tiny, GOLD, generator=counting, n=3, samples=name)
+    assert (len(saved), saved[2].correct, saved[2].cut_off) == (7, [0], [2])
+    assert path.read_bytes().startswith(before)
+    assert [example.correct for example in load_examples(path)[7:]] == [[0], [1]]
+
+
+def test_a_models_finished_samples_are_found_under_their_old_name(stored, tiny):
+    before = {path: path.read_bytes() for path in (stored / "cache" / "samples").iterdir()}
+    generator = TransformersGenerator(PLAIN, max_tokens=4, seed=0, **LOADING)
+    saved = load_examples(stored / "cache" / "samples" / "e32873d9dce318dd.jsonl")
+    assert calibrate(tiny, GOLD, generator=generator, n=3) == calibrate(tiny, saved, kind="samples")
+    assert {path: path.read_bytes() for path in (stored / "cache" / "samples").iterdir()} == before
+
+
+def cut_short(out):
+    """Leave two lines and a torn one. It gives those two, and all that the release wrote."""
+    whole = out.read_bytes()
+    begun = b"".join(whole.splitlines(keepends=True)[:2])
+    out.write_bytes(whole[: len(begun) + 30])
+    return begun, whole
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "changed"),
+    [
+        ("batch-default.jsonl", [], {}),
+        ("batch-own.jsonl", [], {}),
+        ("batch-gate.jsonl", [], {}),
+        ("batch-open-gate.jsonl", ["--threshold", "0"], {}),
+        ("batch-options.jsonl", ["--threshold", "0.9166016674256194"], {"certified": False}),
+        ("batch-misnamed.csv", ["--format", "jsonl"], {}),
+    ],
+)
+def test_a_begun_batch_is_finished_as_it_would_have_been_or_names_the_flag(
+    command, stored, name, flags, changed
+):
+    (source, *options), out = recorded(stored, "batches")[name], stored / name
+    begun, whole = cut_short(out)
+    arguments = ["batch", source, name, "--model", PLAIN, *ON_THE_CPU, *options]
+    if flags:
+        before = out.read_bytes()
+        status, _, error = command(*arguments)
+        assert (status, f"give {' '.join(flags)}." in error, out.read_bytes()) == (2, True, before)
+    assert command(*arguments, *flags)[0] == 0
+    assert out.read_bytes().startswith(begun)
+    for line, released in zip(out.read_bytes().splitlines()[2:], whole.splitlines()[2:], strict=True):
+        assert_holds(json.loads(line), json.loads(released) | changed)
+
+
+@pytest.mark.chat_model
+@pytest.mark.parametrize(
+    ("release", "name", "options", "is_gone"),
+    [
+        (FIRST, "default", [], False),
+        (FIRST, "open", ["--task", "open"], True),
+        (FIRST, "grounded", ["--task", "grounded", "--threshold", 0.4], True),
+        (SECOND, "default", ["--threshold", 0], False),
+    ],
+    ids=name_of,
+)
+def test_a_batch_goes_on_with_a_shipped_direction_unless_that_is_gone(
+    command, tmp_path, release, name, options, is_gone
+):
+    for path in release.glob(f"batch-{name}.jsonl*"):
+        shutil.copy(path, tmp_path)
+    begun, whole = cut_short(out := tmp_path / f"batch-{name}.jsonl")
+    arguments = ["batch", release / "batch-input.jsonl", out, "--model", SMALL, *ON_THE_CPU, *options]
+    if is_gone:
+        before = out.read_bytes()
+        status, _, error = command(*arguments)
+        assert (status, "give --accept-new-scores" in error, out.read_bytes()) == (2, True, before)
+    assert command(*arguments, *["--accept-new-scores"] * is_gone)[0] == 0
+    assert out.read_bytes().startswith(begun)
+    for line, released in zip(
+        *(map(json.loads, each.splitlines()) for each in (out.read_bytes(), whole)), strict=True
+    ):
+        assert_holds(
+            line,
+            {"row": released["row"]}
+            if is_gone
+            else {key: released[key] for key in released.keys() - {"calibrated"}},
+        )
+
+
+FENCED = ["```jsonl", *(json.dumps({"question": item, "candidates": ["no", "yes"]}) for item in "AB"), "```"]
+
+
+@pytest.mark.parametrize(
+    ("name", "lines", "strays"),
+    [
+        ("in.jsonl", FENCED, (1, 4)),
+        ("in.csv", ["question,A,B", "One?,no,yes", "Two?,no,yes", "Total,2,2"], (4,)),
+    ],
+)
+def test_a_batch_in_which_the_first_release_took_a_fence_or_a_total_for_a_row_is_finished(
+    command, tiny, tiny_direction, tmp_path, name, lines, strays
+):
+    source, out, record = tmp_path / name, tmp_path / "out.jsonl", tmp_path / "out.jsonl.run"
+    source.write_text("\n".join(lines))
+    arguments = ["batch", source, out, "--model", tiny, "--direction", tiny_direction]
+    assert command(*arguments)[0] == 0
+    written = dict(enumerate(out.read_text().splitlines(keepends=True), 2))
+    written |= {row: json.dumps({"row": row, "id": None, "error": "bad"}) + "\n" for row in strays}
+    released = [written[row] for row in sorted(written)]
+
+    out.write_text("".join(released))
+    assert "did not write" in command(*arguments)[2]  # Only the first release wrote such lines.
+
+    fields, today = json.loads((FIRST / "batch-own.jsonl.run").read_text()), json.loads(record.read_text())
+    record.write_text(
+        json.dumps(
+            fields
+            | {field: today[field] for field in fields.keys() - {"options"}}
+            | {"options": [None, None, {}, None]}
+        )
+    )
+    for begun, finished in [(released[:-2], released[:-1]), (released, released)]:
+        out.write_text("".join(begun))
+        assert command(*arguments)[0] == 0
+        assert out.read_text() == "".join(finished)
