@@ -5,6 +5,7 @@ import socket
 import subprocess
 import time
 from contextlib import contextmanager, suppress
+from unittest.mock import patch
 from urllib.request import urlopen
 
 import numpy as np
@@ -76,3 +77,8 @@ def reuse(llm, monkeypatch):
             return instance is llm
 
     monkeypatch.setattr("vllm.LLM", Reused("LLM", (), {}))
+
+
+def beside_queued_requests():
+    """Lets an `LLM` score among other requests, as a server does."""
+    return patch("grm_rerank.backends.vllm.offline.OfflineEngine._check_idle")

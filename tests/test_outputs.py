@@ -34,7 +34,7 @@ def writing(command, tiny):
                 "none",
                 "--report",
             ],
-            "study": ["directions", "layers", "data.jsonl", "--plot"],
+            "study": ["directions", "layers", "data.jsonl", "--size", 20, "--plot"],
         }
         return command(*arguments[name], out, "--model", tiny, *flags)
 

@@ -57,7 +57,7 @@ def _is_kept_exactly(value: Any) -> bool:
     if isinstance(value, float):
         return math.isfinite(value)
     if isinstance(value, int):
-        return abs(value) < 10**_MOST_DIGITS
+        return len(str(abs(value))) <= _MOST_DIGITS
     return isinstance(value, date | time | timedelta) and getattr(value, "tzinfo", None) is None
 
 

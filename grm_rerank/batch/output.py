@@ -26,7 +26,7 @@ class Output:
         suffix = path.suffix.lower()
         if wanted is None and suffix in _NOT_WRITTEN:
             raise InputError(f"cannot write a {suffix} file; name a .jsonl, .csv, .xlsx or .parquet one")
-        said = next((each for each in get_args(OutputFormat) if suffix == f".{each}"), "jsonl")
+        said: OutputFormat = next((each for each in get_args(OutputFormat) if suffix == f".{each}"), "jsonl")
         return cls(path, wanted or said)
 
     @property

@@ -25,6 +25,7 @@ from grm_rerank.pipeline.route import Terms
 from grm_rerank.pipeline.streams import pick_stream, without_pauses
 from grm_rerank.records import Pick, Query
 from grm_rerank.storage import replacing
+from grm_rerank.text.keys import key_name
 
 # Rows are scored in fixed blocks. A resumed run then rounds exactly as an unbroken one, and gives the same bytes.
 _BLOCK = 32
@@ -134,10 +135,10 @@ class Batch:
             model_name=None if is_folder(backend.model.name) else backend.model.name,
             dtype=backend.model.number_type,
             device=backend.model.device,
-            task=None if own else default,
+            task=default if isinstance(default, str) else None,
             direction=digest_of(own) if own else None,
             threshold=self.terms.threshold,
-            key=self.terms.key,
+            key=key_name(self.terms.key),
             columns=dict(self.columns),
             sheet=self.sheet,
             joining=joining,
@@ -185,28 +186,32 @@ class Batch:
 
     def _judged_otherwise(self, begun: RunRecord, written: Path) -> list[Difference]:
         """What an upgrade has changed, though the command is the same."""
-        rescored = []
+        found = list(self._gone_directions(begun))
+        if begun.begun_by == 1 and self.pipeline.own and self.pipeline.own.lapsed:
+            found.append(Difference("direction's way of counting votes", _ACCEPT))
+        if begun.begun_by < VERSION:
+            found += dict.fromkeys(self._changed_lines(begun, written))
+        return [each for each in found if not (self.accept_new_scores and each.remedy == _ACCEPT)]
+
+    def _gone_directions(self, begun: RunRecord) -> Iterator[Difference]:
+        """Those that the cache still has are used again."""
         for task, digest in begun.directions.items():
             if found := earlier_direction(task, digest):
                 self.pipeline.directions[task] = found
             elif digest_of(self.pipeline.direction(task)) != digest:
-                rescored.append(Difference(f"direction of '{task}'", _ACCEPT))
-        if begun.begun_by == VERSION:
-            return [] if self.accept_new_scores else rescored
-        if begun.begun_by == 1 and self.pipeline.own and self.pipeline.own.lapsed:
-            rescored.append(Difference("direction's way of counting votes", _ACCEPT))
-        thresholds = []
+                yield Difference(f"direction of '{task}'", _ACCEPT)
+
+    def _changed_lines(self, begun: RunRecord, written: Path) -> Iterator[Difference]:
         for row, line in journal.done_rows(written, self._scan(begun), begun_by=begun.begun_by):
             if "threshold" not in line or not isinstance(row.query, Query):
                 continue
             route = self.pipeline.route(row.query, self._terms(begun))
             if route.task != line.get("task", begun.task):
-                rescored = [*rescored[:9], Difference("task that judges its rows", _ACCEPT)]
-            elif self.terms.threshold is None and not thresholds:
+                yield Difference("task that judges its rows", _ACCEPT)
+            elif self.terms.threshold is None and route.threshold is not None:
                 case = self.pipeline.reader.prepare(row.query, route.kind, route.key)
                 if applied_threshold(case, route) != (line["threshold"], None):
-                    thresholds.append(Difference("threshold", f"give --threshold {line['threshold'] or 0}"))
-        return thresholds + ([] if self.accept_new_scores else rescored)
+                    yield Difference("threshold", f"give --threshold {line['threshold'] or 0}")
 
     def _with_directions(self, record: RunRecord) -> RunRecord:
         """Each is recorded before the first line that it gives, so that the rest can be given by the same."""

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import torch._dynamo  # Before Triton can be found: a CPU build of torch must not see it.
 import torch._inductor.runtime.hints
-from test_vllm_variants import assert_like_transformers, started
+from test_vllm_variants import assert_like_transformers, beside_queued_requests, started
 
 
 def main(folder):
@@ -23,7 +23,8 @@ def main(folder):
     llm = backend.engine.llm
     assert llm.collective_rpc(lambda worker: worker.use_v2_model_runner) == [True]
     llm.enqueue("Once", vllm.SamplingParams(temperature=0, max_tokens=200, ignore_eos=True), use_tqdm=False)
-    assert_like_transformers(backend, folder)
+    with beside_queued_requests():
+        assert_like_transformers(backend, folder)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from support import PASSAGE, SMALL, WHEN, marked, wait_until
 
 from grm_rerank import Direction, ModelError, Reranker
 
-pytestmark = pytest.mark.vllm
+pytestmark = [pytest.mark.vllm, pytest.mark.chat_model]
 
 GOOD = {"requests": [{"tokens": [5, 6, 7], "pooled": [[1, 3]]}], "layers": [2]}
 LONG = {"requests": [{"tokens": [10 + at] * 500, "pooled": [[0, 500]]} for at in range(200)], "layers": [2]}

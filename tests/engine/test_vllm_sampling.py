@@ -8,7 +8,7 @@ from support import PASSAGE, ROOT, SMALL, python_blocks, serving
 from grm_rerank import Example, GeneratorError, GrmWarning, calibrate
 from grm_rerank.generators import OpenAIGenerator, VLLMGenerator
 
-pytestmark = pytest.mark.vllm
+pytestmark = [pytest.mark.vllm, pytest.mark.chat_model]
 
 CAPITALS = {
     "France": "Paris",

@@ -5,14 +5,14 @@ from contextlib import nullcontext
 
 import numpy as np
 import pytest
-from engines import assert_reads_alike, random_requests, reuse
+from engines import assert_reads_alike, beside_queued_requests, random_requests, reuse
 from support import PASSAGE, ROOT, SMALL, WHEN, marked, python_blocks, run_example
 
-from grm_rerank import DirectionError, Example, GrmWarning, InputError, ModelError, Reranker, calibrate
+from grm_rerank import DirectionError, Example, InputError, ModelError, Reranker, calibrate
 from grm_rerank.backends.protocol import Request, Span, finish
 from grm_rerank.backends.vllm.pooling import Pooling
 
-pytestmark = pytest.mark.vllm
+pytestmark = [pytest.mark.vllm, pytest.mark.chat_model]
 
 FROZEN = ("What is frozen water called?", ["steam", "ice", "fog"])
 PASSAGES = [f"Room {number} is on floor {number // 3}." for number in range(14)] + [PASSAGE]
@@ -153,13 +153,15 @@ def test_while_others_decode_they_and_we_are_unchanged(llm, offline, reranker):
     [alone] = llm.generate("Once upon a time", greedy, use_tqdm=False)
     llm.enqueue("Once upon a time", greedy, use_tqdm=False)
     llm.llm_engine.step()
-    assert_same_pick(CALLS["grounded"](offline), CALLS["grounded"](reranker))
+    with beside_queued_requests():
+        assert_same_pick(CALLS["grounded"](offline), CALLS["grounded"](reranker))
     [beside] = llm.wait_for_completion(use_tqdm=False)
     assert beside.outputs[0].text == alone.outputs[0].text
 
     llm.enqueue("Once", vllm.SamplingParams(temperature=0, max_tokens=1), use_tqdm=False)
-    with pytest.warns(GrmWarning, match="result is lost"):
+    with pytest.raises(ModelError, match="queued requests"):
         offline.pick(*FROZEN)
+    assert len(llm.wait_for_completion(use_tqdm=False)) == 1
 
 
 def test_an_interrupt_leaves_nothing_behind(llm, offline, reranker, monkeypatch):

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 import torch
-from engines import ENGINE, IN_PIECES, assert_reads_alike, random_requests, vllm_serve
+from engines import ENGINE, IN_PIECES, assert_reads_alike, beside_queued_requests, random_requests, vllm_serve
 from safetensors.torch import save_file
 from support import ROOT, tiny_model
 
@@ -76,7 +76,8 @@ def test_another_request_s_adapter_does_not_reach_our_texts(saved, tmp_path):
     backend = started(folder, enforce_eager=True, enable_lora=True)
     llm, endless = backend.engine.llm, vllm.SamplingParams(temperature=0, max_tokens=200, ignore_eos=True)
     llm.enqueue("Once", endless, lora_request=LoRARequest("head", 1, str(adapter)), use_tqdm=False)
-    assert_like_transformers(backend, folder)
+    with beside_queued_requests():
+        assert_like_transformers(backend, folder)
     assert llm.llm_engine.has_unfinished_requests()
 
 

@@ -6,7 +6,7 @@ from support import HANDBOOK, INVENTED, LEAVE, ROOT, SMALL, SOUND, starter
 
 from grm_rerank import InputError
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.chat_model]
 
 
 def test_two_actors_pick_as_one_reranker_does(offline_ray, reranker):
