@@ -7,6 +7,7 @@ import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
@@ -145,7 +146,22 @@ def main() -> None:
     arguments.add_argument("--long-rounds", type=int, default=3)
     arguments.add_argument("--bulk", type=int, default=32, help="questions in a round of bulk")
     arguments.add_argument("--without", nargs="+", choices=SKIPPABLE, default=[], help="rivals to skip")
+    arguments.add_argument(
+        "--random-weights", action="store_true", help="time the model's shape, and fetch no weights"
+    )
     options = arguments.parse_args()
+    with TemporaryDirectory() as folder:
+        if options.random_weights:
+            torch.manual_seed(0)
+            AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(options.model)).save_pretrained(
+                folder
+            )
+            AutoTokenizer.from_pretrained(options.model).save_pretrained(folder)
+            options.model = folder
+        compare(options)
+
+
+def compare(options):
     device = choose_device(options.device)
     model = (options.model, str(device), choose_number_type(options.dtype, device))
     skipped = [SKIPPABLE[name] for name in options.without] + [INT8] * (device.type != "cpu")
@@ -174,7 +190,7 @@ def main() -> None:
         rows = [
             [
                 name,
-                spread(seconds[name] / len(rounds[0]), ".2f"),
+                spread(seconds[name] / len(rounds[0]), ".3g"),
                 spread(seconds[names[0]] / seconds[name], ".2f"),
                 f"{given.sum() / seconds[name].sum():.0f}",
                 f"{turns[-1][0][name][1]:.0f}",

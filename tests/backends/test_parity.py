@@ -333,3 +333,15 @@ def test_cuda_scores_on_the_device_as_a_cpu_does(tiny, tiny_reranker, context):
     )
     scores = [each.score(QUESTION, OPTIONS, context=context) for each in (on_cuda, tiny_reranker)]
     np.testing.assert_allclose(*scores, atol=1e-3)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_an_answer_too_long_for_one_pass_matches_in_pieces(tiny, tokenizer, passes, device):
+    reader = local_reader(tiny, device=device, dtype="float32")
+    reader.backend.pass_tokens = 32
+    query = Query(question="When?", candidates=[PASSAGE * 8, "1889"])
+    [reading] = read(reader, Recipe((3, 4), READOUTS, ("logprob",)), [query])
+    states, logprobs = plain(tiny_model(), tokenizer, query, (3, 4))
+    assert max(length for _, length in passes[-4:]) < 100
+    np.testing.assert_allclose(reading.states, states, atol=1e-3)
+    np.testing.assert_allclose(reading.measures["logprob"], logprobs, atol=1e-2)
