@@ -4,7 +4,6 @@ from pathlib import Path
 
 from splits import CHAT_QUESTIONS, parser
 
-from grm_rerank.calibration.matching import default_judge
 from grm_rerank.calibration.sampling import with_samples
 from grm_rerank.generators import VLLMGenerator
 
@@ -29,7 +28,8 @@ def main() -> None:
         questions[:CHAT_QUESTIONS],
         generator,
         n=8,
-        judge=default_judge(None),
+        judge=None,
+        key=None,
         samples=options.out,
         progress=print,
     )

@@ -9,7 +9,8 @@ from pydantic import HttpUrl
 
 from grm_rerank.errors import InputError
 
-_OPENAI = "https://api.openai.com"
+_OPENAI = "https://api.openai.com/v1"
+_SHORTEST_REAL_KEY = 8
 NO_KEY = "none"  # The client insists on one, which local servers ignore.
 
 
@@ -23,8 +24,8 @@ def checked_url(url: str) -> str:
 
 def is_openais(url: str) -> bool:
     """Whether the environment's OPENAI_ variables are meant for this server."""
-    servers = filter(None, [_OPENAI, os.environ.get("OPENAI_BASE_URL")])
-    return any(_origin(url) == _origin(server) for server in servers)
+    # The path counts, since one gateway may stand before several providers.
+    return _address(url) in [_address(server) for server in (_OPENAI, os.environ.get("OPENAI_BASE_URL", ""))]
 
 
 def stranger(client_class: Any, url: str, key: str | None, **options: Any) -> Any:
@@ -38,6 +39,9 @@ def stranger(client_class: Any, url: str, key: str | None, **options: Any) -> An
 def without_keys(text: str, client: Any) -> str:
     """Servers quote a key whole, or by its two ends, as in sk-proj-****wxyz."""
     for key in _keys_of(client):
+        if len(key) < _SHORTEST_REAL_KEY:  # A stand-in such as "x" is part of many words.
+            text = re.sub(rf"(?<!\w){re.escape(key)}(?!\w)", "[key]", text)
+            continue
         quoted = re.compile(rf"{re.escape(key[:8])}|[*.…]{re.escape(key[-4:])}")
         words = re.split(r"(\s+)", text.replace(key, "[key]"))
         text = "".join("[key]" if quoted.search(word) else word for word in words)
@@ -46,14 +50,18 @@ def without_keys(text: str, client: Any) -> str:
 
 def _keys_of(client: Any) -> Iterable[str]:
     headers = getattr(client, "_custom_headers", {}).values()
-    tokens = [value.split()[-1] for value in headers if isinstance(value, str) and len(value.strip()) >= 8]
+    tokens = [
+        value.split()[-1]
+        for value in headers
+        if isinstance(value, str) and len(value.strip()) >= _SHORTEST_REAL_KEY
+    ]
     keys = [getattr(client, "api_key", None), getattr(client.base_url, "password", None), *tokens]
     return [key.strip() for key in keys if isinstance(key, str) and key.strip() not in ("", NO_KEY)]
 
 
-def _origin(url: str) -> object:
+def _address(url: str) -> object:
     try:
         address = HttpUrl(url)
     except ValueError:
         return None
-    return address.scheme, address.host, address.port
+    return address.scheme, address.host, address.port, (address.path or "").rstrip("/")

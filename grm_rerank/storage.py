@@ -1,9 +1,12 @@
 """Where the library keeps things on disk, and how it writes them."""
 
+import codecs
 import os
+import re
 import stat
 import tempfile
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.resources import files
@@ -13,6 +16,8 @@ from typing import BinaryIO
 from platformdirs import user_cache_path
 
 from grm_rerank.errors import InputError
+
+_STRING = re.compile(rb'"(?:[^"\\]|\\.?)*+"?')  # of JSON, and perhaps cut short
 
 
 def cache_folder() -> Path:
@@ -71,6 +76,25 @@ def check_replaceable(path: Path, why_precious: Callable[[Path], str | None], *,
         reason = f"cannot be read ({error.strerror})"
     if reason:
         raise InputError(f"{path} {reason}; name another file, or replace it with force=True / --force")
+
+
+def is_torn(line: bytes, start: bytes) -> bool:
+    """Whether it is only the beginning of a line of our JSON. An edited one may lack just its newline."""
+    text = line.removeprefix(codecs.BOM_UTF8).strip()
+    if line.endswith(b"\n") or not start.startswith(text[: len(start)]):
+        return False
+    marks = _STRING.sub(b"", text)
+    return not text or marks.count(b"{") > marks.count(b"}")
+
+
+def mend_last_line(file: BinaryIO, start: bytes) -> None:
+    """Cut it off if it is torn, or else end it, so that more can be appended."""
+    file.seek(0)
+    for last in deque(file, maxlen=1):
+        if is_torn(last, start):
+            file.truncate(file.tell() - len(last))
+        elif not last.endswith(b"\n"):
+            file.write(b"\n")
 
 
 def _copy_permissions(old: Path, new: Path) -> None:

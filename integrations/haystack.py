@@ -7,7 +7,7 @@ from typing import Any
 from grm_rerank.integrations._shared import FALLBACK
 
 from grm_rerank import Pick, Query, Reranker, Sample
-from grm_rerank.defaults import GATE_THRESHOLD
+from grm_rerank.defaults import AUTO, GATE_THRESHOLD
 from grm_rerank.errors import needs_extra
 from grm_rerank.gating import Unsupported, checked_unsupported, gated, passed_text, summary
 from grm_rerank.pipeline.route import Terms, checks_contexts
@@ -104,7 +104,7 @@ class AnswerGate:
         ]
         direction = self._reranker.direction
         # Without documents, a direction that does not check contexts only chooses among the replies.
-        is_backed = documents is not None or checks_contexts(direction)
+        is_backed = documents is not None or checks_contexts(direction) or self._loading["task"] == AUTO
         passages = [document.content or "" for document in documents or []] if is_backed else None
         has_none = self._threshold is None and direction.threshold is None
         terms = Terms(

@@ -49,13 +49,13 @@ def test_every_method_has_a_threshold_of_a_half_and_zero_passes_everything(reran
 @pytest.mark.chat_model
 @pytest.mark.parametrize("task", ["auto", "grounded"])
 def test_a_batch_stops_it_drops_it_and_takes_a_blank_context_for_no_backing(command, tmp_path, task):
-    rows = [CHECK, CHECK | {"answer": f"{SOUND} {BAD}"}, CHECK | {"context": ""}]
+    rows = [CHECK, CHECK | {"answer": f"{SOUND} {BAD}"}, *[CHECK | {"context": ""}] * 2]
     (tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, rows)))
     out = tmp_path / "out.jsonl"
     command("batch", tmp_path / "log.jsonl", out, "--model", SMALL, "--task", task, "--unsupported", "drop")
     lines = [json.loads(line) for line in out.read_text().splitlines()]
     assert [(line["answer"], line["task"]) for line in lines] == [
-        (each, "grounded") for each in (None, SOUND, None)
+        (each, "grounded") for each in (None, SOUND, None, None)
     ]
 
 
@@ -110,3 +110,15 @@ def test_a_certificate_covers_only_the_numbers_of_options_that_it_saw(tiny):
     assert (bool(pick), pick.reason, pick.certified) == (False, "uncertified", False)
     given = reranker.pick("Item?", ["1 no", "2 yes"], threshold=direction.threshold / 2)
     assert (given.answer, given.certified) == ("2 yes", False)
+
+
+def test_a_blank_is_no_rival_that_would_make_options_of_an_answer(reranker):
+    assert not reranker.pick(LEAVE, [BAD, " "], context=CONTEXT)
+
+
+@pytest.mark.parametrize("field", ["thinking", "refusal", "provider_specific_fields"])
+def test_no_other_field_carries_unjudged_text_but_a_call_keeps_its_signed_reasoning(reranker, field):
+    signed = {"thinking_blocks": [{"thinking": "So.", "signature": "s"}]}
+    reply = through_the_proxy(reranker, {"content": SOUND, field: BAD} | CALL | signed)
+    assert "yacht" not in reply.text
+    assert reply.json()["choices"][0]["message"].items() >= (CALL | signed).items()

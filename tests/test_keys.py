@@ -53,7 +53,11 @@ def test_openais_credentials_go_to_no_other_server(tiny_reranker):
 
 @pytest.mark.parametrize(
     ("settings", "sent"),
-    [({"OPENAI_BASE_URL": "{url}"}, "openai's"), ({"GRM_RERANK_GENERATOR_API_KEY": "its own"}, "its own")],
+    [
+        ({"OPENAI_BASE_URL": "{url}"}, "openai's"),
+        ({"OPENAI_BASE_URL": "{url}/another/provider"}, "none"),
+        ({"GRM_RERANK_GENERATOR_API_KEY": "its own"}, "its own"),
+    ],
 )
 def test_the_key_that_is_meant_for_a_server_reaches_it(monkeypatch, settings, sent):
     with stand_in(lambda _: (200, completion("x"))) as (url, requests):

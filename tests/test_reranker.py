@@ -228,7 +228,7 @@ def test_another_model_calibrates_once_from_the_starter_set(tiny, cache, caplog,
 
 
 def test_a_task_without_a_direction_gives_the_command(tiny):
-    with pytest.raises(DirectionError, match=f"grm-rerank calibrate .* --model {tiny}"):
+    with pytest.raises(DirectionError, match=r"for tiny\d* .*grm-rerank calibrate .* --model tiny"):
         Reranker.from_pretrained(tiny, task="truthful")
 
 

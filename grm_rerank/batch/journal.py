@@ -10,6 +10,7 @@ from grm_rerank.batch.output import not_ours
 from grm_rerank.data import QueryRow
 from grm_rerank.errors import GrmError
 from grm_rerank.records import Pick
+from grm_rerank.storage import is_torn, mend_last_line
 
 Line: TypeAlias = dict[str, Any]
 
@@ -27,20 +28,20 @@ def whole_lines(journal: Path) -> Iterator[Line]:
     last = 0
     with journal.open("rb") as file:
         for text in file:
-            if not text.endswith(b"\n") and _LINE_START.startswith(text[: len(_LINE_START)]):
+            if is_torn(text, _LINE_START):
                 return
             line = {}
             with suppress(ValueError, TypeError):
                 line = dict(json.loads(text))
-            if not text.endswith(b"\n") or not isinstance(line.get("row"), int) or line["row"] <= last:
+            if not isinstance(line.get("row"), int) or line["row"] <= last:
                 raise not_ours(journal)
             last = line["row"]
             yield line
 
 
-def drop_torn_line(journal: Path) -> None:
-    with journal.open("r+b") as file:
-        file.truncate(sum(len(text) for text in file if text.endswith(b"\n")))
+def mend_end(journal: Path) -> None:
+    with journal.open("a+b") as file:
+        mend_last_line(file, _LINE_START)
 
 
 def done_rows(journal: Path, rows: Iterator[QueryRow], *, begun_by: int) -> Iterator[tuple[QueryRow, Line]]:

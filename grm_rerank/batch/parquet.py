@@ -44,11 +44,25 @@ def _array(cells: Iterable[Any], kind: Any) -> Any:
 
 def _common_types(table: Table) -> list[Any]:
     """For each column, the type that holds all its values. Where there is none, it is text."""
-    types = [pyarrow.null()] * len(table.own_names)
+    held: list[set[tuple[str, type]]] = [set() for _ in table.own_names]
+    for cells in map(table.own_cells, table.rows()):
+        for sorts, cell in zip(held, cells, strict=True):
+            sorts.update(_sorts(None if cell == "" else as_value(cell)))
+    # Arrow would turn a number among dates into a date, and true among numbers into 1.
+    types = [pyarrow.null() if len(dict(sorts)) == len(sorts) else pyarrow.string() for sorts in held]
     for _ in range(2):  # The second pass tries the first rows in the type that the last ones asked for.
         for columns in _in_columns(map(table.own_cells, table.rows())):
             types = [_widened(kind, cells) for kind, cells in zip(types, columns, strict=True)]
     return [pyarrow.string() if kind == pyarrow.null() else kind for kind in types]
+
+
+def _sorts(value: Any, place: str = "") -> Iterator[tuple[str, type]]:
+    """The type at each place within a value. Whole numbers and decimals are of one sort."""
+    if value is not None:
+        yield place, float if type(value) is int else type(value)
+    if isinstance(value, dict | list):
+        for name, part in value.items() if isinstance(value, dict) else (("", each) for each in value):
+            yield from _sorts(part, f"{place}/{name}")
 
 
 def _widened(kind: Any, cells: tuple[Any, ...]) -> Any:

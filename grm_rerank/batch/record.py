@@ -19,11 +19,18 @@ from grm_rerank.records import Record
 from grm_rerank.storage import write_atomically
 
 VERSION = 3
+ACCEPT = "give --accept-new-scores"
+_OF_SCORES = ("model", "dtype", "device", "task", "direction")
 
 
 class Difference(NamedTuple):
     what: str
     remedy: str
+
+    @property
+    def is_of_scores(self) -> bool:
+        """Whether `--accept-new-scores` lets the batch go on in spite of it."""
+        return ACCEPT in self.remedy
 
 
 class RunRecord(Record):
@@ -76,6 +83,8 @@ def _from_version_1(fields: dict[str, Any], today: RunRecord) -> dict[str, Any]:
 
 def _from_version_2(fields: dict[str, Any]) -> dict[str, Any]:
     options = dict(zip(("threshold", "key", "columns", "sheet"), fields.pop("options"), strict=True))
+    if fields["joining"] == "unless_a_log":
+        fields["joining"] = "unless_with_a_context"
     return {"version": 3, "begun_by": 2, "model_name": None, "format": "jsonl"} | fields | options
 
 
@@ -90,6 +99,8 @@ def in_its_terms(today: RunRecord, begun: RunRecord, own: Direction | None) -> R
         then["threshold"] = own.threshold
     if begun.begun_by < 3 and today.threshold == 0 and begun.threshold is None:
         then["threshold"] = None
+    if begun.begun_by == 2 and today.joining == "unless_a_log":
+        then["joining"] = "unless_with_a_context"
     if begun.begun_by == 1:
         then |= {"task": _first_releases_task(today.task), "joining": "always"}
         if today.key is None and own and begun.key == own.key:
@@ -121,7 +132,7 @@ def differences(begun: RunRecord, today: RunRecord) -> Iterator[Difference]:
     }
     for name, remedy in remedies.items():
         if getattr(begun, name) != getattr(today, name):
-            yield Difference(name, remedy)
+            yield Difference(name, f"{remedy} (if you cannot, {ACCEPT})" if name in _OF_SCORES else remedy)
     if begun.joining != today.joining and (begun.task, begun.direction) == (today.task, today.direction):
         yield Difference(
             "joining of rows", f"{'give' if begun.joining == 'never' else 'leave out'} --each-row"

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -9,14 +10,22 @@ from typing import NamedTuple
 
 from grm_rerank.batch import journal
 from grm_rerank.batch.output import Output, has_content, not_ours
-from grm_rerank.batch.record import VERSION, Difference, RunRecord, differences, in_its_terms, load_record
+from grm_rerank.batch.record import (
+    ACCEPT,
+    VERSION,
+    Difference,
+    RunRecord,
+    differences,
+    in_its_terms,
+    load_record,
+)
 from grm_rerank.batch.tables import Table
 from grm_rerank.batch.writers import write_table
 from grm_rerank.calibration.tasks import earlier_direction
 from grm_rerank.data import Joining, QueryRow, scan_queries
 from grm_rerank.defaults import AUTO, GATE_THRESHOLD
 from grm_rerank.direction.direction import digest_of
-from grm_rerank.errors import GrmError, InputError
+from grm_rerank.errors import DirectionError, GrmError, InputError
 from grm_rerank.folders import is_folder
 from grm_rerank.gating import Unsupported, gated
 from grm_rerank.pipeline.decide import applied_threshold
@@ -30,7 +39,6 @@ from grm_rerank.text.keys import key_name
 # Rows are scored in fixed blocks. A resumed run then rounds exactly as an unbroken one, and gives the same bytes.
 _BLOCK = 32
 _ATTEMPTS = 3
-_ACCEPT = "give --accept-new-scores"
 
 
 class Tally(NamedTuple):
@@ -77,7 +85,7 @@ class Batch:
         done = errors = covered = 0
         for row, line in self._done_rows(record):
             done, errors, covered = done + 1, errors + ("error" in line), covered + len(row.ids)
-        journal.drop_torn_line(self.output.journal)
+        journal.mend_end(self.output.journal)
         progress(covered)
         repeated = done % _BLOCK
         rows = islice(self._scan(record), done - repeated, None)
@@ -168,8 +176,9 @@ class Batch:
         changed = list(differences(begun, in_its_terms(today, begun, self.pipeline.own)))
         if changed and begun.table and not has_content(output.path):  # It was finished, and then removed.
             return self._begin(today)
-        if {each.what for each in changed} <= {"format"}:
+        if {each.what for each in self._unaccepted(changed)} <= {"format"}:
             changed += self._judged_otherwise(begun, its.journal)
+        changed = self._unaccepted(changed)
         if changed:
             whats, remedies = (dict.fromkeys(each) for each in zip(*changed, strict=True))
             raise InputError(
@@ -188,18 +197,24 @@ class Batch:
         """What an upgrade has changed, though the command is the same."""
         found = list(self._gone_directions(begun))
         if begun.begun_by == 1 and self.pipeline.own and self.pipeline.own.lapsed:
-            found.append(Difference("direction's way of counting votes", _ACCEPT))
+            found.append(Difference("direction's way of counting votes", ACCEPT))
         if begun.begun_by < VERSION:
             found += dict.fromkeys(self._changed_lines(begun, written))
-        return [each for each in found if not (self.accept_new_scores and each.remedy == _ACCEPT)]
+        return found
+
+    def _unaccepted(self, changed: list[Difference]) -> list[Difference]:
+        return [each for each in changed if not (self.accept_new_scores and each.is_of_scores)]
 
     def _gone_directions(self, begun: RunRecord) -> Iterator[Difference]:
         """Those that the cache still has are used again."""
         for task, digest in begun.directions.items():
             if found := earlier_direction(task, digest):
                 self.pipeline.directions[task] = found
-            elif digest_of(self.pipeline.direction(task)) != digest:
-                yield Difference(f"direction of '{task}'", _ACCEPT)
+                continue
+            with suppress(DirectionError):
+                if digest_of(self.pipeline.direction(task)) == digest:
+                    continue
+            yield Difference(f"direction of '{task}'", ACCEPT)
 
     def _changed_lines(self, begun: RunRecord, written: Path) -> Iterator[Difference]:
         for row, line in journal.done_rows(written, self._scan(begun), begun_by=begun.begun_by):
@@ -207,7 +222,9 @@ class Batch:
                 continue
             route = self.pipeline.route(row.query, self._terms(begun))
             if route.task != line.get("task", begun.task):
-                yield Difference("task that judges its rows", _ACCEPT)
+                yield Difference("task that judges its rows", ACCEPT)
+            elif self.terms.threshold == 0 and begun.threshold is None and line["threshold"]:
+                yield Difference("threshold", "leave out --threshold")
             elif self.terms.threshold is None and route.threshold is not None:
                 case = self.pipeline.reader.prepare(row.query, route.kind, route.key)
                 if applied_threshold(case, route) != (line["threshold"], None):

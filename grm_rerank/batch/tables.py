@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count, islice
+from itertools import count, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +66,9 @@ class Table:
 
 
 def _cells(row: Row) -> Mapping[Any, Any]:
+    if row.line:
+        named = enumerate(zip_longest(*row.line, fillvalue=""), 1)
+        return {name or f"(column {place})": cell for place, (name, cell) in named if name or cell}
     return row.cells if isinstance(row.cells, Mapping) else {}
 
 

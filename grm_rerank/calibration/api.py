@@ -8,7 +8,7 @@ from grm_rerank.backends.opening import open_backend
 from grm_rerank.calibration.finding import Progress, find_direction, no_progress
 from grm_rerank.calibration.labelled import as_examples
 from grm_rerank.calibration.made import with_made_errors
-from grm_rerank.calibration.matching import Judge, default_judge
+from grm_rerank.calibration.matching import Judge
 from grm_rerank.calibration.sampling import with_samples
 from grm_rerank.calibration.settings import Settings
 from grm_rerank.direction.direction import Direction
@@ -90,6 +90,8 @@ def calibrate(
         settings.recipe(
             settings.kind or "samples", reader.model.depth
         )  # Fails now, and not after the sampling.
-        sampler, judge = resolved(generator, reader.backend, seed), judge or default_judge(key)
-        examples = with_samples(examples, sampler, n=n, judge=judge, samples=samples, progress=progress)
+        sampler = resolved(generator, reader.backend, seed)
+        examples = with_samples(
+            examples, sampler, n=n, judge=judge, key=key, samples=samples, progress=progress
+        )
     return find_direction(reader, examples, settings, key=key, progress=progress)

@@ -75,12 +75,11 @@ def infer_kind(examples: Sequence[Example]) -> Kind:
     ):
         return "single"
     odd = [example for example in examples if len(example.correct) != 1]
-    if 0 < len(odd) <= len(examples) / 10:
-        logger.warning(
-            "Taking these as samples, not options, because %d of them, such as %.60r, have no right candidate or "
-            "several. If they are options, mend those.",
-            len(odd),
-            odd[0].prompt.question_text,
+    repeats = any(len(set(each.candidates)) < len(each.candidates) for each in examples)
+    if 0 < len(odd) <= len(examples) / 10 and not repeats:
+        raise InputError(
+            f"these look like options, but {len(odd)} of them, such as {odd[0].prompt.question_text!r:.60}, have no "
+            "right candidate or several. Mend those, or give kind='samples' / --kind samples"
         )
     return "samples" if odd else "options"
 

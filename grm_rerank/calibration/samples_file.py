@@ -4,21 +4,22 @@ import hashlib
 import inspect
 import json
 import os
-from collections.abc import Iterator, Sequence
+from codecs import BOM_UTF8
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import chain, count
+from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from filelock import FileLock, Timeout
 
-from grm_rerank.errors import InputError
+from grm_rerank.errors import InputError, first_line
 from grm_rerank.generators.base import EngineGenerator, Generator, Identity
 from grm_rerank.records import Example
-from grm_rerank.storage import cache_folder
+from grm_rerank.storage import cache_folder, is_torn, mend_last_line
 from grm_rerank.text.keys import function_name
 
-_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _LINE_START = b'{"question":'
 # The fields by which the first two releases named a file, in their order.
 _ONCE_NAMED_BY = ("question", "candidates", "correct", "context", "answers", "cut_off", "group", "id")
@@ -40,6 +41,10 @@ class Saved(NamedTuple):
 def identity_of(generator: Generator) -> Identity:
     if isinstance(generator, EngineGenerator):
         return generator.identity()
+    if isinstance(generator, partial):
+        return identity_of(generator.func) | {
+            "arguments": _digest_of_plain(dict(enumerate(generator.args)) | generator.keywords)
+        }
     return {"function": function_name(generator)}
 
 
@@ -50,11 +55,19 @@ def read_saved(path: Path, asked: Sequence[Example], n: int, identity: Identity)
     foreign = InputError(
         f"{path} holds something other than {n} samples of these questions; name another file"
     )
-    try:
-        lines = _whole(path.read_bytes()).removeprefix(_BYTE_ORDER_MARK).split(b"\n")
-        saved = [_parsed(line) for line in lines if line.strip()]
-    except (ValueError, TypeError, KeyError):
-        raise foreign from None
+    saved: list[Saved] = []
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            try:
+                saved += (
+                    [_parsed(line)]
+                    if line.removeprefix(BOM_UTF8).strip() and not is_torn(line, _LINE_START)
+                    else []
+                )
+            except (ValueError, TypeError, KeyError) as error:
+                if b'"candidates"' not in line:
+                    raise foreign from None
+                raise InputError(f"{path}, line {number}: {first_line(error)}; mend that line") from None
     wanted = [(each.question, each.context, each.answers, n) for each in asked[: len(saved)]]
     found = [(each.question, each.context, each.answers, len(each.candidates)) for each, *_ in saved]
     if found != wanted:
@@ -75,10 +88,7 @@ def appending(path: Path, *, private: bool) -> Iterator[BinaryIO]:
     """Only a torn last line goes. Call it once `read_saved` has shown that the file is ours."""
     mode = 0o600 if private else 0o666
     with open(path, "a+b", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-        file.seek(0)
-        file.truncate(len(whole := _whole(file.read())))
-        if whole.removeprefix(_BYTE_ORDER_MARK) and not whole.endswith(b"\n"):
-            file.write(b"\n")
+        mend_last_line(file, _LINE_START)
         yield file
 
 
@@ -97,16 +107,19 @@ def holding(path: Path) -> Iterator[None]:
 
 
 def default_path(asked: Sequence[Example], generator: Generator, n: int, identity: Identity) -> Path:
-    """A function's name does not say what is behind it today, so its finished file is left for a new one."""
-    folder, is_identified = cache_folder() / "samples", isinstance(generator, EngineGenerator)
-    questions = [(each.question, each.context, each.answers) for each in asked]
-    name = short_digest([identity, None if is_identified else _source_of(generator), n, questions])
+    """A name may not say what is behind it today. Then a finished file is left as it is, for a new one."""
+
+    def is_unfinished(path: Path) -> bool:
+        return len(read_saved(path, asked, n, identity)) < len(asked)
+
+    folder, ours = cache_folder() / "samples", generator if isinstance(generator, EngineGenerator) else None
     older = folder / f"{_older_name(asked, generator, n)}.jsonl"
-    numbered = (folder / f"{name}{f'-{number}' if number > 1 else ''}.jsonl" for number in count(1))
-    paths = chain([older] if older.exists() else [], numbered)
-    return next(
-        path for path in paths if is_identified or len(read_saved(path, asked, n, identity)) < len(asked)
-    )
+    if older.exists() and ((ours and ours.is_known_by_name) or is_unfinished(older)):
+        return older
+    questions = [(each.question, each.context, each.answers) for each in asked]
+    name = short_digest([identity, None if ours else _code_of(generator), n, questions])
+    paths = (folder / f"{name}{f'-{number}' if number > 1 else ''}.jsonl" for number in count(1))
+    return next(path for path in paths if ours or is_unfinished(path))
 
 
 def short_digest(value: Any) -> str:
@@ -114,27 +127,29 @@ def short_digest(value: Any) -> str:
 
 
 def _older_name(asked: Sequence[Example], generator: Generator, n: int) -> str:
-    name = repr(generator) if isinstance(generator, EngineGenerator) else function_name(generator)
+    name = generator.older_name if isinstance(generator, EngineGenerator) else function_name(generator)
     spelt = (", ".join(f"{field}={getattr(each, field)!r}" for field in _ONCE_NAMED_BY) for each in asked)
     examples = ", ".join(f"Example({fields})" for fields in spelt)
     return hashlib.sha256(f"({name!r}, {n}, [{examples}])".encode()).hexdigest()[:16]
 
 
-def _source_of(function: Generator) -> str | None:
-    with suppress(OSError, TypeError):
-        return inspect.getsource(function if inspect.isroutine(function) else type(function))
+def _code_of(function: Generator) -> tuple[str, str] | None:
+    """Its source, and the settings that it has closed over."""
+    if isinstance(function, partial):
+        return _code_of(function.func)
+    with suppress(OSError, TypeError, ValueError):
+        held = inspect.getclosurevars(function).nonlocals if inspect.isfunction(function) else {}
+        return inspect.getsource(
+            function if inspect.isroutine(function) else type(function)
+        ), _digest_of_plain(held)
     return None
 
 
-def _whole(content: bytes) -> bytes:
-    last = content.rpartition(b"\n")[2]
-    begun = last.removeprefix(_BYTE_ORDER_MARK).strip()
-    try:
-        json.loads(begun)
-    except ValueError:
-        if _LINE_START.startswith(begun[: len(_LINE_START)]):
-            return content.removesuffix(last)
-    return content
+def _digest_of_plain(values: Mapping[Any, Any]) -> str:
+    """Of those, such as a model's name or a temperature, that are spelt alike in every run."""
+    return short_digest(
+        {str(name): value for name, value in values.items() if isinstance(value, str | float)}
+    )
 
 
 def _parsed(line: bytes) -> Saved:

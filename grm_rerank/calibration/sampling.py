@@ -3,11 +3,13 @@
 import json
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections import abc
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from pathlib import Path
 
-from grm_rerank.calibration.matching import Judge
+from grm_rerank.calibration.matching import Judge, default_judge
 from grm_rerank.calibration.samples_file import (
     Saved,
     appending,
@@ -19,8 +21,10 @@ from grm_rerank.calibration.samples_file import (
 )
 from grm_rerank.errors import GrmError
 from grm_rerank.generators.base import Generator, conversation, draw
+from grm_rerank.generators.openai import CONCURRENT_REQUESTS, OpenAIGenerator
 from grm_rerank.records import Example, Sample
 from grm_rerank.storage import cache_folder, write_atomically
+from grm_rerank.text.keys import Key
 from grm_rerank.text.traces import final_answers
 
 logger = logging.getLogger(__name__)
@@ -33,13 +37,14 @@ def with_samples(
     generator: Generator,
     *,
     n: int,
-    judge: Judge,
+    judge: Judge | None,
+    key: Key,
     samples: str | os.PathLike[str] | None,
     progress: Callable[[str, int, int], None],
 ) -> list[Example]:
     """Give `n` labelled samples to each example that has no candidates, going on from those in the file."""
     asked = [example for example in examples if not example.candidates]
-    identity = identity_of(generator)
+    identity, labeller = identity_of(generator), judge or default_judge(key)
     path = cache_folder() if samples is None else Path(samples).expanduser()
     try:
         if samples is None:
@@ -47,13 +52,17 @@ def with_samples(
         with holding(path):
             saved = read_saved(path, asked, n, identity)
             # In a file that the user did not name, the labels may be another judge's.
-            done = [each.example if samples else _judged_again(each, judge) for each in saved]
+            done = [
+                each.example if samples else _judged_again(each, labeller, is_the_callers=judge is not None)
+                for each in saved
+            ]
             logger.info("Saving samples in %s (%d of %d questions are there)", path, len(done), len(asked))
-            if left := asked[len(done) :]:
+            if len(done) < len(asked):
                 path.parent.mkdir(parents=True, exist_ok=True, mode=0o777 if samples else 0o700)
                 run = short_digest([str(path.resolve()), identity, n])
-                with appending(path, private=samples is None) as file:
-                    for example in _sampled(left, generator, n, judge, run):
+                sampled = _sampled(asked, len(done), generator, n, labeller, run)
+                with appending(path, private=samples is None) as file, closing(sampled):
+                    for example in sampled:
                         file.write(Saved(example, identity, example.correct).line())
                         file.flush()
                         done.append(example)
@@ -63,24 +72,40 @@ def with_samples(
     return [example for example in examples if example.candidates] + done
 
 
-def _sampled(left: list[Example], generator: Generator, n: int, judge: Judge, run: str) -> Iterator[Example]:
-    """Samples that have been paid for wait in the cache until they are saved, since a judge may fail."""
+def _sampled(
+    asked: list[Example], done: int, generator: Generator, n: int, judge: Judge, run: str
+) -> abc.Generator[Example, None, None]:
+    """Those after the first `done`. What has been paid for waits in the cache until it is saved, whatever fails."""
 
-    def waiting(example: Example) -> Path:
-        return cache_folder() / "unlabelled" / short_digest([run, example.question, example.context])
+    def waiting(place: int) -> Path:
+        return (
+            cache_folder()
+            / "unlabelled"
+            / short_digest([run, place, asked[place].question, asked[place].context])
+        )
 
-    step = _QUESTIONS_PER_CALL if hasattr(generator, "many") else 1
-    for chunk in (left[start : start + step] for start in range(0, len(left), step)):
-        found = [_read_waiting(waiting(each)) for each in chunk]
-        missing = [conversation(each.prompt) for each, kept in zip(chunk, found, strict=True) if not kept]
-        fresh = iter(draw(generator, missing, n))
-        drawn = [(each, kept or next(fresh)) for each, kept in zip(chunk, found, strict=True)]
-        for example, samples in drawn:
-            _keep_waiting(waiting(example), samples)
-        for example, samples in drawn:
-            yield _labelled(example, samples, judge)
-            with suppress(OSError):
-                waiting(example).unlink()
+    def drawn(places: range) -> dict[int, list[Sample]]:
+        found = {place: _read_waiting(waiting(place)) for place in places}
+        missing = [place for place in places if not found[place]]
+        fresh = draw(generator, [conversation(asked[place].prompt) for place in missing], n)
+        for place, samples in zip(missing, fresh, strict=True):
+            found[place] = samples
+            _keep_waiting(waiting(place), samples)
+        return found
+
+    # A server answers each question apart, and a failed one must not take the others with it.
+    is_a_server = isinstance(generator, OpenAIGenerator)
+    step = _QUESTIONS_PER_CALL if hasattr(generator, "many") and not is_a_server else 1
+    calls = [range(start, min(start + step, len(asked))) for start in range(done, len(asked), step)]
+    pool = ThreadPoolExecutor(CONCURRENT_REQUESTS)
+    try:
+        for found in pool.map(drawn, calls) if is_a_server else map(drawn, calls):
+            for place, samples in found.items():
+                yield _labelled(asked[place], samples, judge)
+                with suppress(OSError):
+                    waiting(place).unlink()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _read_waiting(path: Path) -> list[Sample]:
@@ -95,10 +120,11 @@ def _keep_waiting(path: Path, samples: list[Sample]) -> None:
         write_atomically(path, json.dumps([each.model_dump() for each in samples]).encode(), durable=False)
 
 
-def _judged_again(saved: Saved, judge: Judge) -> Example:
-    """Unless its labels were mended, or it cannot tell."""
+def _judged_again(saved: Saved, judge: Judge, *, is_the_callers: bool) -> Example:
+    """Unless its labels were mended. An older file does not say, so only the caller's own judge overrules it."""
     example = saved.example
-    return _labelled(example, example.query().samples, judge) if saved.judged == example.correct else example
+    is_mended = not is_the_callers if saved.judged is None else saved.judged != example.correct
+    return example if is_mended else _labelled(example, example.query().samples, judge)
 
 
 def _labelled(example: Example, samples: list[Sample], judge: Judge) -> Example:

@@ -12,6 +12,7 @@ from grm_rerank.data import load_examples
 from grm_rerank.direction.direction import Direction, digest_of, recipe_of
 from grm_rerank.direction.fingerprint import MIN_SIMILARITY, similarity
 from grm_rerank.errors import DirectionError, GrmError, GrmWarning
+from grm_rerank.folders import public_name
 from grm_rerank.pipeline.reader import Reader
 from grm_rerank.storage import cache_folder, shipped_folder, shipped_paths
 
@@ -43,10 +44,11 @@ def task_direction(reader: Reader, task: str, progress: Progress) -> Direction:
     if task in STARTER_TASKS:
         return _starter_direction(reader, task, progress)
     tasks = ", ".join(sorted({path.stem for path in shipped_paths()} | set(STARTER_TASKS)))
+    name = public_name(reader.model.name)  # A server's clients see this.
     raise DirectionError(
-        f"there is no {task!r} direction for {reader.model.name} (the tasks are {tasks}). Make one from your own "
-        f"examples with `grm-rerank calibrate examples.jsonl --model {reader.model.name} --out my.safetensors`"
-        " (for a `vllm serve`, with --scorer-url in place of --model)"
+        f"there is no {task!r} direction for {name} (the tasks are {tasks}). Make one from "
+        f"your own examples with `grm-rerank calibrate examples.jsonl --model {name} --out my.safetensors` "
+        "(for a `vllm serve`, with --scorer-url in place of --model)"
     )
 
 

@@ -8,7 +8,7 @@ import typer
 from grm_rerank.cli import options
 from grm_rerank.cli.output import progress_bars, say
 from grm_rerank.defaults import CONTEXT_CACHE_GB, OutputFormat
-from grm_rerank.errors import InputError
+from grm_rerank.errors import DirectionError, InputError
 
 
 def batch(
@@ -32,7 +32,8 @@ def batch(
     accept_new_scores: Annotated[
         bool,
         typer.Option(
-            "--accept-new-scores", help="Finish a begun batch, though an upgrade scores its rows otherwise."
+            "--accept-new-scores",
+            help="Finish a begun batch, though its other rows will be scored otherwise.",
         ),
     ] = False,
     context_cache_gb: options.ContextCache = CONTEXT_CACHE_GB,
@@ -45,7 +46,7 @@ def batch(
     """Pick for every row of a file. If it is stopped, the same command goes on."""
     import json
 
-    from grm_rerank.batch.output import Output
+    from grm_rerank.batch.output import Output, has_content
     from grm_rerank.batch.tables import Table
     from grm_rerank.batch.writers import check_fits
     from grm_rerank.data import scan_queries
@@ -53,7 +54,7 @@ def batch(
 
     source, output = source.expanduser(), Output.named(out.expanduser(), out_format)
     for path in output.files:
-        options.check_not_an_input(path, model, source, direction)
+        options.check_not_an_input(path, [model], source, direction)
     columns, threshold, chosen_key = (
         options.column_names(column),
         checked_threshold(threshold),
@@ -67,9 +68,17 @@ def batch(
     from grm_rerank.pipeline.route import Terms
 
     with output.held(), progress_bars() as bar:
-        pipeline = options.open_reranker(
-            options.scorer(model, scorer_url), task, direction, device, dtype, bar, context_cache_gb
-        ).pipeline
+        try:
+            pipeline = options.open_reranker(
+                options.scorer(model, scorer_url), task, direction, device, dtype, bar, context_cache_gb
+            ).pipeline
+        except DirectionError as error:
+            if not has_content(output.journal):
+                raise
+            advice = (
+                f"To finish {out} with another, name its --task or --direction, and give --accept-new-scores"
+            )
+            raise DirectionError(f"{error}. {advice}") from None
         terms = Terms(threshold=threshold, key=chosen_key)
         work = Batch(
             pipeline, terms, source, output, columns, sheet, each_row, unsupported, accept_new_scores

@@ -62,7 +62,7 @@ def calibrate(
     from grm_rerank.storage import check_replaceable
 
     out = out.expanduser()
-    options.check_not_an_input(out, model, file, samples)
+    options.check_not_an_input(out, [model, generator], file, samples)
     check_replaceable(out, why_precious, force=force)
     examples = options.read_examples(file, column, index_base, sheet)
 

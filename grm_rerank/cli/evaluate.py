@@ -53,7 +53,7 @@ def evaluate(
         from grm_rerank.storage import check_replaceable
 
         report = report.expanduser()
-        options.check_not_an_input(report, model, file, samples, direction)
+        options.check_not_an_input(report, [model, generator], file, samples, direction)
         check_replaceable(report, why_precious, force=force)
         import_module("grm_rerank.evaluation.plots")  # A missing extra should not show only after the run.
     names = (

@@ -171,11 +171,13 @@ def read_examples(
     return load_examples(path, columns=column_names(columns), index_base=index_base, sheet=sheet)
 
 
-def check_not_an_input(out: Path, model: str | None, *inputs: Path | str | None) -> None:
-    """Not even `--force` writes over what the command reads, which a local model's own files are too."""
-    folder = Path(model or "").expanduser()
-    patterns = _MODEL_FILES if model and folder.is_dir() else ()
-    read = [Path(each).expanduser() for each in inputs if each]
-    for path in read + [path for pattern in patterns for path in folder.glob(pattern)]:
+def check_not_an_input(out: Path, models: list[str | None], *inputs: Path | str | None) -> None:
+    """Not even `--force` writes over what a command reads, which a local model's files and saved samples are too."""
+    from grm_rerank.storage import cache_folder
+
+    read = [Path(each).expanduser() for each in inputs if each] + list(cache_folder().glob("samples/*.jsonl"))
+    for folder in (Path(model).expanduser() for model in models if model):
+        read += [path for pattern in _MODEL_FILES if folder.is_dir() for path in folder.glob(pattern)]
+    for path in read:
         if out.resolve() == path.resolve() or (out.exists() and path.exists() and out.samefile(path)):
             raise InputError(f"{out} is also an input, and would be overwritten")

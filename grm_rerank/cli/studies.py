@@ -58,7 +58,7 @@ def _command(name: str) -> Callable[..., None]:
             from grm_rerank.storage import check_replaceable
 
             plot = plot.expanduser()
-            options.check_not_an_input(plot, model, *files)
+            options.check_not_an_input(plot, [model], *files)
             check_replaceable(plot, why_precious, force=force)
 
         from grm_rerank.backends.opening import open_backend

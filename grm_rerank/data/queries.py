@@ -20,7 +20,8 @@ from grm_rerank.limits import MAX_CANDIDATES
 from grm_rerank.records import Query, Sample
 
 # Whether neighbouring rows that hold one answer each to the same question are its candidates. A log's are not.
-Joining: TypeAlias = Literal["always", "never", "unless_a_log"]
+# The last is for batches of the second release, to which a blank context showed no log.
+Joining: TypeAlias = Literal["always", "never", "unless_a_log", "unless_with_a_context"]
 
 _ROWS_TO_SUMMARISE = 1_000
 
@@ -141,7 +142,9 @@ def _joined(run: list[_Draft], joining: Joining) -> Iterator[QueryRow]:
     for _, pairs in groupby(zip(keys, run, strict=True), key=itemgetter(0)):
         drafts = [draft for _, draft in pairs]
         share_an_id = all(draft.id is not None and draft.id == drafts[0].id for draft in drafts)
-        if joining == "unless_a_log" and drafts[0].prompt["context"] is not None and not share_an_id:
+        has_context = drafts[0].prompt["context"] is not None
+        is_a_log = has_context or (drafts[0].has_context_column and joining == "unless_a_log")
+        if joining != "always" and is_a_log and not share_an_id:
             yield from (_finished([draft]) for draft in drafts)
         else:
             yield _finished(drafts)

@@ -1,9 +1,9 @@
 """A row as its file has it, and errors that say where it is."""
 
 import reprlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from grm_rerank.errors import InputError
@@ -100,6 +100,8 @@ def tidied(text: str, written: str) -> str:
 class Row:
     place: Place
     cells: Mapping[Any, Any] | Unreadable
+    # In a table, the header and the line as they stand, with any cells that have no name.
+    line: tuple[Sequence[Any], Sequence[Any]] | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, place: Place, value: object) -> "Row":

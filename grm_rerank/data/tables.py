@@ -65,13 +65,15 @@ def _below(header: Cells, lines: Iterator[Line]) -> Iterator[Row | Skipped]:
         if cells == header:
             yield Skipped(place, "repeats the header")
         elif _is_footer(cells):
-            footer.append(Row(place, Unreadable("is a total or a code fence amid the data; remove it")))
+            footer.append(
+                Row(place, Unreadable("is a total or a code fence amid the data; remove it"), (header, cells))
+            )
         elif footer and _filled(cells) == 1:
-            footer.append(Row(place, _named(cells, header)))
+            footer.append(Row(place, _named(cells, header), (header, cells)))
         else:
             yield from footer
             footer.clear()
-            yield Row(place, _named(cells, header))
+            yield Row(place, _named(cells, header), (header, cells))
     yield from (Skipped(row.place, "is below the data, and is read as a footer") for row in footer)
 
 

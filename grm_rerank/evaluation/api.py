@@ -8,7 +8,7 @@ from statistics import mode
 
 from grm_rerank.calibration.finding import Progress, no_progress
 from grm_rerank.calibration.labelled import as_examples, infer_kind, label, mostly_have_context, sample_of
-from grm_rerank.calibration.matching import Judge, default_judge
+from grm_rerank.calibration.matching import Judge
 from grm_rerank.calibration.sampling import with_samples
 from grm_rerank.calibration.settings import Settings
 from grm_rerank.direction.direction import question_hash, recipe_of, vectors_of
@@ -78,8 +78,10 @@ def evaluate(
         with_contexts=mostly_have_context(chosen),
     )
     if unsampled:
-        sampler, judge = resolved(generator, reader.backend, seed), judge or default_judge(route.key)
-        chosen = with_samples(chosen, sampler, n=n, judge=judge, samples=samples, progress=progress)
+        sampler = resolved(generator, reader.backend, seed)
+        chosen = with_samples(
+            chosen, sampler, n=n, judge=judge, key=route.key, samples=samples, progress=progress
+        )
         # Only now is it known whether they are worked solutions.
         route = _commonest_route(pipeline, chosen, terms)
         chosen = _unseen(chosen, route)
@@ -142,6 +144,7 @@ def evaluate(
         trials,
         names,
         model=public_name(reader.model.name),
+        task=route.task,
         kind=kind,
         left_out=left_out,
         refusals=refusals,

@@ -51,6 +51,7 @@ class SentenceFigures(Record):
 
 class Report(Record):
     model: str
+    task: str | None = None  # that judged them, if the caller's own direction did not
     kind: Kind
     questions: int
     left_out: int  # because the direction was calibrated on them

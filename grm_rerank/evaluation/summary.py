@@ -47,6 +47,7 @@ def summarise(
     names: Sequence[str],
     *,
     model: str,
+    task: str | None,
     kind: Kind,
     left_out: int,
     refusals: int,
@@ -90,6 +91,7 @@ def summarise(
     curve = np.quantile(confidence, np.linspace(0, 1, _CURVE_POINTS, endpoint=False), method="lower")
     return Report(
         model=model,
+        task=task,
         kind=kind,
         questions=len(trials),
         left_out=left_out,

@@ -22,7 +22,9 @@ def _shown(figure: Estimate | None, style: str) -> str:
 def heading(report: Report) -> str:
     left_out = f" Left out {report.left_out} that the direction was calibrated on." * bool(report.left_out)
     left_out += f" Left out {report.refusals} answers that decline to answer." * bool(report.refusals)
-    return f"{report.questions} questions ({report.kind}), {report.model}.{left_out} Intervals are 95%."
+    judge = f"the task '{report.task}'" if report.task else "your direction"
+    measured = f"{report.questions} questions ({report.kind}), judged by {judge} on {report.model}"
+    return f"{measured}.{left_out} Intervals are 95%."
 
 
 def report_tables(report: Report) -> list[Table]:

@@ -108,13 +108,20 @@ class Sampling(ApiSampling):
 
 
 class EngineGenerator(ABC):
-    """Our own generators. Keep their `repr` as it is: the first two releases named samples files by it."""
+    """Our own generators."""
+
+    is_known_by_name = True  # Else its weights may have changed under that name.
 
     def __init__(self, name: str, sampling: ApiSampling) -> None:
         self._name = name
         self._sampling = sampling
 
     def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._sampling})"
+
+    @property
+    def older_name(self) -> str:
+        """By which the first two releases named a samples file. It may hold a key."""
         return f"{type(self).__name__}({self._name}, {self._sampling})"
 
     def identity(self) -> Identity:

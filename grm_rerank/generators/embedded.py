@@ -34,11 +34,13 @@ def resolved(generator: Generator | OwnModel | None, backend: Backend, seed: int
     if isinstance(backend, VLLMBackend):
         return _of_the_engine(backend, sampling)
 
+    from grm_rerank.backends.local.backend import LocalBackend
     from grm_rerank.generators.transformers import TransformersGenerator
 
     loaded: Any = backend.load((), head=True)
     own = TransformersGenerator(loaded.module, tokenizer=backend.tokenizer, **sampling)
     own.known_as = backend.model.name, backend.digest
+    own.is_known_by_name = isinstance(backend, LocalBackend) and backend.is_published
     return own
 
 

@@ -21,7 +21,7 @@ from grm_rerank.generators.completions import Completions, moved_on
 from grm_rerank.generators.parameters import Parameters
 from grm_rerank.records import Sample
 
-_CONCURRENT_REQUESTS = 8
+CONCURRENT_REQUESTS = 8
 API_KEY = "GRM_RERANK_GENERATOR_API_KEY"
 
 
@@ -63,16 +63,17 @@ class OpenAIGenerator(EngineGenerator):
         if template_options:
             self._fixed["chat_template_kwargs"] = dict(template_options)
         self._extra_body = extra_body or {}
-        self._threads = ThreadPoolExecutor(_CONCURRENT_REQUESTS)
+        self._threads = ThreadPoolExecutor(CONCURRENT_REQUESTS)
         parameters = Parameters(self._post, thinking_tokens)
         self._completions = Completions(
             lambda request: asyncio.wrap_future(self._threads.submit(parameters.post, request))
         )
 
     def _origin(self) -> Identity:
-        url = self._client.base_url
+        url, model = self._client.base_url, self._fixed["model"]
         return {
-            "model": public_name(self._fixed["model"]),
+            "model": public_name(model),
+            "path": None if public_name(model) == model else options_digest({"path": model}),
             "address": f"{url.netloc.decode()}{url.path}",
             "options": options_digest(self._fixed.get("chat_template_kwargs"), self._extra_body),
         }
@@ -85,7 +86,7 @@ class OpenAIGenerator(EngineGenerator):
 
         try:
             # In other threads, since the caller's may have a loop running.
-            with generating(), ThreadPoolExecutor(_CONCURRENT_REQUESTS) as pool:
+            with generating(), ThreadPoolExecutor(CONCURRENT_REQUESTS) as pool:
                 return list(pool.map(complete, conversations))
         except GeneratorError as error:
             said = without_keys(str(error), self._client)

@@ -48,6 +48,7 @@ class TransformersGenerator(EngineGenerator):
         super().__init__(f"{source.name!r}, revision={source.revision!r}", sampling)
         # The scorer's own generator is made from a loaded model, and is known by that model's files.
         self.known_as: tuple[str, Callable[[], str]] = source.name, lambda: source.digest
+        self.is_known_by_name = source.is_published
         self._template_options = template_options or {}
         self._model = source.tapped(source.depth, head=True).module
         self._device = source.device  # An offloaded model's own `device` is meta.

@@ -41,6 +41,7 @@ class VLLMGenerator(EngineGenerator):
         super().__init__(f"{name}, {template_options=}" if template_options else name, sampling)
         self._template_options = dict(template_options) if template_options else None
         self._llm = model
+        self.is_known_by_name = not is_folder(model.model_config.model)
 
     def _origin(self) -> Identity:
         config = self._llm.model_config

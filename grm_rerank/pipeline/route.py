@@ -89,7 +89,7 @@ def needs_a_gate(query: Query, terms: Terms, direction: Direction) -> bool:
     if query.context is None or (terms.task and not terms.must_be_backed):
         return False
     if direction.kind == "options":
-        return terms.kind == "samples" or len(query.candidates) == 1
+        return terms.kind == "samples" or _has_no_rivals(query)
     return terms.must_be_backed or direction.context is False
 
 
@@ -101,7 +101,11 @@ def fitting_task(query: Query, terms: Terms) -> str:
     are_worked = terms.key == "math" or _are_worked(query)
     if terms.kind == "samples" or terms.key == "auto" or are_worked or _are_samples(query):
         return "grounded" if has_context else "reasoning" if are_worked else "open"
-    return "grounded" if has_context and (len(query.candidates) == 1 or _are_prose(query)) else "factual"
+    return "grounded" if has_context and (_has_no_rivals(query) or _are_prose(query)) else "factual"
+
+
+def _has_no_rivals(query: Query) -> bool:
+    return sum(bool(each.text.strip()) for each in query.samples) <= 1
 
 
 def _are_worked(query: Query) -> bool:

@@ -24,7 +24,8 @@ from grm_rerank.text.claims import asks_nothing
 _LEFT_OUT = ("answer", "index", "label", "id")
 # Any other field of a completion may quote a sample, as llama.cpp's `__verbose` does.
 _TEXTLESS = {"id", "object", "created", "model", "system_fingerprint", "service_tier", "usage"}
-_TRACES = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
+# Signed reasoning, which a provider must get back unchanged with a call's result.
+_SIGNED = ("reasoning_details", "thinking_blocks")
 
 
 class RequestTerms(BaseModel):
@@ -69,7 +70,6 @@ class Proxy:
         n, forwarded = self._count(request), _forwarded(request)
         terms = Terms("samples", asked.threshold, task=asked.task, must_be_backed=True)
         terms = await self._scorer.terms(prompt.answered_by(), terms, is_json=request.is_structured)
-        # Now, so that an unknown task fails before any sample is paid for.
         is_gate = (await self._scorer.route(prompt.answered_by(), terms)).is_gate
 
         is_idle = not is_gate and await asyncio.to_thread(_is_idle, prompt)
@@ -86,9 +86,8 @@ class Proxy:
             return await asyncio.to_thread(gated, pick, unsupported)
 
         first = completion.choices[0]  # It decides, so tools are called as often as without us.
-        if (
-            first.message.calls_tools and is_gate
-        ):  # The call goes on, and the text beside it only if it passes.
+        if first.message.calls_tools and is_gate:
+            # The call goes on, and the text beside it only if it passes.
             pick = await judged([first]) if (first.message.content or "").strip() else None
             return _body(completion, _as_judged(first, pick), _TEXTLESS) | self._verdict(pick)
         if first.message.calls_tools or is_idle:
@@ -165,9 +164,11 @@ def _answers(completion: Completion) -> list[Choice]:
 def _as_judged(choice: Choice, pick: Pick | None) -> Choice:
     """If anything is held back, a new choice: log-probabilities, token ids and annotations would give it away."""
     message, text = choice.message, passed_text(pick) if pick else None
-    if (text or "") == (message.content or "") and not any(map((message.model_extra or {}).get, _TRACES)):
+    kept = {"tool_calls", "function_call", *(_SIGNED if message.calls_tools else ())}
+    others = message.model_dump(exclude={"role", "content", "annotations", *kept})
+    if (text or "") == (message.content or "") and not any(others.values()):
         return choice
-    calls = message.model_dump(include={"tool_calls", "function_call"})
+    calls = message.model_dump(include=kept)
     return Choice(message=Reply(content=text, **calls), finish_reason=choice.finish_reason)
 
 

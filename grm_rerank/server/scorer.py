@@ -33,8 +33,8 @@ class Scorer:
     async def terms(self, query: Query, asked: Terms, *, is_json: bool = False) -> Terms:
         """What the request `asked`, with the operator's settings for the rest."""
         settings, floor = self._settings, self._settings.threshold
+        route = await self.route(query, asked)  # Finding a direction must not hold up the worker.
         if self._relies_on_certificate:
-            route = await self.route(query, asked)
             self._check_it_may_leave(route)
             floor = route.usual_threshold
         if settings.forbid_lower_threshold and asked.threshold is not None and asked.threshold < (floor or 0):

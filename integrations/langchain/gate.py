@@ -3,7 +3,7 @@
 import json
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any, NotRequired, TypeAlias
 
 from grm_rerank.integrations._shared import FALLBACK, Gate
 from grm_rerank.integrations.langchain.values import (
@@ -14,9 +14,19 @@ from grm_rerank.integrations.langchain.values import (
     as_question,
     field,
 )
-from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, hook_config
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    AgentState,
+    ExtendedModelResponse,
+    ModelRequest,
+    ModelResponse,
+    hook_config,
+)
+from langchain.agents.middleware.types import PrivateStateAttr
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, run_in_executor
+from langgraph.channels import UntrackedValue
+from langgraph.types import Command
 
 from grm_rerank import Pick, Reranker
 from grm_rerank.gating import Unsupported, passed_text
@@ -73,11 +83,21 @@ class AnswerGate(Runnable[dict[str, Any], str]):
         return passed_text(pick) or self._fallback
 
 
+_Gated: TypeAlias = ModelResponse | ExtendedModelResponse
+
+
+class _GateState(AgentState[Any]):
+    # It lasts for one run, and other middleware may rewrite any message that would show it.
+    grm_rerank_has_refused: NotRequired[Annotated[bool, UntrackedValue, PrivateStateAttr]]
+
+
 class AnswerGateMiddleware(AgentMiddleware):
     """Gates an agent's final answer against its system message, the user's turns and what its tools returned.
 
     It wraps the model call, because by `after_model` the answer has already been streamed.
     """
+
+    state_schema = _GateState
 
     def __init__(
         self,
@@ -94,12 +114,12 @@ class AnswerGateMiddleware(AgentMiddleware):
 
     def wrap_model_call(
         self, request: ModelRequest, handler: Callable[[ModelRequest], ModelResponse]
-    ) -> ModelResponse:
+    ) -> _Gated:
         return self._gate(request, RunnableLambda(handler).invoke(request, UNHEARD))
 
     async def awrap_model_call(
         self, request: ModelRequest, handler: Callable[[ModelRequest], Awaitable[ModelResponse]]
-    ) -> ModelResponse:
+    ) -> _Gated:
         async def call(request: ModelRequest) -> ModelResponse:
             return await handler(request)
 
@@ -107,23 +127,16 @@ class AnswerGateMiddleware(AgentMiddleware):
         return await run_in_executor(None, self._gate, request, response)
 
     @hook_config(can_jump_to=["end"])
-    def after_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+    def before_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
         """An agent that is owed a structured answer would ask the model again after a fallback, without end."""
-        last = state["messages"][-1] if state["messages"] else None
-        is_owed = state.get("structured_response", "not asked for") is None
-        if is_owed and isinstance(last, AIMessage) and not last.tool_calls:
-            return (
-                {"jump_to": "end"} if last.response_metadata.get("grm_rerank", {}).get("abstained") else None
-            )
-        return None
+        return {"jump_to": "end"} if state.get("grm_rerank_has_refused") else None
 
-    def _gate(self, request: ModelRequest, response: ModelResponse) -> ModelResponse:
+    def _gate(self, request: ModelRequest, response: ModelResponse) -> _Gated:
         reply = next(message for message in response.result if isinstance(message, AIMessage))
         chat = as_question([*filter(None, [request.system_message]), *request.messages])
         is_structured = response.structured_response is not None
-        if (
-            reply.tool_calls and not is_structured
-        ):  # The call goes on, and the text beside it only if it passes.
+        if reply.tool_calls and not is_structured:
+            # The call goes on, and the text beside it only if it passes.
             pick = self._judge.check(chat, as_candidate(reply), []) if reply.text.strip() else None
             judged = as_judged(reply, pick)
         else:
@@ -131,9 +144,9 @@ class AnswerGateMiddleware(AgentMiddleware):
             pick = self._judge.check(chat, answer, [], divisible=not is_structured)
             if not pick:
                 metadata, usage = self._judge.metadata(pick), reply.usage_metadata
-                return ModelResponse(
-                    [AIMessage(self._fallback, response_metadata=metadata, usage_metadata=usage)]
-                )
+                refusal = AIMessage(self._fallback, response_metadata=metadata, usage_metadata=usage)
+                update = {"grm_rerank_has_refused": request.response_format is not None}
+                return ExtendedModelResponse(ModelResponse([refusal]), Command(update=update))
             judged = as_judged(reply, None if reply.tool_calls else pick)
         if pick is not None:
             judged.response_metadata.update(self._judge.metadata(pick))

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from grm_rerank.integrations.langchain.values import UNHEARD
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.globals import get_llm_cache
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableLambda
@@ -43,14 +44,16 @@ def is_greedy(llm: Any) -> bool:
 
 
 def _moved_on(llm: Chat, drawn: int) -> Chat:
-    """With a fixed seed, every sample would be the same."""
+    """With a fixed seed or a cache, every sample would be the same."""
     if isinstance(llm, RunnableBinding):
-        if isinstance(seed := llm.kwargs.get("seed"), int):
-            return llm.bind(seed=seed + drawn)
-        return llm.model_copy(update={"bound": _moved_on(llm.bound, drawn)})
-    if isinstance(llm, BaseChatModel) and isinstance(seed := getattr(llm, "seed", None), int):
-        return llm.model_copy(update={"seed": seed + drawn})
-    return llm
+        later = llm.model_copy(update={"bound": _moved_on(llm.bound, drawn)})
+        return later.bind(seed=seed + drawn) if isinstance(seed := llm.kwargs.get("seed"), int) else later
+    if not isinstance(llm, BaseChatModel):
+        return llm
+    changes: dict[str, Any] = {"cache": False} if llm.cache or get_llm_cache() else {}
+    if isinstance(seed := getattr(llm, "seed", None), int):
+        changes["seed"] = seed + drawn
+    return llm.model_copy(update=changes) if changes else llm
 
 
 @contextmanager

@@ -21,6 +21,9 @@ _FILTERED = {"content_filter", "content_filtered", "guardrail_intervened", "refu
     {"safety", "recitation", "blocklist", "prohibited_content", "spii"}  # Gemini's
 )
 
+_CALL_FIELDS = ("tool_calls", "function_call", "parsed")
+_CALL_PARTS = ("tool_use", "tool_call", "function_call")
+
 
 def field(given: Any, name: str) -> Any:
     if not isinstance(given, Mapping) or name not in given:
@@ -69,11 +72,28 @@ def as_judged(message: AIMessage, pick: Pick | None) -> AIMessage:
     If anything is held back, it is a new message: log-probabilities and reasoning fields would give it away.
     """
     passed = (passed_text(pick) if pick else None) or ""
-    if passed == message.text and not any(block["type"] == "reasoning" for block in message.content_blocks):
+    parts = [part for part in message.content if isinstance(part, dict) and part.get("type") != "text"]
+    signed = [part for part in parts if message.tool_calls and _is_signed(part)]
+    extras = {name: value for name, value in message.additional_kwargs.items() if value}
+    kept = {name: value for name, value in extras.items() if name in _CALL_FIELDS or "signature" in name}
+    has_more = kept != extras or any(
+        part not in signed and part.get("type") not in _CALL_PARTS for part in parts
+    )
+    if passed == message.text and not has_more:
         return message
-    kept = {name: getattr(message, name) for name in ("usage_metadata", "tool_calls", "invalid_tool_calls")}
-    older = {name: call for name, call in message.additional_kwargs.items() if name == "function_call"}
-    return bare(passed, message, *ENDING_FIELDS).model_copy(update=kept | {"additional_kwargs": older})
+    fields = {name: getattr(message, name) for name in ("usage_metadata", "tool_calls", "invalid_tool_calls")}
+    content = [*signed, *[{"type": "text", "text": passed}] * bool(passed)] if signed else passed
+    kept.pop("parsed", None)
+    rebuilt = bare(passed, message, *ENDING_FIELDS, *["model_provider", "output_version"] * bool(signed))
+    return rebuilt.model_copy(update=fields | {"content": content, "additional_kwargs": kept})
+
+
+def _is_signed(part: Mapping[str, Any]) -> bool:
+    """Reasoning that a provider must get back unchanged with a call's result."""
+    nested = [value for value in part.values() if isinstance(value, Mapping)]
+    return part.get("type") == "redacted_thinking" or any(
+        each.get("signature") or each.get("encrypted_content") for each in (part, *nested)
+    )
 
 
 def bare(text: str, sample: AIMessage, *kept: str) -> AIMessage:

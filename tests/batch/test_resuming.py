@@ -204,3 +204,24 @@ def test_a_bad_row_among_a_questions_candidates_fails_that_question_once(batch, 
     source.write_text("\n".join(map(json.dumps, rows)))
     assert batch()[0] == 2
     assert ["error" in line for line in lines(out)] == [True]
+
+
+def test_a_batch_whose_direction_is_gone_is_finished_with_another(batch, out, tiny, tmp_path):
+    calibrate(tiny, marked(20)).save(mine := tmp_path / "mine")
+    batch("--direction", mine)
+    out.write_bytes(begun := b"".join(out.read_bytes().splitlines(keepends=True)[:5]))
+    mine.unlink()
+    for flags in (["--direction", mine], []):
+        status, _, error = batch(*flags)
+        assert (status, "--accept-new-scores" in error, out.read_bytes()) == (2, True, begun)
+    assert (batch("--accept-new-scores")[0], len(lines(out)), out.read_bytes().startswith(begun)) == (
+        0,
+        80,
+        True,
+    )
+
+
+def test_an_edited_last_line_without_its_newline_is_kept(batch, out):
+    batch()
+    out.write_text(edited := out.read_text().strip().replace('"79 yes"', '"mended"'))
+    assert (batch()[0], out.read_text()) == (0, f"{edited}\n")

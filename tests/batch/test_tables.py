@@ -157,3 +157,26 @@ def test_what_cannot_be_written_is_refused_before_the_work(batch, tmp_path, name
     source = write_lines(tmp_path / "in.jsonl", [EXAM[0] | {"note": "x" * 40_000}])
     status, _, error = batch(source, name)
     assert (status, cause in error, list(tmp_path.iterdir())) == (2, True, [source])
+
+
+def test_cells_without_a_name_and_those_of_a_bad_row_are_kept(batch, tmp_path):
+    (tmp_path / "in.csv").write_text(",question,A,B\nkey-17,Item?,no,yes\nkey-18,Next?,no,yes,stray\n")
+    assert batch("in.csv", "out.csv")[0] == 2
+    assert [
+        (row["(column 1)"], row["question"], row["(column 5)"]) for row in read(tmp_path / "out.csv")
+    ] == [
+        ("key-17", "Item?", ""),
+        ("key-18", "Next?", "stray"),
+    ]
+
+
+def test_a_mixed_column_is_text_in_parquet(batch, tmp_path):
+    rows = [
+        EXAM[0] | {"mixed": mixed, "nested": {"a": mixed}, "number": number}
+        for mixed, number in [(1.5, 1), (True, 2.5)]
+    ]
+    batch(write_lines(tmp_path / "in.jsonl", rows), "out.parquet")
+    assert [(row["mixed"], row["nested"], row["number"]) for row in read(tmp_path / "out.parquet")] == [
+        ("1.5", '{"a": 1.5}', 1),
+        ("true", '{"a": true}', 2.5),
+    ]

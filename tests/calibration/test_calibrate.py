@@ -119,9 +119,9 @@ def test_a_mask_is_not_taken_for_indices(mask):
         Example(question="Why?", candidates=["a", "b", "c"], correct=mask)
 
 
-def test_one_odd_row_among_options_is_pointed_out(caplog):
-    assert infer_kind([*marked(20), Example(question="Odd?", candidates=["a", "b"], correct=[])]) == "samples"
-    assert "'Odd?'" in caplog.text
+def test_one_odd_row_does_not_make_samples_of_options():
+    with pytest.raises(InputError, match=r"'Odd\?'.*kind='samples'"):
+        infer_kind([*marked(20), Example(question="Odd?", candidates=["a", "b"], correct=[])])
 
 
 def test_a_group_stays_on_one_side_of_every_split():

@@ -1,4 +1,5 @@
 import re
+from functools import partial
 
 import pytest
 from support import completion, stand_in, tiny_model
@@ -204,3 +205,47 @@ def test_two_runs_do_not_share_a_file(tiny, tmp_path):
 
     with pytest.raises(InputError, match="another run"):
         meanwhile([], 4)
+
+
+def answering(model, messages, n):
+    return Counting()(messages, n)
+
+
+def test_generators_that_differ_only_in_a_path_or_an_argument_are_told_apart(tiny, tmp_path, api):
+    makers = [
+        lambda name: OpenAIGenerator(f"/runs/{name}/final", base_url=api[0]),
+        lambda name: partial(answering, name),
+    ]
+    for number, make in enumerate(makers):
+        calibrate(tiny, GOLD, generator=make("good"), n=3, samples=(path := tmp_path / f"{number}.jsonl"))
+        with pytest.raises(InputError, match="holds the samples of"):
+            calibrate(tiny, GOLD, generator=make("bad"), n=3, samples=path)
+        assert "runs" not in path.read_text()
+
+
+def test_one_failed_request_loses_no_other(tiny, cache):
+    failing = ["Item 5?"]
+
+    def respond(body):
+        return (
+            (402, {})
+            if body["messages"][-1]["content"] in failing
+            else (200, completion(*Counting()(body["messages"], 3)))
+        )
+
+    with stand_in(respond) as (url, requests):
+        with pytest.raises(GeneratorError):
+            calibrate(tiny, GOLD, generator=OpenAIGenerator("m", base_url=url), n=3)
+        failing.clear()
+        calibrate(tiny, GOLD, generator=OpenAIGenerator("m", base_url=url), n=3)
+    assert sum(body["messages"][-1]["content"] != "Item 5?" for body in requests) == 11
+
+
+@pytest.mark.parametrize("slip", ["[0,9]", "[0,]"])
+def test_a_slip_in_mending_is_named_by_its_line_and_nothing_is_cut(tiny, tmp_path, slip):
+    calibrate(tiny, GOLD, generator=Counting(), n=4, samples=(path := tmp_path / "samples.jsonl"))
+    head, _, tail = path.read_text().strip().rpartition('"correct":[0,2]')
+    path.write_text(edited := f'{head}"correct":{slip}{tail}')
+    with pytest.raises(InputError, match=r"line 12: .*mend that line"):
+        calibrate(tiny, GOLD, generator=Counting(), n=4, samples=path)
+    assert path.read_text() == edited

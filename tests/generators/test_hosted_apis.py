@@ -146,7 +146,7 @@ def test_the_commands_turn_thinking_off_on_a_server():
 
 
 def test_the_commands_turn_thinking_off_in_vllm(monkeypatch):
-    llm = Mock()
+    llm = Mock(model_config=SimpleNamespace(model="m"))
     llm.chat.return_value = [SimpleNamespace(outputs=[SimpleNamespace(text="Paris", finish_reason="stop")])]
     monkeypatch.setitem(sys.modules, "vllm", SimpleNamespace(LLM=lambda name: llm, SamplingParams=dict))
     assert open_generator("m", None, True, "auto", "auto")(ASK, 1) == [PARIS]

@@ -56,4 +56,6 @@ def test_by_default_it_stops_a_false_answer_even_beside_a_call():
     [alone] = gate.run(LEAVE, [ChatMessage.from_assistant(BAD)], documents)["replies"]
     [beside] = gate.run(LEAVE, [ChatMessage.from_assistant(BAD, tool_calls=[call])], documents)["replies"]
     assert (alone.text, alone.meta["grm_rerank"]["threshold"]) == ("I don't know.", 0.5)
+    [unsourced] = AnswerGate(SMALL, task="auto").run(LEAVE, [ChatMessage.from_assistant(BAD)] * 3)["replies"]
+    assert unsourced.text == "I don't know."
     assert (beside.tool_calls, "yacht" in repr(beside)) == ([call], False)

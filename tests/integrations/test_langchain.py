@@ -6,6 +6,7 @@ from grm_rerank.integrations.langchain import AnswerGate, AnswerGateMiddleware, 
 from langchain.agents import create_agent
 from langchain.agents.middleware import after_model
 from langchain.agents.structured_output import ToolStrategy
+from langchain_core.caches import InMemoryCache
 from langchain_core.documents import Document
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage
@@ -181,7 +182,8 @@ IN_1925 = AIMessage("", tool_calls=[{"name": "Year", "args": {"year": 1925}, "id
 
 @after_model
 def onlooker(state, runtime):
-    """Any such middleware changes where the agent goes after the model."""
+    """Any such middleware changes where the agent goes after the model, and it may rewrite the messages."""
+    return {"messages": [AIMessage("Seen.")]}
 
 
 @pytest.mark.parametrize("threshold", [0, 1])
@@ -190,12 +192,20 @@ def test_a_structured_answer_is_gated_too_and_asked_for_once(grounded_reranker, 
     middleware = [AnswerGateMiddleware(grounded_reranker, threshold=threshold)]
     if place is not None:
         middleware.insert(place, onlooker)
+    model = Scripted(messages=iter([IN_1925.model_copy(), IN_1925.model_copy()]))
     agent = create_agent(
-        Scripted(messages=iter([IN_1925.model_copy()])),
+        model,
         response_format=ToolStrategy(Year),
         middleware=middleware,
+        checkpointer=InMemorySaver(),
     )
-    assert ("year=1925" in str(agent.invoke({"messages": [WHEN]}))) == (threshold == 0)
+    for turn in (1, 2):
+        state = agent.invoke({"messages": [WHEN]}, {"configurable": {"thread_id": "a"}})
+        assert ("year=1925" in str(state), str(state).count("Seen.")) == (
+            threshold == 0,
+            turn * (place is not None),
+        )
+    assert next(model.messages, None) is None
 
 
 def test_the_gate_drops_unsupported_sentences_and_tells_whoever_asks(reranker):
@@ -216,3 +226,19 @@ def test_the_middleware_reads_passages_in_the_system_message(reranker):
     ).invoke({"messages": [LEAVE]})
     assert state["messages"][-1].content == SOUND
     assert "voucher" not in str(state)
+
+
+def test_no_reasoning_goes_on_but_what_a_provider_signed_beside_a_call(reranker):
+    signed = {"type": "thinking", "thinking": "Look it up.", "signature": "s"}
+    call = LOOK_UP.model_copy(update={"content": [signed, {"type": "text", "text": BAD}]})
+    parts = [{"type": "thinking", "thinking": BAD}, {"type": "text", "text": "It was finished in 1889."}]
+    model = saying(call, AIMessage(parts, additional_kwargs={"reasoning": BAD}))
+    agent = create_agent(model, [look_up], middleware=[AnswerGateMiddleware(reranker)])
+    messages = agent.invoke({"messages": [WHEN]})["messages"]
+    assert (messages[1].content, "yacht" in str(messages)) == ([signed], False)
+
+
+def test_a_cache_does_not_make_votes_of_one_sample(tiny_reranker):
+    lines = iter(["1 no", "2 no", "3 yes"])
+    model = BestOfN(llm=Scripted(messages=lines, cache=InMemoryCache()), reranker=tiny_reranker, n=3)
+    assert model.invoke("Item?", {"max_concurrency": 1}).content == "3 yes"

@@ -70,6 +70,10 @@ class LocalBackend:
         self._continues_exactly: bool | None = None  # Found out at the first long context.
         self._lock = threading.RLock()  # Two passes at once would only fight for the cores and the memory.
 
+    @property
+    def is_published(self) -> bool:
+        return self._weights.is_published
+
     def digest(self) -> str:
         return self._weights.digest
 

@@ -13,6 +13,8 @@ from grm_rerank.errors import InputError
 
 
 class CallersModel:
+    is_published = False  # The caller may have trained it.
+
     def __init__(self, model: Any, revision: str | None, device: Device, dtype: Dtype) -> None:
         self._model = model
         self.config: Any = model.config

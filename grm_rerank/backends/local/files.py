@@ -33,6 +33,7 @@ class ModelFiles:
         self.dtype: torch.dtype = getattr(torch, self.number_type.replace("int8", "float32"))
         self._folder = own = folder_of(name, revision, [WEIGHTS, *TOKENIZER_FILES])
         self.revision = own.name if own.parent.name == "snapshots" else None
+        self.is_published = self.revision is not None  # Its name and revision say what its weights are.
         self._adapter = adapter = find_adapter(name, revision, own)
         if adapter:
             if self.number_type == "int8":
