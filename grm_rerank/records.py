@@ -1,5 +1,6 @@
 """The values that go in and come out. Building one validates it, so the code behind them trusts them."""
 
+import json
 from collections.abc import Mapping, Sequence, Set
 from numbers import Real
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     StrictInt,
@@ -25,7 +27,7 @@ Kind: TypeAlias = Literal["options", "samples", "single"]
 Reason: TypeAlias = Literal["low_confidence", "no_candidate", "refusal", "uncertified"]
 Message: TypeAlias = Mapping[str, Any]
 Question: TypeAlias = str | Sequence[Message]
-Context: TypeAlias = str | Sequence[str] | None
+Context: TypeAlias = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any] | Sequence[Any]] | None
 
 
 def _checked_text(text: str) -> str:
@@ -39,6 +41,32 @@ def _checked_text(text: str) -> str:
 
 
 Text = Annotated[StrictStr, AfterValidator(_checked_text)]
+
+
+def _structures_as_text(context: Any) -> Any:
+    """A mapping is one passage, and so is each mapping or list among several. An empty one found nothing."""
+    if isinstance(context, Mapping):
+        return _as_json(context) if context else []
+    if isinstance(context, list | tuple):
+        return [_as_json(each) if isinstance(each, Mapping | list | tuple) else each for each in context]
+    return context
+
+
+def _as_json(structure: Any) -> str:
+    try:
+        return json.dumps(
+            structure,
+            ensure_ascii=False,
+            default=lambda part: dict(part) if isinstance(part, Mapping) else str(part),
+        )
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ValueError(f"cannot be written as JSON: {error}") from None
+
+
+Passages = Annotated[
+    Text | list[Text] | None,
+    BeforeValidator(_structures_as_text, json_schema_input_type=str | dict[str, Any] | list[Any] | None),
+]
 
 
 def checked_threshold(threshold: Any) -> float | None:
@@ -116,7 +144,7 @@ class Prompt(Record):
     """A question and its context, before there are candidates."""
 
     question: Text | list[dict[str, Any]]
-    context: Text | list[Text] | None = None
+    context: Passages = None
 
     if TYPE_CHECKING:  # Any sequence or mapping may go in; it is stored as a list or a dict.
 
@@ -247,7 +275,7 @@ class Example(Record):
     question: Text | list[dict[str, Any]]
     candidates: list[Text] = Field(default_factory=list)
     correct: list[int] = Field(default_factory=list)
-    context: Text | list[Text] | None = None
+    context: Passages = None
     answers: list[Text] | None = None
     cut_off: list[int] = Field(default_factory=list)
     group: Text | StrictInt | None = None

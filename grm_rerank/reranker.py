@@ -34,7 +34,7 @@ class Reranker:
 
     It is safe to call from many threads. In every method:
 
-    - `question` is a string or a list of chat messages, and `context` a string or passages, best first.
+    - `question` is a string or a list of chat messages, and `context` a string, a dict, or several, best first.
     - `threshold` is the least confidence at which to answer. None means the direction's own, or a gate's 0.5.
     - `key` says which candidates give the same answer: "auto", "math", "final_line", "json" or a function.
     - `task` judges this call with another task's direction, on the weights that are already loaded.

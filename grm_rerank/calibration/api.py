@@ -16,6 +16,7 @@ from grm_rerank.errors import InputError
 from grm_rerank.generators.base import Generator, check_count
 from grm_rerank.generators.embedded import OwnModel, resolved
 from grm_rerank.limits import MAX_CALIBRATION_CANDIDATES
+from grm_rerank.pipeline.pipeline import Pipeline
 from grm_rerank.pipeline.reader import Reader
 from grm_rerank.prompt.recipe import Method, Signal
 from grm_rerank.records import Example, Kind
@@ -51,7 +52,7 @@ def calibrate(
 ) -> Direction:
     """Find the direction of right answers in `model`'s states, from about 50 labelled examples or more.
 
-    `model` is a hub name, a folder, a loaded model, a `vllm.LLM` or the URL of a `vllm serve`.
+    `model` is a hub name, a folder, a loaded model, a `vllm.LLM`, the URL of a `vllm serve`, or a `Reranker`.
     Examples with only gold answers get `n` samples from `generator` (by default `model` itself), labelled by
     `judge(question, candidate, answers)` or by matching, and saved in the file `samples` as they arrive.
     With `max_error`, the direction has a threshold at which, with 95% confidence, at most that share of the
@@ -83,7 +84,14 @@ def calibrate(
             f"the examples have {count:,} candidates, and the limit is {MAX_CALIBRATION_CANDIDATES:,}; "
             "a few hundred questions are enough"
         )
-    reader = Reader(open_backend(model, device=device, dtype=dtype, revision=revision, tokenizer=tokenizer))
+    if not isinstance(pipeline := getattr(model, "pipeline", None), Pipeline):
+        reader = Reader(
+            open_backend(model, device=device, dtype=dtype, revision=revision, tokenizer=tokenizer)
+        )
+    elif (device, dtype, revision, tokenizer) == ("auto", "auto", None, None):
+        reader = pipeline.reader
+    else:
+        raise InputError("a Reranker has its own device, dtype, revision and tokenizer; leave those out")
 
     if not all(example.candidates for example in examples):
         settings = settings.model_copy(update={"kind": kind or ("samples" if n > 1 else "single")})

@@ -80,7 +80,7 @@ class Fields:
         return question if isinstance(question, list) else as_text(question)
 
     @property
-    def context(self) -> str | list[str] | None:
+    def context(self) -> Any:
         for name in self._contexts:
             self.taken[name] = "context"
             if not is_blank(value := plain(self._cells[name])):

@@ -7,6 +7,7 @@ from itertools import takewhile
 
 from grm_rerank.records import Kind, Prompt, Query, message_text
 from grm_rerank.text.claims import claims_something
+from grm_rerank.text.escapes import unescaped
 from grm_rerank.text.keys import Key, grouped
 from grm_rerank.text.maths import is_worked_solution
 from grm_rerank.text.refusals import is_refusal
@@ -38,16 +39,17 @@ class Background:
 
     @classmethod
     def of(cls, prompt: Prompt) -> "Background":
-        turns = [turn for turn in prompt.earlier_turns if message_text(turn)]
-        lines = [f"{turn['role']}: {message_text(turn)}" for turn in turns]
-        opening = len(list(takewhile(lambda turn: turn["role"] in ("system", "developer"), turns)))
-        passages = "\n\n".join([*prompt.passages, *prompt.tool_results])
+        turns = [(turn["role"], text) for turn in prompt.earlier_turns if (text := message_text(turn))]
+        turns = [(role, unescaped(text) if role == "tool" else text) for role, text in turns]
+        lines = [f"{role}: {text}" for role, text in turns]
+        opening = len(list(takewhile(lambda turn: turn[0] in ("system", "developer"), turns)))
         given = [prompt.context] if isinstance(prompt.context, str) else prompt.context or []
-        evidence = (
-            *((None, message_text(turn)) for turn in turns if turn["role"] != "assistant"),
-            *((index, passage) for index, passage in enumerate(given) if passage.strip()),
-            *((None, result) for result in prompt.tool_results),
-        )
+        sources = [
+            *((index, unescaped(passage)) for index, passage in enumerate(given) if passage.strip()),
+            *((None, unescaped(result)) for result in prompt.tool_results),
+        ]
+        passages = "\n\n".join(text for _, text in sources)
+        evidence = (*((None, text) for role, text in turns if role != "assistant"), *sources)
         return cls("\n".join(lines[:opening]), "\n".join(lines[opening:]), passages, evidence)
 
     @property

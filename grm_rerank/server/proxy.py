@@ -15,7 +15,7 @@ from grm_rerank.generators.completions import moved_on
 from grm_rerank.generators.replies import Choice, Completion, Reply, merged
 from grm_rerank.generators.rounds import next_round
 from grm_rerank.pipeline.route import Terms
-from grm_rerank.records import Pick, Prompt, Text, message_has_more_than_text
+from grm_rerank.records import Passages, Pick, Prompt, message_has_more_than_text
 from grm_rerank.server.scorer import Scorer, Task, Threshold
 from grm_rerank.server.upstream import Upstream
 from grm_rerank.text.claims import asks_nothing
@@ -34,7 +34,7 @@ class RequestTerms(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     threshold: Threshold = None
-    context: Text | list[Text] | None = None
+    context: Passages = None
     task: Task = None
     unsupported: Unsupported | None = None
 

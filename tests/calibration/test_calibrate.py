@@ -222,3 +222,12 @@ def test_the_real_model_learns_from_fifty_questions(small_model):
     report = evaluate(reranker, examples, baselines=["chance"])
     assert (report.questions, report.left_out) == (60, 50)
     assert report.accuracy > report.baselines["chance"]
+
+
+def test_a_reranker_lends_its_model_and_keeps_its_direction(tiny, tiny_reranker):
+    before = tiny_reranker.direction
+    lent = calibrate(tiny_reranker, marked(30))
+    assert lent.vector == pytest.approx(calibrate(tiny, marked(30), dtype="float32").vector, abs=1e-4)
+    assert tiny_reranker.direction is before
+    with pytest.raises(InputError, match="a Reranker has its own"):
+        calibrate(tiny_reranker, marked(30), dtype="bfloat16")

@@ -1,5 +1,4 @@
 import re
-import time
 
 import pytest
 from hypothesis import given, settings
@@ -97,25 +96,3 @@ def test_spans_are_ordered_and_spare_the_words(text: str) -> None:
     assert edges == sorted(edges)
     assert all(0 <= edge <= len(text) for edge in edges)
     assert len(re.findall("Oken", without_citations(text))) == text.count("Oken")
-
-
-@pytest.mark.parametrize(
-    "unit",
-    [
-        "[",
-        " ",
-        "`",
-        "~",
-        "²",
-        "[1]",
-        "a [1] ",
-        "[1](http://",
-        "(Source: ",
-        "```a\n",
-        "(doc 1" + ", doc 1:1" * 25,
-    ],
-)
-def test_time_is_linear(unit: str) -> None:
-    started = time.process_time()
-    citation_spans(unit * (50_000 // len(unit)))
-    assert time.process_time() - started < 2

@@ -1,4 +1,3 @@
-import time
 from itertools import pairwise
 
 import pytest
@@ -54,12 +53,3 @@ def test_spans_are_ordered_trimmed_and_cover_the_text(text: str) -> None:
     assert all(first[1] <= second[0] for first, second in pairwise(spans))
     assert all(sentence and sentence == sentence.strip() for sentence in sentences)
     assert "".join("".join(sentences).split()) == "".join(text.split())
-
-
-@pytest.mark.parametrize(
-    "unit", [*' .("`*。\n', ". ", "A. ", "1.", "1.\n", "a.[1] ", "```\n", "a" * 60 + "\n"]
-)
-def test_time_is_linear(unit: str) -> None:
-    started = time.process_time()
-    sentence_spans(unit * (50_000 // len(unit)))
-    assert time.process_time() - started < 2

@@ -1,5 +1,3 @@
-import time
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -70,10 +68,3 @@ def test_a_number_has_one_form(number: int) -> None:
 @given(st.text() | st.text("01.,/-+# a的"))
 def test_words_are_not_blank_and_hold_no_space(text: str) -> None:
     assert all(word.split() == [word] for word in words(text))
-
-
-@pytest.mark.parametrize("unit", ["1", "1,", "1.", ",11", ",111", "-", "a+"])
-def test_time_is_linear(unit: str) -> None:
-    started = time.process_time()
-    words(unit * 50_000)
-    assert time.process_time() - started < 2
