@@ -154,8 +154,9 @@ def _digest_of_plain(values: Mapping[Any, Any]) -> str:
 
 def _parsed(line: bytes) -> Saved:
     fields = dict(json.loads(line))
-    drawn = fields.pop("drawn", None)
-    return Saved(Example(**fields), dict(drawn["by"]), drawn["judged"]) if drawn else Saved(Example(**fields))
+    example = Example(**{name: value for name, value in fields.items() if name in Example.model_fields})
+    drawn = fields.get("drawn")
+    return Saved(example, dict(drawn["by"]), drawn["judged"]) if drawn else Saved(example)
 
 
 def _described(identity: Identity, differing: list[str]) -> str:

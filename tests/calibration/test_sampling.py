@@ -116,7 +116,8 @@ def test_labels_mended_in_an_editor_are_kept(tiny, tmp_path):
     path = tmp_path / "samples.jsonl"
     calibrate(tiny, GOLD, generator=Counting(), n=4, samples=path)
     path.write_text(
-        path.read_text().replace("[0,2]", "[2]").replace("\n", "\r\n\r\n").strip(), encoding="utf-8-sig"
+        path.read_text().replace("[0,2]", '[2],"remark":"mended"').replace("\n", "\r\n\r\n").strip(),
+        encoding="utf-8-sig",
     )
     calibrate(tiny, GOLD, generator=Counting(fails_at=11), n=4, samples=path)
     assert [example.correct for example in load_examples(path)] == [[2]] * 12
