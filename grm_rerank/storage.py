@@ -17,7 +17,7 @@ from platformdirs import user_cache_path
 
 from grm_rerank.errors import InputError
 
-_STRING = re.compile(rb'"(?:[^"\\]|\\.?)*+"?')  # of JSON, and perhaps cut short
+_STRING = re.compile(rb'"(?>(?:[^"\\]|\\.?)*)"?')  # of JSON, and perhaps cut short
 
 
 def cache_folder() -> Path:

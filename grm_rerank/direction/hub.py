@@ -18,7 +18,7 @@ MAX_BYTES = 100_000_000  # A gate for the widest models takes a few megabytes.
 
 # The Hub's grammar. Its own `parse_hf_uri` is newer than our lower bound, and `HfFileSystem` parses online.
 _URI = re.compile(
-    r"hf://(?:(?P<kind>model|dataset|space)s/)?+(?P<repo>[\w.-]+/[\w.-]+)"
+    r"hf://(?>(?:(?P<kind>model|dataset|space)s/)?)(?P<repo>[\w.-]+/[\w.-]+)"
     r"(?:@(?P<revision>refs/(?:pr/\d+|convert/[\w.-]+)|[^/]+))?(?:/(?P<name>.*))?"
 )
 _BARE = re.compile(r"(?P<owner>\w[\w.-]*)/\w[\w.-]*")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from grm_rerank.text.citations import citation_spans
 from grm_rerank.text.words import STOP_WORDS, words
 
-_NUMBER = re.compile(r"(?<![\d.,])(?<!^)\d+(?:[.,]\d+)*|^\d+(?:[.,]\d+)*+(?![.)] )", re.MULTILINE)
+_NUMBER = re.compile(r"(?<![\d.,])(?<!^)\d+(?:[.,]\d+)*|^\d+(?>(?:[.,]\d+)*)(?![.)] )", re.MULTILINE)
 _NAME = re.compile(r"\b[A-ZÀ-Þ][a-zß-ÿ]+(?: [A-ZÀ-Þ][a-zß-ÿ]+)*")
 _MID_SENTENCE = re.compile(r"(?<=[\w,] )")
 _NEGATED = re.compile(r"\b(is|are|was|were|has|have|must|will|may|should|can) ?not\b")

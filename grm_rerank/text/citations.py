@@ -6,7 +6,7 @@ from collections.abc import Iterator
 # Repeats are bounded and give nothing back, which keeps the time linear.
 _NUMBER = r"[1-9]\d{0,2}"  # [0, 1] is an interval and [1889] a year
 _AND = r"(?: [ ]? [,;&\uff0c、] [ ]? (?:and[ ])? | [ ] (?:and|or|und) [ ] | [-\u2013:和] )"
-_NUMBERS = rf"[ _:-]?+[ ]?+\#? \d{{1,3}}+ (?: {_AND} \#? \d{{1,3}}+ ){{0,20}}+"
+_NUMBERS = rf"[ _:-]?+[ ]?+\#? \d{{1,3}}+ (?> (?: {_AND} \#? \d{{1,3}}+ ){{0,20}} )"
 _SOURCE_WORD = r"""(?: (?:passage|source|doc|document|ref|reference|citation|cite|context|chunk|snippet|excerpt)s?
     | quellen? | dokumente? | passagen | 来源 | 资料 | 文档 | 文献 | 段落 | 参考 )"""
 _PLACE = rf"""(?: (?:page|section|chapter|paragraph|line|step|point|item|part|fact|tip)s?
@@ -20,10 +20,10 @@ _SEE = r"""(?: see (?:[ ]also)? | cf\. | from | (?:as[ ])?per | according[ ]to |
     | (?:as[ ])? (?:stated|mentioned|described|noted|specified|outlined|suggested) [ ] in ) [ ]"""
 _NUMBERED = rf"(?: {_SOURCE_WORD} {_NUMBERS} | {_FILE} (?= ,[ ]? {_PLACE} ) )"
 _NAMED = rf"(?: {_NUMBERED} | {_URL} | {_FILE} | {_TITLE} )"
-_REFERENCE = rf"""(?: (?:{_SEE})? {_NUMBERED} (?: {_AND} (?: {_NUMBERED} | {_PLACE} ) ){{0,20}}+
+_REFERENCE = rf"""(?: (?:{_SEE})? {_NUMBERED} (?> (?: {_AND} (?: {_NUMBERED} | {_PLACE} ) ){{0,20}} )
     | {_SOURCE_WORD} (?: [:\uff1a][ ]? | [ ] (?={_SOURCE_WORD}) ) {_NAMED}
-      (?: {_AND} (?: {_NAMED} | {_PLACE} ) ){{0,20}}+ )"""
-_TARGET = r"\( (?: https?:// | \# ) (?: [^\s()] | \([^\s()]{0,100}\) ){0,500}+ \)"  # of a Markdown link
+      (?> (?: {_AND} (?: {_NAMED} | {_PLACE} ) ){{0,20}} ) )"""
+_TARGET = r"\( (?: https?:// | \# ) (?> (?: [^\s()] | \([^\s()]{0,100}\) ){0,500} ) \)"  # of a Markdown link
 _BARE = rf"{_NUMBER} (?: {_AND} {_NUMBER} ){{0,20}}"
 
 # These can be nothing but citations.
@@ -36,11 +36,11 @@ _CERTAIN = rf"""
     | <sup> (?: \[{_BARE}\] (?:{_TARGET})? ,? ){{1,20}} </sup>
 """
 _BRACKETED = rf"\[\[ {_BARE} \]\] | [\[【\uff3b] {_BARE} [\]】\uff3d]"  # or a list, or an index
-_RAISED = rf"<sup> {_BARE} </sup> | [⁰¹²³⁴-⁹]++ (?: [,˒⁻] [⁰¹²³⁴-⁹]++ )*+"  # or a power
+_RAISED = rf"<sup> {_BARE} </sup> | [⁰¹²³⁴-⁹]++ (?> (?: [,˒⁻] [⁰¹²³⁴-⁹]++ )* )"  # or a power
 _MARK = rf"(?: {_CERTAIN} | {_BRACKETED} | {_RAISED} )"
 _RUN_OF_MARKS = re.compile(
     rf"""(?: (?P<certain>{_CERTAIN}) | (?P<bracketed>{_BRACKETED}) | {_RAISED} )
-    (?: [,;\u2013-]? [ ]? (?=[\[(【<\uff08\uff3b]) {_MARK} )*+""",
+    (?> (?: [,;\u2013-]? [ ]? (?=[\[(【<\uff08\uff3b]) {_MARK} )* )""",
     re.VERBOSE | re.IGNORECASE,
 )
 

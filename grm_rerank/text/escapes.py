@@ -3,7 +3,7 @@
 import json
 import re
 
-_ESCAPES = re.compile(r"\\\\|(?:\\u[0-9a-fA-F]{4})++")
+_ESCAPES = re.compile(r"\\\\|(?:\\u[0-9a-fA-F]{4})+")
 _MUST_STAY_ESCAPED = re.compile(r'[\x00-\x1f"\\\ud800-\udfff]')
 
 

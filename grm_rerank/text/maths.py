@@ -18,7 +18,8 @@ _MARKER = re.compile(
     re.VERBOSE | re.MULTILINE,
 )
 _SAYS_NOTHING = re.compile(
-    r"(?:[\W_]|(?<=\\)(?:begin|end)\{[a-z*]+\})*+$|(?:I hope|Hope th|Let me know|Feel free|If you have any)"
+    r"(?>(?:[\W_]|(?<=\\)(?:begin|end)\{[a-z*]+\})*)$"
+    r"|(?:I hope|Hope th|Let me know|Feel free|If you have any)"
 )
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)\s++(?=[A-Z])|。")
 _LETTER = re.compile(

@@ -48,7 +48,7 @@ _UNDIVIDED = re.compile(r"\||#{1,6} ")  # a table row or a heading
 _WRAPPED_LINE_LENGTH = 50
 _STOP = re.compile(
     r"""(?: (?P<unspaced> [。\uff01\uff1f\uff61؟\u06d4।॥] | (?<=[\u3040-\u9fff]) [!?] ) | [.!?…] )
-    [.!?…。\uff01\uff1f]*+ (?P<closers> (?: ["'\u201d\u2019»«)\]*_」』\uff09] | \u201c(?!\w) )*+ )""",
+    [.!?…。\uff01\uff1f]*+ (?P<closers> (?> (?: ["'\u201d\u2019»«)\]*_」』\uff09] | \u201c(?!\w) )* ) )""",
     re.VERBOSE,
 )
 # A stop inside a short quotation or aside does not end the sentence around it.

@@ -20,10 +20,10 @@ _WORD = re.compile(
       [{_UNSPACED}]
     | \d*0s \b                                                      # the 1990s are not 1990
     | (?: (?<!{_LETTER_OR_DIGIT}) (?<![-%°)\]]) (?P<minus>-) [$€£¥]? )?  # not the dash of 1990-1995 or 5%-9%
-      (?P<number> (?: (?<![\w.)\]]) \. )? \d+ (?: [.,/] \d+ )*+ )
+      (?P<number> (?: (?<![\w.)\]]) \. )? \d+ (?> (?: [.,/] \d+ )* ) )
       (?: (?:st|nd|rd|th) \b )?
     | (?: ab | [a-z] ) - (?![\w+\#-])                               # the blood group O- is not O+
-    | (?: {_LETTER_OR_DIGIT} | [{_VOWEL_SIGNS}] )++ (?: [+\#]{{1,2}} (?![\w+\#]) )?  # C++ is not C#
+    | (?> (?: {_LETTER_OR_DIGIT} | [{_VOWEL_SIGNS}] )+ ) (?: [+\#]{{1,2}} (?![\w+\#]) )?  # C++ is not C#
     """,
     re.VERBOSE,
 )

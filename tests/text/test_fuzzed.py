@@ -1,9 +1,11 @@
 """What holds for every parser of users' text, on any mixture of the marks that they look for."""
 
 import json
+import re
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import ROOT
 
 from grm_rerank.text.citations import citation_spans, without_citations
 from grm_rerank.text.escapes import unescaped
@@ -86,3 +88,13 @@ def test_unescaped_json_is_the_same_value_and_can_be_encoded(value):
     read = unescaped(json.dumps(value))
     assert json.loads(read.encode()) == json.loads(json.dumps(value))
     assert read.count("é") == json.dumps(value, ensure_ascii=False).count("é")
+
+
+def test_no_pattern_repeats_a_group_possessively():
+    """Before 3.11.5, as on Debian 12, Python matches those wrongly. An atomic group does the same, and rightly."""
+    possessive = re.compile(r"(?<!\\)\)(?:[*+?]|\{+[\d,]+\}+)\+")
+    assert [
+        path.name
+        for path in (ROOT / "grm_rerank").rglob("*.py")
+        if possessive.search(path.read_text("utf-8"))
+    ] == []
