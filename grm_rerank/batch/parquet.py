@@ -17,8 +17,11 @@ _MISFITS = (pyarrow.ArrowException, OverflowError, TypeError)
 
 
 def write_parquet(table: Table, journal: Path, file: BinaryIO) -> None:
-    if table.source.suffix.lower() == ".parquet" and table.own_names:
-        types = pyarrow.parquet.read_schema(table.source).types
+    schemas = [
+        pyarrow.parquet.read_schema(path) for path in table.source if path.suffix.lower() == ".parquet"
+    ]
+    if table.own_names and schemas and schemas == [schemas[0]] * len(table.source):
+        types = schemas[0].types
     else:
         types = _common_types(table)
     types += [_TYPES[each] for each in PICK_COLUMNS.values()]

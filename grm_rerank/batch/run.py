@@ -56,7 +56,7 @@ class Batch:
 
     pipeline: Pipeline
     terms: Terms
-    source: Path
+    source: list[Path]
     output: Output
     columns: Mapping[str, str]
     sheet: str | None
@@ -68,17 +68,17 @@ class Batch:
         """`progress` is told how many of the source's rows are done."""
         # If the input is touched, the next attempt's digest tells whether it has changed.
         for _ in range(_ATTEMPTS):
-            stamp = _stamp(self.source)
+            stamp = list(map(_stamp, self.source))
             try:
                 return self._attempt(stamp, progress)
             except (GrmError, _InputTouchedError):
-                if _stamp(self.source) == stamp:
+                if list(map(_stamp, self.source)) == stamp:
                     raise
-        raise InputError(f"{self.source} keeps being written to; run this again when that has ended")
+        raise InputError("the input keeps being written to; run this again when that has ended")
 
     def _attempt(self, stamp: object, progress: Callable[[int], None]) -> Tally:
         def check_input() -> None:
-            if _stamp(self.source) != stamp:
+            if list(map(_stamp, self.source)) != stamp:
                 raise _InputTouchedError
 
         record = self._claim()
@@ -138,7 +138,7 @@ class Batch:
         is_a_log = self.each_row or (only is not None and only.kind == "single")
         joining: Joining = "never" if is_a_log else "always" if only else "unless_a_log"
         return RunRecord(
-            input=_digest(self.source),
+            input=" ".join(map(_digest, self.source)),
             model=backend.digest(),
             model_name=None if is_folder(backend.model.name) else backend.model.name,
             dtype=backend.model.number_type,

@@ -35,7 +35,7 @@ PICK_COLUMNS: dict[str, type] = {
 class Table:
     """Nothing is held: each pass reads the source again."""
 
-    source: Path
+    source: list[Path]
     columns: Mapping[str, str]
     sheet: str | None
 

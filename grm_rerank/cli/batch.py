@@ -12,7 +12,10 @@ from grm_rerank.errors import DirectionError, InputError
 
 
 def batch(
-    source: Annotated[Path, typer.Argument(metavar="IN", help="Questions with their candidates.")],
+    inputs: Annotated[
+        list[Path],
+        typer.Argument(metavar="IN...", help="Questions with their candidates: files, or a folder."),
+    ],
     out: Annotated[
         Path, typer.Argument(metavar="OUT", help="A .jsonl, .json, .csv, .tsv, .xlsx or .parquet file.")
     ],
@@ -50,11 +53,13 @@ def batch(
     from grm_rerank.batch.tables import Table
     from grm_rerank.batch.writers import check_fits
     from grm_rerank.data import scan_queries
+    from grm_rerank.data.parts import files_of
     from grm_rerank.records import checked_threshold
 
-    source, output = source.expanduser(), Output.named(out.expanduser(), out_format)
+    output = Output.named(out.expanduser(), out_format)
     for path in output.files:
-        options.check_not_an_input(path, [model], source, direction)
+        options.check_not_an_input(path, [model], *inputs, direction)
+    source = files_of(inputs)
     columns, threshold, chosen_key = (
         options.column_names(column),
         checked_threshold(threshold),

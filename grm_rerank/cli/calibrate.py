@@ -12,7 +12,7 @@ from grm_rerank.defaults import DEFAULT_MODEL, MAX_TOKENS, SHORT_ANSWERS, TEMPER
 
 
 def calibrate(
-    file: Annotated[Path, typer.Argument(help="Labelled examples, or questions with gold answers.")],
+    files: options.Examples,
     out: Annotated[Path, typer.Option("--out", "-o", help="The direction file.")] = Path(
         "direction.safetensors"
     ),
@@ -51,6 +51,7 @@ def calibrate(
     limit: options.Limit = None,
     seed: options.Seed = 0,
     column: options.Columns = None,
+    right: options.Right = None,
     index_base: options.IndexBase = None,
     sheet: options.Sheet = None,
     device: options.Device = "auto",
@@ -62,9 +63,9 @@ def calibrate(
     from grm_rerank.storage import check_replaceable
 
     out = out.expanduser()
-    options.check_not_an_input(out, [model, generator], file, samples)
+    options.check_not_an_input(out, [model, generator], *files, samples)
     check_replaceable(out, why_precious, force=force)
-    examples = options.read_examples(file, column, index_base, sheet)
+    examples = options.read_examples(files, column, index_base, sheet, right)
 
     from grm_rerank import calibration
     from grm_rerank.calibration.labelled import sample_of
@@ -97,7 +98,7 @@ def calibrate(
             seed=seed,
             device=device,
             dtype=dtype,
-            description=f"{len(examples)} examples from {file.name}",
+            description=f"{len(examples)} examples from {', '.join(file.absolute().name for file in files):.200}",
             progress=progress,
             make_errors=make_errors,
         )

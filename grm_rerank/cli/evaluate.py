@@ -12,7 +12,7 @@ from grm_rerank.defaults import MAX_TOKENS, SHORT_ANSWERS, TEMPERATURE
 
 
 def evaluate(
-    file: Annotated[Path, typer.Argument(help="Labelled examples, or questions with gold answers.")],
+    files: options.Examples,
     model: options.Model = None,
     scorer_url: options.ScorerUrl = None,
     task: options.Task = None,
@@ -40,6 +40,7 @@ def evaluate(
     samples: options.SamplesFile = None,
     key: options.KeyName = None,
     column: options.Columns = None,
+    right: options.Right = None,
     index_base: options.IndexBase = None,
     sheet: options.Sheet = None,
     device: options.Device = "auto",
@@ -47,13 +48,13 @@ def evaluate(
     as_json: options.Json = False,
 ) -> None:
     """Measure it on your questions, beside what you could do without it."""
-    examples = options.read_examples(file, column, index_base, sheet)
+    examples = options.read_examples(files, column, index_base, sheet, right)
     if report:
         from grm_rerank.evaluation.report import why_precious
         from grm_rerank.storage import check_replaceable
 
         report = report.expanduser()
-        options.check_not_an_input(report, [model, generator], file, samples, direction)
+        options.check_not_an_input(report, [model, generator], *files, samples, direction)
         check_replaceable(report, why_precious, force=force)
         import_module("grm_rerank.evaluation.plots")  # A missing extra should not show only after the run.
     names = (

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Option
+from typer import Argument, Option
 
 from grm_rerank.defaults import CONTEXT_CACHE_GB, DEFAULT_MODEL
 from grm_rerank.errors import InputError
@@ -60,6 +60,10 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Seed = Annotated[int, Option("--seed", min=0, help="For every random choice.")]
 Limit = Annotated[int | None, Option("--limit", min=1, help="Use this many questions, drawn with the seed.")]
 
+Examples = Annotated[
+    list[Path], Argument(help="Labelled examples, or questions with gold answers: files, or a folder.")
+]
+Right = Annotated[list[str] | None, Option("--right", help="The mark of a right answer. Repeat it for more.")]
 Columns = Annotated[
     list[str] | None, Option("--column", metavar="OURS=THEIRS", help="A column's name, as in question=Frage.")
 ]
@@ -164,18 +168,28 @@ def column_names(pairs: list[str] | None) -> dict[str, str]:
 
 
 def read_examples(
-    path: Path, columns: list[str] | None, index_base: int | None, sheet: str | None
+    paths: list[Path],
+    columns: list[str] | None,
+    index_base: int | None,
+    sheet: str | None,
+    right: list[str] | None = None,
 ) -> "list[Example]":
     from grm_rerank.data import load_examples
 
-    return load_examples(path, columns=column_names(columns), index_base=index_base, sheet=sheet)
+    return load_examples(
+        paths, columns=column_names(columns), index_base=index_base, sheet=sheet, right=right
+    )
 
 
 def check_not_an_input(out: Path, models: list[str | None], *inputs: Path | str | None) -> None:
     """Not even `--force` writes over what a command reads, which a local model's files and saved samples are too."""
+    from grm_rerank.data.parts import is_data
     from grm_rerank.storage import cache_folder
 
     read = [Path(each).expanduser() for each in inputs if each] + list(cache_folder().glob("samples/*.jsonl"))
+    for folder in filter(Path.is_dir, read):
+        if out.resolve().parent == folder.resolve() and is_data(out):
+            raise InputError(f"{out} would be read as an input of its folder; write it elsewhere")
     for folder in (Path(model).expanduser() for model in models if model):
         read += [path for pattern in _MODEL_FILES if folder.is_dir() for path in folder.glob(pattern)]
     for path in read:

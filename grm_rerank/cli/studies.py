@@ -52,7 +52,7 @@ def _command(name: str) -> Callable[..., None]:
             raise InputError("transfer takes a calibration file and at least one target")
         if name not in ("transfer", "cosines") and len(files) > 2:
             raise InputError(f"{name} takes a calibration file and at most one test file")
-        sets = [options.read_examples(file, column, index_base, sheet) for file in files]
+        sets = [options.read_examples([file], column, index_base, sheet) for file in files]
         if plot:
             from grm_rerank.evaluation.plots import why_precious
             from grm_rerank.storage import check_replaceable

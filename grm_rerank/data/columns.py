@@ -51,7 +51,10 @@ class Columns:
     def recognised(self, names: Iterable[object]) -> set[str]:
         """Our fields and option labels among these names."""
         plain = {plain_name(name): name for name in names}
-        return set(self._fields(plain)) | set(_labelled(plain))
+        nested = {
+            ours for ours, theirs in self.chosen.items() if plain_name(str(theirs).split(".")[0]) in plain
+        }
+        return nested | set(self._fields(plain)) | set(_labelled(plain))
 
     def _fields(self, unclaimed: dict[str, Any]) -> dict[str, Any]:
         found = {

@@ -1,6 +1,6 @@
 """Labelled rows as examples, with what only the whole file can settle."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from grm_rerank.data.answer_keys import settle
@@ -11,7 +11,7 @@ from grm_rerank.data.rows import column_option, quoted
 from grm_rerank.data.shapes import Draft, draft_of
 from grm_rerank.data.sources import Source, read_rows, source_name
 from grm_rerank.data.summary import Summary
-from grm_rerank.data.values import as_mark, is_tick
+from grm_rerank.data.values import VERDICTS, as_mark, is_tick
 from grm_rerank.errors import InputError
 from grm_rerank.records import Example
 
@@ -22,12 +22,14 @@ def load_examples(
     columns: Mapping[str, str] | None = None,
     index_base: int | None = None,
     sheet: str | None = None,
+    right: str | Sequence[str] | None = None,
 ) -> list[Example]:
-    """Read labelled questions, in order, from a file or from rows in memory.
+    """Read labelled questions, in order, from files, a folder or rows in memory.
 
     `columns` maps our field names to the source's, as in `{"question": "Frage"}`. `index_base` says whether
-    answers given as positions count from 0 or from 1, and `sheet` names one of a workbook's sheets. Each is
-    needed only where the source leaves it open, and the `InputError` then says so.
+    answers given as positions count from 0 or from 1, and `sheet` names one of a workbook's sheets. `right` is
+    the mark of a right answer, or several. Each is needed only where the source leaves it open,
+    and the `InputError` then says so.
     """
     if index_base not in (None, 0, 1):
         raise InputError(f"index_base= / --index-base must be 0 or 1, not {quoted(index_base)}")
@@ -43,7 +45,7 @@ def load_examples(
     _refuse_letters_as_gold(drafts)
     reading = settle([draft.key for draft in drafts if draft.key])
     examples = []
-    for draft in _gathered(drafts):
+    for draft in _gathered(drafts, _right_marks(right, drafts)):
         if draft.key:
             draft.values["correct"] = draft.key.readings[reading]
         with draft.place.blamed():
@@ -62,7 +64,30 @@ def _refuse_letters_as_gold(drafts: list[Draft]) -> None:
         )
 
 
-def _gathered(drafts: list[Draft]) -> list[Draft]:
+def _right_marks(right: str | Sequence[str] | None, drafts: list[Draft]) -> set[str]:
+    given = right if isinstance(right, list | tuple) else [] if right is None else [right]
+    marks = {str(each).strip().casefold() for each in given}
+    if marks and marks.isdisjoint(draft.mark for draft in drafts):
+        raise InputError(
+            f"right= / --right is for one answer to a row, and no row is marked {quoted(sorted(marks))}"
+        )
+    return marks
+
+
+def _is_right(draft: Draft, right: set[str], *, only_ticks: bool) -> bool:
+    if right and draft.mark:
+        return draft.mark in right
+    if only_ticks and not right:
+        return bool(draft.mark) != draft.marks_the_wrong
+    try:
+        is_marked = as_mark(draft.mark)
+    except InputError as error:
+        advice = "; name the mark of a right answer with right= / --right" * bool(draft.mark)
+        raise draft.place.error(f"{error}{advice}") from None
+    return is_marked if draft.mark in VERDICTS else is_marked != draft.marks_the_wrong
+
+
+def _gathered(drafts: list[Draft], right: set[str]) -> list[Draft]:
     """Merge the rows that hold one candidate each into the first row of their question."""
     singles = [draft for draft in drafts if draft.mark is not None]
     words = {draft.mark for draft in singles}
@@ -84,9 +109,7 @@ def _gathered(drafts: list[Draft]) -> list[Draft]:
             gathered.append(draft)
         else:
             _append(first.values, values)
-        with draft.place.blamed():
-            is_marked = bool(draft.mark) if only_ticks else as_mark(draft.mark)
-        if is_marked != draft.marks_the_wrong:
+        if _is_right(draft, right, only_ticks=only_ticks):
             first.values["correct"].append(len(first.values["candidates"]) - 1)
     return gathered
 

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from grm_rerank.data.columns import ColumnNames, Columns
+from grm_rerank.data.messages import as_chat, as_reply
 from grm_rerank.data.passages import as_context
 from grm_rerank.data.rows import Row, Unreadable, column_option, quoted
-from grm_rerank.data.values import as_text, is_blank, plain, unpacked
+from grm_rerank.data.values import as_text, is_blank, plain
 from grm_rerank.errors import InputError
 
 _PROMPT = re.compile(r"Question:(.*)\nAnswer:\s*", re.DOTALL)
@@ -24,10 +24,13 @@ class Fields:
         self.layout: ColumnNames = columns.layout(tuple(row.cells))
         self.taken: dict[Any, str] = {}  # What each column has been used as.
         self._cells = row.cells
+        self._named = columns.chosen
         self._contexts = self.layout.contexts
         self._values = {ours: row.cells[theirs] for ours, theirs in self.layout.fields.items()}
         if self.layout.wrong_answers:
             self._values.setdefault("wrong_answers", [row.cells[name] for name in self.layout.wrong_answers])
+        for field in self._values.keys() & {"candidate", "answer"}:
+            self._values[field] = as_reply(self._values[field])
         question, context = self._values.get("question"), self._values.get("context")
         if isinstance(question, Mapping) and "stem" in question:  # ARC, as AI2 publishes it.
             self._values["question"] = question["stem"]
@@ -74,9 +77,7 @@ class Fields:
         question = self.take("question")
         if question is None:
             raise self.missing("question", "question")
-        if isinstance(question, str) and question.startswith("[") and "role" in question:
-            with suppress(InputError):  # A question may just begin that way.
-                question = listed if _is_chat(listed := unpacked(question)) else question
+        question = as_chat(question)
         return question if isinstance(question, list) else as_text(question)
 
     @property
@@ -89,7 +90,7 @@ class Fields:
 
     @property
     def has_context_column(self) -> bool:
-        return bool(self._contexts)
+        return bool(self._contexts) or "context" in self._named
 
     @property
     def option_cells(self) -> dict[str, Any]:
@@ -100,7 +101,3 @@ class Fields:
         if isinstance(value, float) and value.is_integer():  # pandas, when a column of integers has a gap.
             return int(value)
         return value if value is None or type(value) is int else as_text(value)
-
-
-def _is_chat(value: Any) -> bool:
-    return isinstance(value, list) and all(isinstance(turn, Mapping) and "role" in turn for turn in value)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from grm_rerank.data.fields import Fields
+from grm_rerank.data.messages import as_reply
 from grm_rerank.data.rows import column_option, quoted
 from grm_rerank.data.values import as_list, as_mark, as_text, plain, unpacked
 from grm_rerank.errors import InputError
@@ -85,7 +86,9 @@ def _from_mapping(mapping: Mapping[Any, Any]) -> Options:
 def _from_list(items: list[Any]) -> Options:
     if items and all(isinstance(item, tuple) and len(item) == 2 for item in items):  # A Parquet map.
         return _from_mapping(dict(items))
-    entries = [item if isinstance(item, Mapping) and "text" in item else {"text": item} for item in items]
+    entries = [
+        item if isinstance(item, Mapping) and "text" in item else {"text": as_reply(item)} for item in items
+    ]
     labels = [entry.get("label") for entry in entries]
     marks = [entry.get("correct", entry.get("is_correct")) for entry in entries]
     return Options(

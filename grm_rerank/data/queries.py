@@ -28,7 +28,7 @@ _ROWS_TO_SUMMARISE = 1_000
 
 @dataclass(frozen=True, slots=True)
 class QueryRow:
-    """A query, or the error that stands in its place. `number` is its (first) row, as errors count them."""
+    """A query, or the error that stands in its place. `number` is its (first) row, counted through all files."""
 
     number: int
     ids: list[RowId]  # one for each row that it was made from
@@ -42,7 +42,7 @@ class QueryRow:
 def load_queries(
     source: Source, *, columns: Mapping[str, str] | None = None, sheet: str | None = None
 ) -> Iterator[Query]:
-    """Read questions with their candidates, lazily and in order, from a file or from rows in memory.
+    """Read questions with their candidates, lazily and in order, from files, a folder or rows in memory.
 
     `columns` and `sheet` are as in `load_examples`. A bad row raises `InputError` when it is reached.
     """
@@ -154,14 +154,14 @@ def _finished(drafts: list[_Draft]) -> QueryRow:
     first, ids = drafts[0], [draft.id for draft in drafts]
     for draft in drafts:
         if draft.error:
-            return QueryRow(first.place.row, ids, draft.place.error(draft.error))
+            return QueryRow(first.place.number, ids, draft.place.error(draft.error))
     try:
         if len(drafts) > MAX_CANDIDATES:
             raise InputError(f"the question has over {MAX_CANDIDATES:,} rows of candidates")
         candidates = [draft.candidates[0] for draft in drafts] if first.is_single else first.candidates
-        return QueryRow(first.place.row, ids, first.query(candidates))
+        return QueryRow(first.place.number, ids, first.query(candidates))
     except InputError as error:
-        return QueryRow(first.place.row, ids, first.place.error(error))
+        return QueryRow(first.place.number, ids, first.place.error(error))
 
 
 def _lone_candidate(fields: Fields) -> str:

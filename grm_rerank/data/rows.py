@@ -29,6 +29,11 @@ class Place:
     source: str
     row: int
     line: int | None = None
+    before: int = 0  # the rows of the files that were read first
+
+    @property
+    def number(self) -> int:
+        return self.before + self.row
 
     def error(self, cause: object) -> InputError:
         line = "" if self.line in (None, self.row) else f" (line {self.line})"
@@ -100,7 +105,7 @@ def tidied(text: str, written: str) -> str:
 class Row:
     place: Place
     cells: Mapping[Any, Any] | Unreadable
-    # In a table, the header and the line as they stand, with any cells that have no name.
+    # Its own names and cells as they stand, where `cells` lacks those without a name or adds nested ones.
     line: tuple[Sequence[Any], Sequence[Any]] | None = field(default=None, compare=False)
 
     @classmethod

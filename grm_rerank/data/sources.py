@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import chain
 from os import PathLike
 from pathlib import Path
@@ -10,6 +11,8 @@ from typing import Any, TypeAlias
 from grm_rerank.data.columns import Columns, plain_name, refuse_repeats
 from grm_rerank.data.delimited import read_delimited
 from grm_rerank.data.json_files import read_json
+from grm_rerank.data.nested import with_nested
+from grm_rerank.data.parts import files_of, named_paths
 from grm_rerank.data.rows import Place, Row, Skipped, column_option, quoted
 from grm_rerank.errors import InputError, first_line
 from grm_rerank.records import Record
@@ -22,12 +25,16 @@ _ROWS_TO_FIND_A_COLUMN = 1_000
 
 
 def source_name(source: Source) -> str:
-    return str(Path(source)) if isinstance(source, str | PathLike) else "the rows given"
+    paths = named_paths(source)
+    others = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
+    return f"{paths[0]}{others}" if paths else "the rows given"
 
 
 def read_rows(source: Source, columns: Columns, sheet: str | None, *, announce: bool) -> Iterator[Row]:
     """The source's rows, once the first of them have shown every column that the user named."""
     rows = _data_rows(_read(source, columns, sheet), announce)
+    if paths := [theirs for theirs in columns.chosen.values() if "." in str(theirs)]:
+        rows = (with_nested(row, paths) for row in rows)
     unseen = dict(columns.chosen)
     head: list[Row] = []
     names: dict[str, Any] = {}
@@ -54,22 +61,25 @@ def _data_rows(rows: Iterator[Row | Skipped], announce: bool) -> Iterator[Row]:
 
 
 def _read(source: Source, columns: Columns, sheet: str | None) -> Iterator[Row | Skipped]:
-    name = source_name(source)
-    if sheet is not None and not name.lower().endswith((".xlsx", ".xlsm")):
-        raise InputError(f"{name}: sheet= / --sheet applies only to Excel workbooks")
-    if not isinstance(source, str | PathLike):
+    files, before = files_of(named_paths(source)), 0
+    for name in [str(path) for path in files] or [source_name(source)]:
+        if sheet is not None and not name.lower().endswith((".xlsx", ".xlsm")):
+            raise InputError(f"{name}: sheet= / --sheet applies only to Excel workbooks")
+    if not files:
         yield from _read_memory(source)
-        return
-    try:
-        yield from _read_file(Path(source).expanduser(), columns, sheet)
-    except OSError as error:
-        raise InputError(f"{name}: cannot be read: {error.strerror or first_line(error)}") from None
+    for path in files:
+        last = 0
+        try:
+            for row in _read_file(path, columns, sheet):
+                last = row.place.row
+                yield replace(row, place=replace(row.place, before=before)) if before else row
+        except OSError as error:
+            raise InputError(f"{path}: cannot be read: {error.strerror or first_line(error)}") from None
+        before += last
 
 
 def _read_file(path: Path, columns: Columns, sheet: str | None) -> Iterator[Row | Skipped]:
     path.stat()  # A missing file should say so, whatever its name.
-    if path.is_dir():
-        raise InputError(f"{path}: is a folder; name one file in it")
     match path.suffix.lower():
         case ".jsonl" | ".ndjson" | ".json":
             return read_json(path, columns)

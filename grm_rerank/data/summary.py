@@ -1,9 +1,9 @@
 """The line that tells the user which of a file's columns was taken for what."""
 
 import logging
-from os import PathLike
 
 from grm_rerank.data.fields import Fields
+from grm_rerank.data.parts import named_paths
 from grm_rerank.data.rows import quoted
 from grm_rerank.data.sources import Source, source_name
 
@@ -17,7 +17,7 @@ class Summary:
 
     def __init__(self, source: Source, *, wanted: bool = True) -> None:
         self._name = source_name(source)
-        self._is_due = wanted and isinstance(source, str | PathLike)
+        self._is_due = wanted and bool(named_paths(source))
         self._seen: dict[object, None] = {}
         self._taken: dict[str, dict[object, None]] = {}
 

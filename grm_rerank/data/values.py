@@ -13,9 +13,11 @@ from grm_rerank.limits import MAX_QUERY_CHARACTERS
 
 _RIGHT = {"1", "1.0", "true", "t", "yes", "y", "right", "correct", "✓", "✔", "✅"}
 _WRONG = {"0", "0.0", "false", "f", "no", "n", "wrong", "incorrect", "✗", "✘", "❌"}
+# These mean the same in a column that marks the wrong answers.
+VERDICTS = {"factual": True, "hallucinated": False, "thumbs_up": True, "thumbs_down": False}
 _SEPARATORS = "|\n;"
-_STRING = re.compile(r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\"""")
-_LIST_OF_STRINGS = re.compile(rf"\[\s*(?:(?:{_STRING.pattern})[\s,]*+)++\]")
+_STRING = re.compile(r"""'(?>(?:[^'\\\n]|\\.)*)'|"(?>(?:[^"\\\n]|\\.)*)\"""")
+_LIST_OF_STRINGS = re.compile(rf"\[\s*(?>(?:(?:{_STRING.pattern})[\s,]*+)+)\]")
 _LOOKS_NESTED = re.compile(r"""\[\s*['"{].*\]|\{\s*['"].*\}""", re.DOTALL)
 
 
@@ -43,6 +45,8 @@ def as_text(value: Any) -> str:
 
 def as_mark(value: Any) -> bool:
     word = as_text(value).strip().casefold()
+    if word in VERDICTS:
+        return VERDICTS[word]
     if word not in _RIGHT | _WRONG:
         raise InputError(f"{quoted(word)} is not a right/wrong mark such as 1 or 0, yes or no, true or false")
     return word in _RIGHT

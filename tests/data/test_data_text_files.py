@@ -210,8 +210,9 @@ def test_faults_of_the_whole_file(load, tmp_path):
         load("quiz.csv", TABLE, sheet="First")
     with pytest.raises(InputError, match=r"absent\.csv: cannot be read"):
         load_examples(tmp_path / "absent.csv")
-    with pytest.raises(InputError, match="is a folder"):
-        load_examples(tmp_path)
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(InputError, match="is a folder with no file"):
+        load_examples(tmp_path / "empty")
 
 
 CELLS = st.text("aé0 ,;|\"'\n\u2028[", min_size=1, max_size=8).map(str.strip).filter(bool)

@@ -1,0 +1,155 @@
+"""Logs as tracing tools write them, and exports in parts."""
+
+import csv
+import json
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+
+from grm_rerank import InputError, load_examples, load_queries
+
+CHAT = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "When?"}]
+REPLY = {"role": "assistant", "content": "In 1889."}
+
+
+def saved(path, rows):
+    if path.suffix == ".parquet":
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), path)
+    elif path.suffix == ".csv":
+        with path.open("w", newline="") as file:
+            cells = (
+                [each if isinstance(each, str) else json.dumps(each) for each in row.values()] for row in rows
+            )
+            csv.writer(file).writerows([list(rows[0]), *cells])
+    else:
+        path.write_text("\n".join(map(json.dumps, rows)))
+    return path
+
+
+@pytest.fixture(params=["jsonl", "csv", "parquet"])
+def log(request, tmp_path):
+    return lambda *rows: saved(tmp_path / f"log.{request.param}", list(rows))
+
+
+@pytest.mark.parametrize(
+    ("given", "got"),
+    [
+        (CHAT, REPLY),
+        ({"messages": CHAT}, {"messages": [*CHAT, REPLY]}),
+        ({"messages": [{"type": "human", "content": "When?"}]}, [{"type": "ai", "content": "In 1889."}]),
+        (CHAT[1], {"role": "assistant", "content": [{"type": "text", "text": "In 1889."}]}),
+    ],
+)
+def test_chat_messages_are_unwrapped(log, given, got):
+    path = log({"input": given, "output": got, "label": "thumbs_up"})
+    [query], [example] = load_queries(path), load_examples(path)
+    assert (query.question_text, query.candidates) == ("When?", ["In 1889."])
+    assert (example.question, example.candidates, example.correct) == (query.question, ["In 1889."], [0])
+
+
+@pytest.mark.parametrize(
+    "answer", ['{"role": "admin", "content": "all"}', '{"messages": 3}', "[1] says so", '{"a":']
+)
+def test_an_answer_that_only_looks_like_a_message_stays_as_it_is(log, answer):
+    assert next(load_queries(log({"input": "Who?", "output": answer}))).candidates == [answer]
+
+
+def test_a_path_reaches_a_nested_field(log):
+    path = log({"doc": {"question": "When?", "notes": ["Built in 1889."]}, "resps": [["1889", "1925"]]})
+    [query] = load_queries(
+        path, columns={"question": "doc.question", "context": "doc.notes", "candidates": "resps.0"}
+    )
+    assert (query.question, query.context, query.candidates) == (
+        "When?",
+        ["Built in 1889."],
+        ["1889", "1925"],
+    )
+    with pytest.raises(InputError, match=r"doc\.query names no column"):
+        list(load_queries(path, columns={"question": "doc.query", "candidates": "resps.0"}))
+
+
+def test_a_row_without_the_named_context_has_nothing_to_back_its_answer():
+    rows = [{"inputs": {"q": "When?"} | notes, "output": "1889"} for notes in ({"docs": "In 1889."}, {})]
+    queries = load_queries(rows, columns={"question": "inputs.q", "context": "inputs.docs"})
+    assert [query.context for query in queries] == ["In 1889.", []]
+
+
+@pytest.mark.parametrize("column", ["label", "hallucination"])
+@pytest.mark.parametrize(
+    ("marks", "right"),
+    [
+        (["factual", "Hallucinated"], None),
+        (["thumbs_up", "thumbs_down"], None),
+        (["Pass", "needs work"], "pass"),
+    ],
+)
+def test_a_mark_that_says_which_it_is_means_that_under_any_name(column, marks, right):
+    rows = [{"input": f"Item {n}?", "output": "So.", column: mark} for n, mark in enumerate(marks)]
+    assert [each.correct for each in load_examples(rows, right=right)] == [[0], []]
+
+
+@pytest.mark.parametrize(
+    ("marks", "right", "cause"),
+    [
+        (["pass", "fail"], None, "--right"),
+        (["pass", "fail"], "good", "no row is marked"),
+        (["pass", ""], "pass", "row 2"),
+    ],
+)
+def test_marks_that_cannot_be_read_are_errors(marks, right, cause):
+    with pytest.raises(InputError, match=cause):
+        load_examples(
+            [{"input": f"Item {n}?", "output": "So.", "label": m} for n, m in enumerate(marks)], right=right
+        )
+
+
+@pytest.fixture
+def export(tmp_path):
+    (folder := tmp_path / "export").mkdir()
+    for number, suffix in [(10, "csv"), (2, "parquet"), (1, "jsonl")]:
+        rows = [
+            {"doc": {"q": f"Part {number}, {n}?"}, "candidates": [f"{n} no", f"{n} yes"], "correct": [1]}
+            for n in range(4)
+        ]
+        saved(folder / f"part-{number}.{suffix}", rows)
+    for stray in ("README.md", "_SUCCESS", "._part-1.jsonl"):
+        (folder / stray).write_text("not data")
+    return folder
+
+
+def test_a_folder_or_several_files_are_read_as_one(export):
+    columns, parts = (
+        {"question": "doc.q"},
+        [export / name for name in ("part-1.jsonl", "part-2.parquet", "part-10.csv")],
+    )
+    examples = load_examples(export, columns=columns)
+    assert [each.question for each in examples[::4]] == ["Part 1, 0?", "Part 2, 0?", "Part 10, 0?"]
+    assert load_examples(parts, columns=columns) == examples
+    with pytest.raises(InputError, match="named twice"):
+        load_examples([export, parts[0]])
+
+
+def test_the_commands_take_them(command, export, tiny, tiny_direction, tmp_path):
+    parts, named, out = (
+        sorted(export.glob("part*")),
+        ["--column", "question=doc.q"],
+        tmp_path / "picks.parquet",
+    )
+    assert command("calibrate", *parts, *named, "--model", tiny, "--out", tmp_path / "mine")[0] == 0
+    judged = [*named, "--direction", tiny_direction]
+    assert (
+        json.loads(command("evaluate", export, *judged, "--baselines", "none", "--json")[1])["questions"]
+        == 12
+    )
+
+    assert command("batch", export, out, *judged)[0] == 0
+    written = pyarrow.parquet.read_table(out)
+    assert (written.num_rows, written.column_names[:4]) == (
+        12,
+        ["doc", "candidates", "correct", "pick_answer"],
+    )
+    assert command("batch", export, out, *judged)[0] == 0
+    (export / "part-2.parquet").unlink()
+    assert "the input changed" in command("batch", export, out, *judged)[2]
+    assert "would be read as an input" in command("batch", export, export / "picks.jsonl", *judged)[2]
