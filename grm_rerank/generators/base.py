@@ -8,13 +8,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import takewhile
 from typing import Any, Self, TypeAlias
 
 from pydantic import Field, PositiveInt
 
 from grm_rerank.errors import GeneratorError, GrmError, GrmWarning, InputError, first_line
 from grm_rerank.limits import MAX_CANDIDATES
-from grm_rerank.records import Prompt, Record, Sample
+from grm_rerank.records import Message, Prompt, Record, Sample, message_text
 
 Conversation: TypeAlias = list[dict[str, Any]]
 Generator: TypeAlias = Callable[[Conversation, int], Sequence[str | Sample]]
@@ -31,6 +32,18 @@ def conversation(prompt: Prompt) -> Conversation:
         is_text = isinstance(content, str)
         asking["content"] = opening + content if is_text else [{"type": "text", "text": opening}, *content]
     return messages
+
+
+def is_instruction(message: Message) -> bool:
+    return message["role"] in ("system", "developer")
+
+
+def with_one_system(messages: Conversation) -> Conversation:
+    """The opening instructions as one system message: some chat templates drop any other in silence."""
+    opening = list(takewhile(is_instruction, messages))
+    if [each["role"] for each in opening] in ([], ["system"]):
+        return messages
+    return [{"role": "system", "content": "\n\n".join(map(message_text, opening))}, *messages[len(opening) :]]
 
 
 def options_digest(*options: Mapping[str, Any] | None) -> str | None:
@@ -158,8 +171,8 @@ class EngineGenerator(ABC):
         return [samples * n for samples in greedy]
 
     def _instructed(self, messages: Conversation) -> Conversation:
-        if not self._sampling.system or any(each["role"] in ("system", "developer") for each in messages):
-            return messages
+        if not self._sampling.system or any(map(is_instruction, messages)):
+            return with_one_system(messages)
         return [{"role": "system", "content": self._sampling.system}, *messages]
 
     @abstractmethod

@@ -48,7 +48,7 @@ class Parameters:
                 break
             except Exception as error:
                 said = complaint(getattr(error, "body", None)) if is_rejection(error) else ""
-                if name := _refused_name(said, body):
+                if name := refused_name(said, body):
                     refused.add(name)
                 elif self._thinks and "max_tokens" in body and _OVER_THE_WINDOW.search(said):
                     # The room to think does not fit, so the window is the tighter limit.
@@ -69,7 +69,7 @@ class Parameters:
         return body
 
 
-def _refused_name(said: str, body: dict[str, Any]) -> str | None:
+def refused_name(said: str, body: dict[str, Any]) -> str | None:
     named = [name for name in _DISPENSABLE if name in body and re.search(rf"\b{name}\b", said)]
     if not named or not _NOT_TAKEN.search(said):
         return None

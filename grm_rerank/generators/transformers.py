@@ -12,7 +12,15 @@ from grm_rerank.backends.local.hardware import Device, Dtype
 from grm_rerank.backends.local.weights import Model, open_model
 from grm_rerank.errors import InputError
 from grm_rerank.folders import public_name
-from grm_rerank.generators.base import Conversation, EngineGenerator, Identity, Sampling, options_digest
+from grm_rerank.generators.base import (
+    Conversation,
+    EngineGenerator,
+    Identity,
+    Sampling,
+    is_instruction,
+    options_digest,
+    with_one_system,
+)
 from grm_rerank.records import Sample, message_text
 
 _SEQUENCES_PER_BATCH = 32
@@ -82,6 +90,9 @@ class TransformersGenerator(EngineGenerator):
         turns = [{**message, "content": self._as_text(message_text(message))} for message in messages]
         if self._tokenizer.chat_template:
             text = self._templated(turns)
+            if any(is_instruction(turn) and turn["content"].strip() not in text for turn in turns[1:]):
+                # The template reads only an opening one.
+                text = self._templated(with_one_system(sorted(turns, key=is_instruction, reverse=True)))
         else:
             text = "".join(f"{turn['role']}: {turn['content']}\n" for turn in turns) + "assistant:"
         # A chat template writes its own BOS.

@@ -27,6 +27,7 @@ from grm_rerank.server.metrics import Metrics, Timed
 from grm_rerank.server.proxy import Proxy
 from grm_rerank.server.responses import responses_routes
 from grm_rerank.server.scorer import Scorer, Task, Threshold
+from grm_rerank.server.tracing import NO_FASTAPI_TELEMETRY, Traced
 from grm_rerank.server.upstream import Upstream
 from grm_rerank.text.keys import KeyName
 
@@ -59,9 +60,12 @@ def create_app(reranker: Reranker, settings: ServerSettings) -> FastAPI:
         if upstream:
             await upstream.close()
 
-    app = FastAPI(title="grm-rerank", version=version("grm-rerank"), lifespan=lifespan)
+    app = FastAPI(
+        title="grm-rerank", version=version("grm-rerank"), lifespan=lifespan, **NO_FASTAPI_TELEMETRY
+    )
     app.add_middleware(Guard, settings=settings)
     app.add_middleware(Timed, metrics=metrics)
+    app.add_middleware(Traced)
     for kind in (GrmError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _on_error)
     # The guard checks the key. This only tells the OpenAPI page to ask for it.

@@ -5,6 +5,8 @@ import time
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from grm_rerank.records import Pick
+
 _ROUTES = ("/v1/pick", "/v1/check", "/v1/chat/completions", "/v1/responses", "/v1/models")
 
 
@@ -26,8 +28,37 @@ class Metrics:
             registry=registry,
         )
         self.queue_depth = Gauge("grm_rerank_queue_depth", "Requests waiting for a pass.", registry=registry)
-        self.picks = Counter("grm_rerank_picks", "Questions scored.", registry=registry)
-        self.abstentions = Counter("grm_rerank_abstentions", "Those of them not answered.", registry=registry)
+        self._picks = Counter("grm_rerank_picks", "Questions scored.", registry=registry)
+        self._abstentions = Counter(
+            "grm_rerank_abstentions", "Those of them not answered.", registry=registry
+        )
+        self._outcomes = Counter(
+            "grm_rerank_outcomes",
+            "Picks, by task and by why they abstained.",
+            ["task", "reason"],
+            registry=registry,
+        )
+        self._confidence = Histogram(
+            "grm_rerank_confidence",
+            "The confidence in the top answer.",
+            ["task"],
+            buckets=[tenth / 10 for tenth in range(1, 11)],
+            registry=registry,
+        )
+
+    def count(self, pick: Pick) -> None:
+        task = pick.task or "own"
+        self._picks.inc()
+        self._abstentions.inc(pick.abstained)
+        self._outcomes.labels(task, pick.reason or "answered").inc()
+        if pick.ranking and pick.reason != "refusal":
+            self._confidence.labels(task).observe(pick.confidence)
+
+
+def route_of(scope: Scope) -> str | None:
+    """The route of the API that a request is for, which unlike its path holds nothing of the client's."""
+    path = scope.get("path", "")
+    return "/v1/models" if path.startswith("/v1/models/") else path if path in _ROUTES else None
 
 
 class Timed:
@@ -38,11 +69,10 @@ class Timed:
         self._latency = metrics.latency
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        began, path = time.perf_counter(), scope.get("path", "")
-        route = "/v1/models" if path.startswith("/v1/models/") else path
+        began, route = time.perf_counter(), route_of(scope)
 
         async def sending(message: Message) -> None:
-            if message["type"] == "http.response.start" and route in _ROUTES:
+            if message["type"] == "http.response.start" and route:
                 self._latency.labels(route, message["status"]).observe(time.perf_counter() - began)
             await send(message)
 

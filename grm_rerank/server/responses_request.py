@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
 
 from grm_rerank.errors import InputError
+from grm_rerank.generators.base import with_one_system
 from grm_rerank.records import describe
 from grm_rerank.server.proxy import ChatRequest, RequestTerms
 
@@ -47,8 +48,8 @@ def as_chat(request: ResponsesRequest) -> ChatRequest:
         raise _untranslatable("truncation", request.truncation)
 
     translated: dict[str, Any] = {
-        "messages": _messages(request),
-        "max_completion_tokens": request.max_output_tokens,
+        "messages": with_one_system(_messages(request)),
+        "max_tokens": request.max_output_tokens,
         "tools": [_function(tool, "a tool of type") for tool in request.tools or []] or None,
         "tool_choice": _tool_choice(request.tool_choice) if request.tools else None,
         "response_format": _format(text.get("format")),

@@ -13,6 +13,9 @@ from grm_rerank.pipeline.route import Route, Terms, checks_contexts
 from grm_rerank.pipeline.worker import Worker
 from grm_rerank.records import Pick, Query
 from grm_rerank.server.metrics import Metrics
+from grm_rerank.server.tracing import span
+
+_TRACED = {"task", "abstained", "reason", "confidence", "threshold", "calibrated", "certified"}
 
 Threshold = Annotated[float | None, Field(ge=0, le=1, strict=True)]
 Task = Annotated[str | None, Field(pattern=r"^[a-z0-9-]{1,40}$")]
@@ -54,9 +57,13 @@ class Scorer:
         return await asyncio.to_thread(self.pipeline.route, query, terms)
 
     async def pick(self, query: Query, terms: Terms) -> Pick:
-        outcome = await asyncio.wrap_future(self.worker.submit(query, terms))
-        self._metrics.picks.inc()
-        self._metrics.abstentions.inc(outcome.abstained)
+        with span("grm_rerank.score") as current:
+            outcome = await asyncio.wrap_future(self.worker.submit(query, terms))
+            fields = outcome.model_dump(include=_TRACED, exclude_none=True) | {
+                "candidates": len(query.candidates)
+            }
+            current.set_attributes({f"grm_rerank.{name}": value for name, value in fields.items()})
+        self._metrics.count(outcome)
         return outcome
 
     def _check_it_may_leave(self, route: Route) -> None:

@@ -7,13 +7,16 @@ from contextlib import contextmanager
 from typing import Any
 
 import openai
+from opentelemetry.trace import SpanKind
 
 from grm_rerank.clients import stranger, without_keys
 from grm_rerank.defaults import ServerSettings
 from grm_rerank.errors import GeneratorError
-from grm_rerank.generators.completions import Completions
+from grm_rerank.generators.completions import Completions, is_rejection
+from grm_rerank.generators.parameters import refused_name
 from grm_rerank.generators.replies import Completion, checked_reply, complaint
 from grm_rerank.server.errors import UpstreamError
+from grm_rerank.server.tracing import onward_headers, span
 
 # Only the client can shorten a prompt, name another model or slow down. A 401 is the operator's.
 _FOR_THE_CLIENT = (400, 404, 413, 422, 429)
@@ -26,9 +29,8 @@ class Upstream:
         self._client = stranger(
             openai.AsyncOpenAI, url, settings.upstream_api_key, max_retries=0, timeout=None
         )
-        self._completions = Completions(
-            lambda request: self._client.post("/chat/completions", body=request, cast_to=object)
-        )
+        self._completions = Completions(self._post)
+        self._models_without_max_tokens: set[str] = set()
 
     async def close(self) -> None:
         await self._client.close()
@@ -40,16 +42,36 @@ class Upstream:
     async def models(self) -> dict[str, Any]:
         with self._calling():
             async with asyncio.timeout(self._timeout):
-                return checked_reply(await self._client.get("/models", cast_to=object))
+                return checked_reply(
+                    await self._client.get("/models", cast_to=object, options={"headers": onward_headers()})
+                )
 
     async def sample(self, request: dict[str, Any], n: int, deadline: float) -> Completion:
         """From 1 to `n` choices."""
-        with self._calling():
+        with span("grm_rerank.sample", SpanKind.CLIENT), self._calling():
             try:
                 return await self._completions.sample(request, n, deadline)
             except (openai.InternalServerError, openai.APIConnectionError, GeneratorError):
                 # The first call goes alone, to find out what `n` does, so one passing fault can fail them all.
                 return await self._completions.sample(request, n, deadline)
+
+    async def _post(self, request: dict[str, Any]) -> Any:
+        """OpenAI's reasoning models refuse `max_tokens`. Ollama ignores its successor, and so never says."""
+        model = str(request.get("model"))
+        if "max_tokens" in request and model in self._models_without_max_tokens:
+            request = {
+                "max_completion_tokens" if name == "max_tokens" else name: each
+                for name, each in request.items()
+            }
+        try:
+            return await self._client.post(
+                "/chat/completions", body=request, cast_to=object, options={"headers": onward_headers()}
+            )
+        except openai.APIStatusError as error:
+            if not is_rejection(error) or refused_name(complaint(error.body), request) != "max_tokens":
+                raise
+        self._models_without_max_tokens.add(model)
+        return await self._post(request)
 
     @contextmanager
     def _calling(self) -> Iterator[None]:

@@ -1,3 +1,4 @@
+import copy
 import sys
 import threading
 
@@ -152,3 +153,23 @@ def test_a_missing_extra_is_named(monkeypatch, extra, generator):
     monkeypatch.setitem(sys.modules, extra, None)
     with pytest.raises(GrmError, match=f"'{extra}' extra"):
         generator("m")
+
+
+@pytest.mark.parametrize(
+    "roles", ["developer user", "system system user", "system user assistant system user"]
+)
+def test_no_instruction_is_lost_to_a_template_that_reads_only_an_opening_system_message(
+    tiny, tokenizer, roles
+):
+    picky = copy.deepcopy(tokenizer)
+    picky.chat_template = (
+        "{% for turn in messages %}{% if turn.role in ['user', 'assistant'] or loop.first and turn.role == 'system' %}"
+        "{{ turn.content }} {% endif %}{% endfor %}"
+    )
+    generator, read = TransformersGenerator(tiny, tokenizer=picky, max_tokens=1, system="Ours."), []
+    generator._model.get_input_embeddings().register_forward_pre_hook(
+        lambda _, given: read.append(given[0][0])
+    )
+    chat = [{"role": role, "content": f"Turn {number}."} for number, role in enumerate(roles.split())]
+    generator(chat, 1)
+    assert [picky.decode(read[0]).count(turn["content"]) for turn in chat] == [1] * len(chat)

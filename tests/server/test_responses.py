@@ -29,7 +29,7 @@ def test_an_app_gets_the_best_of_n_whole_or_streamed(proxy):
     assert requests[0] == {
         "model": "m",
         "messages": [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Item?"}],
-        "max_completion_tokens": 20,
+        "max_tokens": 20,
         "reasoning_effort": "low",
         "top_p": 0.5,
         "n": 3,
@@ -106,3 +106,21 @@ def test_what_cannot_be_translated_is_refused_by_name(proxy):
             with pytest.raises(openai.UnprocessableEntityError, match=name):
                 client.responses.create(**ASK | change)
     assert requests == []
+
+
+def test_a_model_that_refuses_max_tokens_gets_its_successor_from_then_on(proxy):
+    refusal = {
+        "error": {"message": "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead."}
+    }
+    with proxy(lambda body: (400, refusal) if "max_tokens" in body else three(body)) as (client, requests):
+        assert [client.responses.create(**ASK, max_output_tokens=20).output_text for _ in range(2)] == [
+            "2 yes"
+        ] * 2
+    assert [body.get("max_completion_tokens") for body in requests] == [None, 20, 20]
+
+
+def test_instructions_and_a_developers_message_go_as_one_system_message(proxy):
+    turns = [{"role": "developer", "content": "In French."}, {"role": "user", "content": "Item?"}]
+    with proxy(three) as (client, requests):
+        client.responses.create(model="m", instructions="Be brief.", input=turns)
+    assert requests[0]["messages"] == [{"role": "system", "content": "Be brief.\n\nIn French."}, turns[1]]
