@@ -1,5 +1,6 @@
 """How the time of each parser of users' text grows, on ordinary text and on the worst of some awkward ones."""
 
+import json
 import timeit
 
 import torch
@@ -40,7 +41,7 @@ PARSERS = {
     "final values": final_value,
     "the same, in a box": lambda text: final_value(f"\\boxed{{{text}9}}"),
     "steps of calculation": is_worked_solution,
-    "JSON's escapes": unescaped,
+    "JSON's escapes": lambda text: unescaped(json.dumps([text])),
 }
 
 

@@ -52,13 +52,18 @@ def _structures_as_text(context: Any) -> Any:
     return context
 
 
+def _plain_part(part: Any) -> Any:
+    """An array or a frame would be cut short if it were printed."""
+    if hasattr(part, "itertuples"):
+        return part.to_dict("records")
+    return (
+        part.tolist() if hasattr(part, "tolist") else dict(part) if isinstance(part, Mapping) else str(part)
+    )
+
+
 def _as_json(structure: Any) -> str:
     try:
-        return json.dumps(
-            structure,
-            ensure_ascii=False,
-            default=lambda part: dict(part) if isinstance(part, Mapping) else str(part),
-        )
+        return json.dumps(structure, ensure_ascii=False, default=_plain_part)
     except (TypeError, ValueError, RecursionError) as error:
         raise ValueError(f"cannot be written as JSON: {error}") from None
 

@@ -65,6 +65,7 @@ def calibrate(
     out = out.expanduser()
     options.check_not_an_input(out, [model, generator], *files, samples)
     check_replaceable(out, why_precious, force=force)
+    options.check_not_a_part(samples, files)
     examples = options.read_examples(files, column, index_base, sheet, right)
 
     from grm_rerank import calibration

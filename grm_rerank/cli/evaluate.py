@@ -48,6 +48,7 @@ def evaluate(
     as_json: options.Json = False,
 ) -> None:
     """Measure it on your questions, beside what you could do without it."""
+    options.check_not_a_part(samples, files)
     examples = options.read_examples(files, column, index_base, sheet, right)
     if report:
         from grm_rerank.evaluation.report import why_precious

@@ -181,15 +181,20 @@ def read_examples(
     )
 
 
+def check_not_a_part(out: Path | None, inputs: list[Path]) -> None:
+    from grm_rerank.data.parts import is_data
+
+    folders = [each.expanduser().resolve() for each in inputs]
+    if out and is_data(out) and out.expanduser().resolve().parent in folders:
+        raise InputError(f"{out} would be read as an input of its folder; write it elsewhere")
+
+
 def check_not_an_input(out: Path, models: list[str | None], *inputs: Path | str | None) -> None:
     """Not even `--force` writes over what a command reads, which a local model's files and saved samples are too."""
-    from grm_rerank.data.parts import is_data
     from grm_rerank.storage import cache_folder
 
     read = [Path(each).expanduser() for each in inputs if each] + list(cache_folder().glob("samples/*.jsonl"))
-    for folder in filter(Path.is_dir, read):
-        if out.resolve().parent == folder.resolve() and is_data(out):
-            raise InputError(f"{out} would be read as an input of its folder; write it elsewhere")
+    check_not_a_part(out, read)
     for folder in (Path(model).expanduser() for model in models if model):
         read += [path for pattern in _MODEL_FILES if folder.is_dir() for path in folder.glob(pattern)]
     for path in read:

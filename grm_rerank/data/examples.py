@@ -66,17 +66,17 @@ def _refuse_letters_as_gold(drafts: list[Draft]) -> None:
 
 def _right_marks(right: str | Sequence[str] | None, drafts: list[Draft]) -> set[str]:
     given = right if isinstance(right, list | tuple) else [] if right is None else [right]
-    marks = {str(each).strip().casefold() for each in given}
-    if marks and marks.isdisjoint(draft.mark for draft in drafts):
+    marks = {str(each).strip().casefold().removesuffix(".0") for each in given}
+    if unused := marks - {draft.mark.removesuffix(".0") for draft in drafts if draft.mark}:
         raise InputError(
-            f"right= / --right is for one answer to a row, and no row is marked {quoted(sorted(marks))}"
+            f"right= / --right is for one answer to a row, and no row is marked {quoted(sorted(unused))}"
         )
     return marks
 
 
 def _is_right(draft: Draft, right: set[str], *, only_ticks: bool) -> bool:
     if right and draft.mark:
-        return draft.mark in right
+        return draft.mark.removesuffix(".0") in right
     if only_ticks and not right:
         return bool(draft.mark) != draft.marks_the_wrong
     try:
@@ -95,7 +95,11 @@ def _gathered(drafts: list[Draft], right: set[str]) -> list[Draft]:
     wordings = [
         (wording(each.values["question"], each.values["context"]), each.values["group"]) for each in singles
     ]
-    keys = iter(question_keys(wordings, [draft.values["id"] for draft in singles]))
+    keys = iter(
+        question_keys(
+            wordings, [each.values["id"] for each in singles], [each.place.source for each in singles]
+        )
+    )
     firsts: dict[Hashable, Draft] = {}
     gathered = []
     for draft in drafts:

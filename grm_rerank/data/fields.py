@@ -29,8 +29,6 @@ class Fields:
         self._values = {ours: row.cells[theirs] for ours, theirs in self.layout.fields.items()}
         if self.layout.wrong_answers:
             self._values.setdefault("wrong_answers", [row.cells[name] for name in self.layout.wrong_answers])
-        for field in self._values.keys() & {"candidate", "answer"}:
-            self._values[field] = as_reply(self._values[field])
         question, context = self._values.get("question"), self._values.get("context")
         if isinstance(question, Mapping) and "stem" in question:  # ARC, as AI2 publishes it.
             self._values["question"] = question["stem"]
@@ -55,6 +53,11 @@ class Fields:
         elif field == "wrong_answers":
             self.taken |= dict.fromkeys(self.layout.wrong_answers, role or field)
         return self[field]
+
+    def take_reply(self, field: str) -> str:
+        """The row's one answer to judge, which a log may hold as a chat message."""
+        self._values[field] = as_reply(self[field])
+        return as_text(self.take(field, "candidates"))
 
     def name(self, field: str) -> str:
         """What the file calls this field."""
@@ -85,7 +88,10 @@ class Fields:
         for name in self._contexts:
             self.taken[name] = "context"
             if not is_blank(value := plain(self._cells[name])):
-                return as_context(value, joined_by_bars=self.layout.joins_by_bars)
+                try:
+                    return as_context(value, joined_by_bars=self.layout.joins_by_bars)
+                except RecursionError:
+                    raise InputError("the context is nested too deeply") from None
         return None
 
     @property

@@ -11,10 +11,12 @@ def wording(*texts: str | list[Any] | None) -> tuple[str, ...]:
     return tuple(" ".join(str(text or "").split()) for text in texts)
 
 
-def question_keys(wordings: Sequence[Hashable], ids: Sequence[RowId]) -> list[Hashable]:
+def question_keys(
+    wordings: Sequence[Hashable], ids: Sequence[RowId], files: Sequence[Hashable]
+) -> list[Hashable]:
     """A key for each row, which the rows of one question share.
 
-    Ids that never repeat only number the rows. Others name questions, and keep apart those worded alike.
+    Ids that never repeat in a file only number the rows. Others name questions, and keep apart those worded alike.
     """
-    ids_name_questions = None not in ids and len(set(ids)) < len(ids)
+    ids_name_questions = None not in ids and len(set(zip(files, ids, strict=True))) < len(ids)
     return list(zip(wordings, ids, strict=True) if ids_name_questions else wordings)

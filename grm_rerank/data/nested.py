@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from grm_rerank.data.columns import plain_name
-from grm_rerank.data.rows import Row, Unreadable
+from grm_rerank.data.rows import ABSENT, Row, Unreadable
 from grm_rerank.data.values import plain, unpacked
 from grm_rerank.errors import InputError
 
 
 def with_nested(row: Row, paths: Iterable[str]) -> Row:
-    """The row, and a cell for each of these paths that it has. A column of that very name comes first."""
+    """The row, and a cell for each of these paths. A column of that very name comes first."""
     if not isinstance(cells := row.cells, Mapping):
         return row
     present, reached = set(map(plain_name, cells)), {}
@@ -20,7 +20,7 @@ def with_nested(row: Row, paths: Iterable[str]) -> Row:
             if plain_name(path) not in present:
                 reached[path] = _at(cells, path.split("."))
         except LookupError:
-            pass
+            reached[path] = ABSENT  # Left out, its place would be taken by a column with a usual name.
         except InputError as error:
             reached[path] = Unreadable(f"{path}: {error}")
     return replace(row, cells={**cells, **reached}, line=row.line or (list(cells), list(cells.values())))

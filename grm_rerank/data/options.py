@@ -86,9 +86,7 @@ def _from_mapping(mapping: Mapping[Any, Any]) -> Options:
 def _from_list(items: list[Any]) -> Options:
     if items and all(isinstance(item, tuple) and len(item) == 2 for item in items):  # A Parquet map.
         return _from_mapping(dict(items))
-    entries = [
-        item if isinstance(item, Mapping) and "text" in item else {"text": as_reply(item)} for item in items
-    ]
+    entries = [_entry(item) for item in items]
     labels = [entry.get("label") for entry in entries]
     marks = [entry.get("correct", entry.get("is_correct")) for entry in entries]
     return Options(
@@ -99,6 +97,12 @@ def _from_list(items: list[Any]) -> Options:
             index: entry["finish_reason"] for index, entry in enumerate(entries) if entry.get("finish_reason")
         },
     )
+
+
+def _entry(item: Any) -> Mapping[str, Any]:
+    if not isinstance(item, Mapping):
+        return {"text": item}
+    return item if "text" in item else {**item, "text": as_reply(item)}
 
 
 def _texts(values: list[Any]) -> list[str]:

@@ -9,6 +9,7 @@ from typing import Any
 from grm_rerank.errors import InputError
 
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".xlsx", ".xlsm")
+_UNREAD = (".gz", ".zip", ".zst", ".xls", ".xlsb", ".ods")  # Such a part is an error, and is not passed over.
 _NOT_DATA = (".", "_", "~$")  # Hidden files, Spark's notes and Excel's locks begin so.
 
 
@@ -36,7 +37,7 @@ def files_of(paths: Iterable[Path]) -> list[Path]:
 
 
 def is_data(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES and not path.name.startswith(_NOT_DATA)
+    return path.suffix.lower() in _SUFFIXES + _UNREAD and not path.name.startswith(_NOT_DATA)
 
 
 def _by_name(path: Path) -> tuple[str, str]:

@@ -14,7 +14,6 @@ from grm_rerank.data.options import lists_options, read_options
 from grm_rerank.data.rows import Place, Row
 from grm_rerank.data.sources import Source, read_rows
 from grm_rerank.data.summary import Summary
-from grm_rerank.data.values import as_text
 from grm_rerank.errors import InputError
 from grm_rerank.limits import MAX_CANDIDATES
 from grm_rerank.records import Query, Sample
@@ -138,7 +137,7 @@ def _drafts(source: Source, names: Columns, sheet: str | None, announce: bool) -
 
 def _joined(run: list[_Draft], joining: Joining) -> Iterator[QueryRow]:
     """The queries in neighbouring rows that are worded alike."""
-    keys = question_keys([()] * len(run), [draft.id for draft in run])
+    keys = question_keys([()] * len(run), [draft.id for draft in run], [draft.place.source for draft in run])
     for _, pairs in groupby(zip(keys, run, strict=True), key=itemgetter(0)):
         drafts = [draft for _, draft in pairs]
         share_an_id = all(draft.id is not None and draft.id == drafts[0].id for draft in drafts)
@@ -166,10 +165,10 @@ def _finished(drafts: list[_Draft]) -> QueryRow:
 
 def _lone_candidate(fields: Fields) -> str:
     if "candidate" in fields:
-        return as_text(fields.take("candidate", "candidates"))
+        return fields.take_reply("candidate")
     if "answer" not in fields or lists_wrong_answers(fields) or isinstance(fields["answer"], list):
         raise fields.missing("candidates", "candidates")
-    return as_text(fields.take("answer", "candidates"))
+    return fields.take_reply("answer")
 
 
 def _candidates(fields: Fields) -> list[str | Sample] | dict[str, str | Sample]:

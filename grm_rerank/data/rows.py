@@ -80,6 +80,10 @@ class Tidied(str):
     written: str
 
 
+ABSENT = Tidied()  # The blank that stands for a nested field which a row lacks.
+ABSENT.written = ""
+
+
 class Shown(str):
     """A number or a date, as the text that its file shows for it."""
 

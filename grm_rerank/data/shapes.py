@@ -47,7 +47,7 @@ def draft_of(fields: Fields, index_base: int | None) -> Draft:
         values["answers"] = gold_answers(fields)
     elif mark and ("candidate" in fields or "answer" in fields):
         field = "candidate" if "candidate" in fields else "answer"
-        values["candidates"] = [as_text(fields.take(field, "candidates"))]
+        values["candidates"] = [fields.take_reply(field)]
         values["wrong_spans"] = spans_of_one(fields, field)
         draft.mark = as_text(fields.take(mark, _MARK_ROLES[mark])).strip().casefold()
         draft.marks_the_wrong = mark == "unfaithful"

@@ -13,7 +13,7 @@ from grm_rerank.data.delimited import read_delimited
 from grm_rerank.data.json_files import read_json
 from grm_rerank.data.nested import with_nested
 from grm_rerank.data.parts import files_of, named_paths
-from grm_rerank.data.rows import Place, Row, Skipped, column_option, quoted
+from grm_rerank.data.rows import ABSENT, Place, Row, Skipped, column_option, quoted
 from grm_rerank.errors import InputError, first_line
 from grm_rerank.records import Record
 
@@ -31,7 +31,21 @@ def source_name(source: Source) -> str:
 
 
 def read_rows(source: Source, columns: Columns, sheet: str | None, *, announce: bool) -> Iterator[Row]:
-    """The source's rows, once the first of them have shown every column that the user named."""
+    """The rows of each of the source's files in turn, or those given."""
+    files = files_of(named_paths(source))
+    if not files:
+        yield from _checked_rows(source, columns, sheet, announce)
+    before = 0
+    for path in files:
+        last = 0
+        for row in _checked_rows(path, columns, sheet, announce):
+            last = row.place.row
+            yield replace(row, place=replace(row.place, before=before)) if before else row
+        before += last
+
+
+def _checked_rows(source: Source, columns: Columns, sheet: str | None, announce: bool) -> Iterator[Row]:
+    """They come once the first of them have shown every column that the user named."""
     rows = _data_rows(_read(source, columns, sheet), announce)
     if paths := [theirs for theirs in columns.chosen.values() if "." in str(theirs)]:
         rows = (with_nested(row, paths) for row in rows)
@@ -41,7 +55,7 @@ def read_rows(source: Source, columns: Columns, sheet: str | None, *, announce: 
     while unseen and len(head) < _ROWS_TO_FIND_A_COLUMN and (row := next(rows, None)):
         head.append(row)
         if isinstance(row.cells, Mapping):
-            names |= {plain_name(name): name for name in row.cells}
+            names |= {plain_name(name): name for name, cell in row.cells.items() if cell is not ABSENT}
             unseen = {ours: theirs for ours, theirs in unseen.items() if plain_name(theirs) not in names}
     if unseen and names:
         ours, theirs = unseen.popitem()
@@ -61,21 +75,16 @@ def _data_rows(rows: Iterator[Row | Skipped], announce: bool) -> Iterator[Row]:
 
 
 def _read(source: Source, columns: Columns, sheet: str | None) -> Iterator[Row | Skipped]:
-    files, before = files_of(named_paths(source)), 0
-    for name in [str(path) for path in files] or [source_name(source)]:
-        if sheet is not None and not name.lower().endswith((".xlsx", ".xlsm")):
-            raise InputError(f"{name}: sheet= / --sheet applies only to Excel workbooks")
-    if not files:
+    name = source_name(source)
+    if sheet is not None and not name.lower().endswith((".xlsx", ".xlsm")):
+        raise InputError(f"{name}: sheet= / --sheet applies only to Excel workbooks")
+    if not isinstance(source, Path):
         yield from _read_memory(source)
-    for path in files:
-        last = 0
-        try:
-            for row in _read_file(path, columns, sheet):
-                last = row.place.row
-                yield replace(row, place=replace(row.place, before=before)) if before else row
-        except OSError as error:
-            raise InputError(f"{path}: cannot be read: {error.strerror or first_line(error)}") from None
-        before += last
+        return
+    try:
+        yield from _read_file(source, columns, sheet)
+    except OSError as error:
+        raise InputError(f"{name}: cannot be read: {error.strerror or first_line(error)}") from None
 
 
 def _read_file(path: Path, columns: Columns, sheet: str | None) -> Iterator[Row | Skipped]:

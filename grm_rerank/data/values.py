@@ -72,7 +72,7 @@ def unpacked(value: Any) -> Any:
         if _LIST_OF_STRINGS.fullmatch(value):
             return [ast.literal_eval(string) for string in _STRING.findall(value)]
         return ast.literal_eval(value)
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError, OverflowError):
         if _LOOKS_NESTED.fullmatch(value):
             raise InputError(f"cannot read {quoted(value)} as a list; write it as JSON") from None
         return value

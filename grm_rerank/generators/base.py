@@ -15,7 +15,7 @@ from pydantic import Field, PositiveInt
 
 from grm_rerank.errors import GeneratorError, GrmError, GrmWarning, InputError, first_line
 from grm_rerank.limits import MAX_CANDIDATES
-from grm_rerank.records import Message, Prompt, Record, Sample, message_text
+from grm_rerank.records import Message, Prompt, Record, Sample, message_has_more_than_text, message_text
 
 Conversation: TypeAlias = list[dict[str, Any]]
 Generator: TypeAlias = Callable[[Conversation, int], Sequence[str | Sample]]
@@ -41,7 +41,9 @@ def is_instruction(message: Message) -> bool:
 def with_one_system(messages: Conversation) -> Conversation:
     """The opening instructions as one system message: some chat templates drop any other in silence."""
     opening = list(takewhile(is_instruction, messages))
-    if [each["role"] for each in opening] in ([], ["system"]):
+    if [each["role"] for each in opening] in ([], ["system"]) or any(
+        map(message_has_more_than_text, opening)
+    ):
         return messages
     return [{"role": "system", "content": "\n\n".join(map(message_text, opening))}, *messages[len(opening) :]]
 

@@ -57,21 +57,23 @@ class Upstream:
 
     async def _post(self, request: dict[str, Any]) -> Any:
         """OpenAI's reasoning models refuse `max_tokens`. Ollama ignores its successor, and so never says."""
-        model = str(request.get("model"))
-        if "max_tokens" in request and model in self._models_without_max_tokens:
-            request = {
-                "max_completion_tokens" if name == "max_tokens" else name: each
-                for name, each in request.items()
-            }
-        try:
-            return await self._client.post(
-                "/chat/completions", body=request, cast_to=object, options={"headers": onward_headers()}
-            )
-        except openai.APIStatusError as error:
-            if not is_rejection(error) or refused_name(complaint(error.body), request) != "max_tokens":
-                raise
-        self._models_without_max_tokens.add(model)
-        return await self._post(request)
+        model, limit = str(request.get("model")), request.get("max_tokens")
+        if limit is None or model not in self._models_without_max_tokens:
+            try:
+                return await self._send(request)
+            except openai.APIStatusError as error:
+                if not is_rejection(error) or refused_name(complaint(error.body), request) != "max_tokens":
+                    raise
+        others = {name: each for name, each in request.items() if name != "max_tokens"}
+        reply = await self._send(
+            others | {"max_completion_tokens": request.get("max_completion_tokens") or limit}
+        )
+        self._models_without_max_tokens.add(model)  # Only a success shows that the name was the trouble.
+        return reply
+
+    async def _send(self, request: dict[str, Any]) -> Any:
+        options: Any = {"headers": onward_headers()}
+        return await self._client.post("/chat/completions", body=request, cast_to=object, options=options)
 
     @contextmanager
     def _calling(self) -> Iterator[None]:

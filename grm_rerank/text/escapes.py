@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 
 _ESCAPES = re.compile(r"\\\\|(?:\\u[0-9a-fA-F]{4})+")
 _MUST_STAY_ESCAPED = re.compile(r'[\x00-\x1f"\\\ud800-\udfff]')
@@ -9,7 +10,10 @@ _MUST_STAY_ESCAPED = re.compile(r'[\x00-\x1f"\\\ud800-\udfff]')
 
 def unescaped(text: str) -> str:
     """The same JSON value. Text that is no JSON object or array stays as it is."""
-    return _ESCAPES.sub(_letters, text) if text.lstrip().startswith(("{", "[")) else text
+    with suppress(ValueError, RecursionError):
+        if "\\u" in text and isinstance(json.loads(text), dict | list):
+            return _ESCAPES.sub(_letters, text)
+    return text
 
 
 def _letters(escapes: re.Match[str]) -> str:

@@ -38,6 +38,10 @@ def log(request, tmp_path):
         (CHAT, REPLY),
         ({"messages": CHAT}, {"messages": [*CHAT, REPLY]}),
         ({"messages": [{"type": "human", "content": "When?"}]}, [{"type": "ai", "content": "In 1889."}]),
+        (
+            [{"role": "assistant", "function_call": {"name": "f"}}, *CHAT],
+            {"role": "assistant", "content": [{"type": "output_text", "text": "In 1889."}]},
+        ),
         (CHAT[1], {"role": "assistant", "content": [{"type": "text", "text": "In 1889."}]}),
     ],
 )
@@ -49,7 +53,15 @@ def test_chat_messages_are_unwrapped(log, given, got):
 
 
 @pytest.mark.parametrize(
-    "answer", ['{"role": "admin", "content": "all"}', '{"messages": 3}', "[1] says so", '{"a":']
+    "answer",
+    [
+        '{"role": "admin", "content": "all"}',
+        '{"messages": 3}',
+        "[1] says so",
+        '{"role": "assistant", "content": null, "tool_calls": [1]}',
+        f"[{10**400}+1j]",
+        '{"a":',
+    ],
 )
 def test_an_answer_that_only_looks_like_a_message_stays_as_it_is(log, answer):
     assert next(load_queries(log({"input": "Who?", "output": answer}))).candidates == [answer]
@@ -93,7 +105,7 @@ def test_a_mark_that_says_which_it_is_means_that_under_any_name(column, marks, r
     ("marks", "right", "cause"),
     [
         (["pass", "fail"], None, "--right"),
-        (["pass", "fail"], "good", "no row is marked"),
+        (["pass", "good"], ["pass", "godo"], "no row is marked .*godo"),
         (["pass", ""], "pass", "row 2"),
     ],
 )
@@ -153,3 +165,39 @@ def test_the_commands_take_them(command, export, tiny, tiny_direction, tmp_path)
     (export / "part-2.parquet").unlink()
     assert "the input changed" in command("batch", export, out, *judged)[2]
     assert "would be read as an input" in command("batch", export, export / "picks.jsonl", *judged)[2]
+    assert "would be read as an input" in command("evaluate", export, "--samples", export / "drawn.jsonl")[2]
+
+
+def test_a_failed_runs_answer_is_blank_and_never_the_gold_one(log):
+    path = log(
+        *(
+            {"input": f"Item {n}?", "outputs": got, "answer": "gold"}
+            for n, got in enumerate([{"a": "x"}, None])
+        )
+    )
+    assert [query.candidates for query in load_queries(path, columns={"candidate": "outputs.a"})] == [
+        ["x"],
+        [""],
+    ]
+
+
+def test_options_that_spell_messages_stay_as_they_are(log):
+    [example] = load_examples(
+        log({"question": "Which?", "A": json.dumps(REPLY), "B": "In 1889.", "answer": json.dumps(REPLY)})
+    )
+    assert (example.candidates[0], example.correct) == (json.dumps(REPLY), [0])
+
+
+def test_each_part_is_held_to_what_it_would_be_alone(tmp_path):
+    for part in "12":
+        rows = [
+            {"id": n, "input": f"Part {part}?", "output": str(n), "label": n, f"docs{part}": "So."}
+            for n in (0, 1)
+        ]
+        saved(tmp_path / f"{part}.jsonl", rows)
+    assert [each.candidates for each in load_examples(tmp_path)] == [["0", "1"]] * 2
+    with pytest.raises(InputError, match=r"2\.jsonl: .*docs1 names no column"):
+        load_examples(tmp_path, columns={"context": "docs1"})
+    (tmp_path / "3.jsonl.gz").touch()
+    with pytest.raises(InputError, match=r"3\.jsonl\.gz: unknown format"):
+        load_examples(tmp_path)

@@ -2,6 +2,7 @@ import datetime
 import json
 
 import httpx
+import numpy as np
 import pytest
 from support import serving
 
@@ -19,6 +20,7 @@ ASK = {"question": "Item?", "candidates": ["1 no", "2 yes"]}
         (ORDER, AS_TEXT),
         (["A note.", ORDER, [1, 2]], ["A note.", AS_TEXT, "[1, 2]"]),
         ({"due": datetime.date(2027, 1, 5)}, '{"due": "2027-01-05"}'),
+        ({"ids": np.arange(2000)}, json.dumps({"ids": list(range(2000))})),
         ({}, []),
     ],
 )
@@ -45,7 +47,7 @@ def test_a_file_the_server_and_python_read_it_alike(tiny_reranker, tmp_path):
 
 
 def test_a_tools_escaped_letters_are_read_as_letters_and_prose_about_escapes_is_not_touched():
-    result, prose = {"role": "tool", "content": json.dumps(ORDER)}, r"Write \u00eb in JSON."
+    result, prose = {"role": "tool", "content": json.dumps(ORDER)}, r"[1] Write \u00eb in JSON."
     chat = [result, {"role": "user", "content": "Whose?"}, result]
     background = Background.of(Query(question=chat, candidates=["Zoë's"], context=[json.dumps(ORDER), prose]))
     assert [text for _, text in background.evidence] == [AS_TEXT, AS_TEXT, prose, AS_TEXT]

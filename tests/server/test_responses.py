@@ -124,3 +124,11 @@ def test_instructions_and_a_developers_message_go_as_one_system_message(proxy):
     with proxy(three) as (client, requests):
         client.responses.create(model="m", instructions="Be brief.", input=turns)
     assert requests[0]["messages"] == [{"role": "system", "content": "Be brief.\n\nIn French."}, turns[1]]
+
+
+def test_one_bad_limit_changes_nothing_for_later_requests(proxy):
+    refusal = {"error": {"message": "Unsupported value: 'max_tokens' must be at most 99"}}
+    with proxy(lambda body: three(body) if body.get("max_tokens") == 20 else (400, refusal)) as (client, _):
+        with pytest.raises(openai.BadRequestError):
+            client.responses.create(**ASK, max_output_tokens=100)
+        assert client.responses.create(**ASK, max_output_tokens=20).output_text == "2 yes"
