@@ -19,7 +19,7 @@ NO_FASTAPI_TELEMETRY: dict[str, Any] = {"telemetry": {"tracing": False, "logs": 
 
 _PROPAGATOR = TraceContextTextMapPropagator()  # Not the global one, whose baggage may be anything.
 _USABLE_ID = re.compile(r"[!-~]{1,200}")
-_request_id: ContextVar[str] = ContextVar("request_id", default="")
+_given: ContextVar[dict[str, str]] = ContextVar("given")
 
 
 @contextmanager
@@ -39,7 +39,8 @@ def span(
 
 
 def onward_headers() -> dict[str, str]:
-    headers = {"x-request-id": _request_id.get()} if _USABLE_ID.fullmatch(_request_id.get()) else {}
+    """The client's own, but with our span as the parent if there is one."""
+    headers = dict(_given.get({}))
     _PROPAGATOR.inject(headers)
     return headers
 
@@ -52,8 +53,11 @@ class Traced:
         if not (route := route_of(scope)):
             return await self._app(scope, receive, send)
         headers = Headers(scope=scope)
-        _request_id.set(headers.get("x-request-id", ""))
-        with span(route, trace.SpanKind.SERVER, _PROPAGATOR.extract(dict(headers))) as current:
+        parent, request_id = _PROPAGATOR.extract(dict(headers)), headers.get("x-request-id", "")
+        given = {"x-request-id": request_id} if _USABLE_ID.fullmatch(request_id) else {}
+        _PROPAGATOR.inject(given, parent)
+        _given.set(given)
+        with span(route, trace.SpanKind.SERVER, parent) as current:
 
             async def sending(message: Message) -> None:
                 if message["type"] == "http.response.start":
