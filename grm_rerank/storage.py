@@ -1,6 +1,8 @@
 """Where the library keeps things on disk, and how it writes them."""
 
 import codecs
+import hashlib
+import json
 import os
 import re
 import stat
@@ -11,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from platformdirs import user_cache_path
 
@@ -22,6 +24,11 @@ _STRING = re.compile(rb'"(?>(?:[^"\\]|\\.?)*)"?')  # of JSON, and perhaps cut sh
 
 def cache_folder() -> Path:
     return Path(os.environ.get("GRM_RERANK_CACHE") or user_cache_path("grm-rerank"))
+
+
+def short_digest(value: Any) -> str:
+    """Stored files are named by it, so it must never change."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=repr).encode()).hexdigest()[:16]
 
 
 def shipped_folder() -> Path:

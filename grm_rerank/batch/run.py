@@ -68,17 +68,17 @@ class Batch:
         """`progress` is told how many of the source's rows are done."""
         # If the input is touched, the next attempt's digest tells whether it has changed.
         for _ in range(_ATTEMPTS):
-            stamp = list(map(_stamp, self.source))
+            stamp = self._stamps()
             try:
                 return self._attempt(stamp, progress)
             except (GrmError, _InputTouchedError):
-                if list(map(_stamp, self.source)) == stamp:
+                if self._stamps() == stamp:
                     raise
         raise InputError("the input keeps being written to; run this again when that has ended")
 
     def _attempt(self, stamp: object, progress: Callable[[int], None]) -> Tally:
         def check_input() -> None:
-            if list(map(_stamp, self.source)) != stamp:
+            if self._stamps() != stamp:
                 raise _InputTouchedError
 
         record = self._claim()
@@ -105,6 +105,9 @@ class Batch:
         if self.output.format != "jsonl" and not has_content(self.output.path):
             self._write_table(record, check_input)
         return Tally(done, errors)
+
+    def _stamps(self) -> list[object]:
+        return list(map(_stamp, self.source))
 
     def _scan(self, record: RunRecord) -> Iterator[QueryRow]:
         return scan_queries(self.source, columns=self.columns, sheet=self.sheet, joining=record.joining)

@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 from grm_rerank.errors import InputError, first_line
 from grm_rerank.generators.base import EngineGenerator, Generator, Identity
 from grm_rerank.records import Example
-from grm_rerank.storage import cache_folder, is_torn, mend_last_line
+from grm_rerank.storage import cache_folder, is_torn, mend_last_line, short_digest
 from grm_rerank.text.keys import function_name
 
 _LINE_START = b'{"question":'
@@ -59,11 +59,8 @@ def read_saved(path: Path, asked: Sequence[Example], n: int, identity: Identity)
     with path.open("rb") as file:
         for number, line in enumerate(file, 1):
             try:
-                saved += (
-                    [_parsed(line)]
-                    if line.removeprefix(BOM_UTF8).strip() and not is_torn(line, _LINE_START)
-                    else []
-                )
+                if line.removeprefix(BOM_UTF8).strip() and not is_torn(line, _LINE_START):
+                    saved.append(_parsed(line))
             except (ValueError, TypeError, KeyError) as error:
                 if b'"candidates"' not in line:
                     raise foreign from None
@@ -120,10 +117,6 @@ def default_path(asked: Sequence[Example], generator: Generator, n: int, identit
     name = short_digest([identity, None if ours else _code_of(generator), n, questions])
     paths = (folder / f"{name}{f'-{number}' if number > 1 else ''}.jsonl" for number in count(1))
     return next(path for path in paths if ours or is_unfinished(path))
-
-
-def short_digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=repr).encode()).hexdigest()[:16]
 
 
 def _older_name(asked: Sequence[Example], generator: Generator, n: int) -> str:

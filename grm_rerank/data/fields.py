@@ -24,7 +24,6 @@ class Fields:
         self.layout: ColumnNames = columns.layout(tuple(row.cells))
         self.taken: dict[Any, str] = {}  # What each column has been used as.
         self._cells = row.cells
-        self._named = columns.chosen
         self._contexts = self.layout.contexts
         self._values = {ours: row.cells[theirs] for ours, theirs in self.layout.fields.items()}
         if self.layout.wrong_answers:
@@ -96,7 +95,7 @@ class Fields:
 
     @property
     def has_context_column(self) -> bool:
-        return bool(self._contexts) or "context" in self._named
+        return bool(self._contexts) or "context" in self.layout.chosen
 
     @property
     def option_cells(self) -> dict[str, Any]:

@@ -1,8 +1,6 @@
 """What every generator shares: the messages that it gets, and the promise of exactly `n` samples."""
 
 import copy
-import hashlib
-import json
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,6 +14,7 @@ from pydantic import Field, PositiveInt
 from grm_rerank.errors import GeneratorError, GrmError, GrmWarning, InputError, first_line
 from grm_rerank.limits import MAX_CANDIDATES
 from grm_rerank.records import Message, Prompt, Record, Sample, message_has_more_than_text, message_text
+from grm_rerank.storage import short_digest
 
 Conversation: TypeAlias = list[dict[str, Any]]
 Generator: TypeAlias = Callable[[Conversation, int], Sequence[str | Sample]]
@@ -50,8 +49,7 @@ def with_one_system(messages: Conversation) -> Conversation:
 
 def options_digest(*options: Mapping[str, Any] | None) -> str | None:
     """Options may hold a key, so only this is saved of them."""
-    spelt = json.dumps([dict(each or {}) for each in options], sort_keys=True, default=repr)
-    return hashlib.sha256(spelt.encode()).hexdigest()[:16] if any(options) else None
+    return short_digest([dict(each or {}) for each in options]) if any(options) else None
 
 
 def check_count(n: int) -> None:

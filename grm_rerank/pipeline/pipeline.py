@@ -51,6 +51,10 @@ class Pipeline:
     def own(self) -> Direction | None:
         return self.default if isinstance(self.default, Direction) else None
 
+    @property
+    def is_certified(self) -> bool:
+        return self.own is not None and self.own.threshold is not None
+
     def direction(self, task: str | None = None) -> Direction:
         """That of `task`, or of the default. For `auto` it is the one for options."""
         chosen = task or self.default
@@ -88,9 +92,8 @@ class Pipeline:
 
     def route(self, query: Query, terms: Terms) -> Route:
         task = self.task_for(query, terms)
-        is_certified = self.own is not None and self.own.threshold is not None
         return Route(
-            task, self.direction(task), terms, leaves_a_certificate=is_certified and task is not None
+            task, self.direction(task), terms, leaves_a_certificate=self.is_certified and task is not None
         )
 
     def job(self, query: Query, terms: Terms) -> Job:

@@ -69,8 +69,9 @@ class Proxy:
         prompt = Prompt(question=request.messages, context=asked.context)
         n, forwarded = self._count(request), _forwarded(request)
         terms = Terms("samples", asked.threshold, task=asked.task, must_be_backed=True)
-        terms = await self._scorer.terms(prompt.answered_by(), terms, is_json=request.is_structured)
-        is_gate = (await self._scorer.route(prompt.answered_by(), terms)).is_gate
+        unanswered = prompt.answered_by()
+        terms = await self._scorer.terms(unanswered, terms, is_json=request.is_structured)
+        is_gate = (await self._scorer.route(unanswered, terms)).is_gate
 
         is_idle = not is_gate and await asyncio.to_thread(_is_idle, prompt)
         if self._settings.stop_early and n > 1 and not is_idle:

@@ -26,10 +26,9 @@ class Scorer:
         self.pipeline = pipeline
         self._settings = settings
         self._metrics = metrics
-        is_certified = pipeline.own is not None and pipeline.own.threshold is not None
-        if settings.forbid_lower_threshold and settings.threshold is None and not is_certified:
+        if settings.forbid_lower_threshold and settings.threshold is None and not pipeline.is_certified:
             raise InputError("--forbid-lower-threshold needs --threshold, or a direction that has one")
-        self._relies_on_certificate = is_certified and settings.threshold is None
+        self._relies_on_certificate = pipeline.is_certified and settings.threshold is None
         self.worker = Worker(pipeline, on_batch=metrics.batch_size.observe)
         metrics.queue_depth.set_function(lambda: self.worker.depth)
 
