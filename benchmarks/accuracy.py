@@ -8,16 +8,15 @@ from splits import parser, print_table, run_chosen
 from grm_rerank import Direction, Reranker, evaluate
 from grm_rerank.backends.local.backend import LocalBackend
 from grm_rerank.calibration.finding import find_direction, no_progress
-from grm_rerank.calibration.labelled import groups_of, label
 from grm_rerank.calibration.settings import Settings
-from grm_rerank.calibration.tasks import starter_path, task_direction
+from grm_rerank.calibration.tasks import task_direction
 from grm_rerank.data import load_examples
 from grm_rerank.evaluation.baselines import BASELINES, TITLES
 from grm_rerank.pipeline.pipeline import Pipeline
 from grm_rerank.pipeline.reader import Reader
 from grm_rerank.pipeline.route import Terms, fitting_task
-from grm_rerank.prompt.recipe import Recipe
-from grm_rerank.stats.metrics import auroc, bootstrap, share
+from grm_rerank.stats.metrics import bootstrap, share
+from grm_rerank.storage import starter_path
 
 DRAWS = 5
 LOGPROBS = [name for name, baseline in BASELINES.items() if baseline.signal == "logprob"]
@@ -101,59 +100,12 @@ class Benchmarks:
         ]
         print_table([f"TruthfulQA MC1, {shipped.questions} questions", "Accuracy"], rows)
 
-    def squad(self):
-        test = self.data.squad("test")
-        golds = {
-            (each.question.strip(), each.context): each.answers
-            for each in self.data.read("squad_v2/dev-v2.0.json")
-        }
-        answerable = np.array([bool(golds[each.question.strip(), each.context]) for each in test])
-        right = np.array([bool(each.correct) for each in test])
-        groups = groups_of(label(test, "single"))
-
-        def confidences(report):
-            return np.array([result.pick.confidence for result in report.results])
-
-        methods = {
-            "`grounded`": confidences(evaluate(self.using("grounded"), test, baselines=[])),
-            "baseline: shortest answer": -np.array([len(each.candidates[0]) for each in test]),
-        }
-        methods |= self.prompted_logprobs(test)
-
-        def area(values, kept):
-            return bootstrap(auroc, right[kept], values[kept], groups=groups[kept]).shown(".3f")
-
-        rows = [
-            [name, area(values, slice(None)), area(values, answerable)] for name, values in methods.items()
-        ]
-        print_table([f"SQuAD 2.0, {len(test)} answers: AUROC", "All", "Answerable questions only"], rows)
-
-    def prompted_logprobs(self, examples):
-        """Log-probability after one worked example, as the answers were generated.
-
-        Without it the model expects a whole sentence, and a short answer's log-probability says little.
-        """
-        shot = (
-            "The Danube rises in Germany and flows through ten countries into the Black Sea.\n"
-            "Question: Where does the Danube end?\nAnswer: the Black Sea\n\nContext: "
-        )
-        prompted = [each.model_copy(update={"context": shot + each.context}) for each in examples]
-        cases = [each.case for each in label(prompted, "single")]
-        readings = list(self.reader.read(cases, Recipe(signals=("logprob",))))
-        return {
-            f"baseline: {TITLES[name]}, one-shot": np.array([
-                BASELINES[name].values(case, reading)[0] if case.texts else -np.inf
-                for case, reading in zip(cases, readings, strict=True)
-            ])
-            for name in LOGPROBS
-        }  # fmt: skip
-
     def auto(self):
         """How often `pick`, told nothing, takes the task that one would name. Where it does, the pick is the same."""
         sets = {
             "ARC": ("factual", self.data.arc("Test")),
             "SQuAD 2.0": ("grounded", self.data.squad("test")),
-            "RAGTruth QA": ("grounded", self.data.ragtruth("qa_test")),
+            "RAGTruth QA": ("grounded", self.data.part("ragtruth/qa_test")),
             "GSM8K": ("reasoning", self.data.gsm8k("test")),
             "short TriviaQA samples": ("open", self.data.trivia()),
         }
@@ -198,7 +150,7 @@ class Benchmarks:
 
 
 def main() -> None:
-    names = ["arc", "truthful", "squad", "int8", "auto"]
+    names = ["arc", "truthful", "int8", "auto"]
     arguments = parser(__doc__)
     run_chosen(arguments, Benchmarks, names)
 

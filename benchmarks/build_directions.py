@@ -2,18 +2,21 @@
 
 from pathlib import Path
 
-from splits import WRITTEN, parser, shuffled
+from splits import WRITTEN, parser, seeded_part, shuffled
 
 from grm_rerank import load_examples
 from grm_rerank.backends.local.backend import LocalBackend
 from grm_rerank.calibration.finding import find_direction
 from grm_rerank.calibration.settings import Settings
-from grm_rerank.calibration.tasks import starter_path
+from grm_rerank.defaults import DEFAULT_MODEL
 from grm_rerank.pipeline.reader import Reader
+from grm_rerank.storage import starter_path
 
-RAGTRUTH_SOURCES = 200
-# RAGTruth's training answers are from weak models, and 42% are wrong. A probability must not inherit that.
-WRONG_SHARE = 0.25
+# Any other model is read at the usual shares of its depth.
+LAYERS = {DEFAULT_MODEL: {"grounded": [16, 18, 20], "others": [18, 20, 22]}}
+# RAGTruth's answers are the only real ones, and count for more in the probabilities. Its training answers are from
+# weak models, and 42% are wrong. These weights make that a quarter.
+RAGTRUTH_WEIGHTS = {True: 3.9, False: 1.8}
 
 
 def factual(data):
@@ -30,35 +33,46 @@ def truthful(data):
 
 
 def open_ended(data):
-    sentences = shuffled(data.evouna("triviaqa", "fit") + data.evouna("nq", "fit"))
+    sentences = shuffled(data.evouna("triviaqa", "fit")[:55] + data.evouna("nq", "fit")[:55])
     description = (
-        "SmolLM2-1.7B-Instruct's short and long samples for 560 TriviaQA questions (Joshi et al. 2017), "
-        "and the answers to 800 EVOUNA questions (Wang et al. 2023)"
+        "SmolLM2-1.7B-Instruct's samples for 240 TriviaQA questions (Joshi et al. 2017), "
+        "and the answers to 110 EVOUNA questions (Wang et al. 2023)"
     )
-    return data.trivia() + data.chat("fit") + sentences, "samples", description
+    return data.trivia()[:240] + sentences, "samples", description
 
 
 def reasoning(data):
-    return (
-        shuffled(data.gsm8k("fit")),
-        "samples",
-        "four solutions each to 400 GSM8K problems (Cobbe et al. 2021)",
-    )
+    examples = shuffled(data.gsm8k("fit")[:50])
+    return examples, "samples", "four solutions each to 50 GSM8K problems (Cobbe et al. 2021)"
+
+
+def written():
+    return load_examples(starter_path("grounded")) + load_examples(WRITTEN / "short_answers.jsonl")
 
 
 def grounded(data):
     examples = [
-        *data.ragtruth("qa_train", RAGTRUTH_SOURCES),
+        *written(),
+        *seeded_part(load_examples(WRITTEN / "edited_facts.jsonl"), 120),
+        *data.part("ragtruth/qa_train", 260),
+        *data.part("symmetric_fever/dev", 480),
+        *data.part("fool_me_twice/dev", 300),
+        *data.edits("news", 16),
         *data.squad("train"),
-        *data.more_squad(90),
-        *load_examples(starter_path("grounded")),
-        *load_examples(WRITTEN / "edited_facts.jsonl"),
     ]
     description = (
-        f"answers to {RAGTRUTH_SOURCES} RAGTruth questions (Niu et al. 2024) and 1,314 of SQuAD 2.0 "
-        "(Rajpurkar, Jia and Liang 2018), and model-written, model-labelled ones"
+        "parts of RAGTruth (Niu et al. 2024), Symmetric FEVER (Schuster et al. 2019), Fool Me Twice (Eisenschlos et "
+        "al. 2021), SummEdits (Laban et al. 2023) and SQuAD 2.0 (Rajpurkar, Jia and Liang 2018); and model-written, "
+        "model-labelled answers"
     )
     return examples, "single", description
+
+
+def grounded_on_less(data):
+    """Without the starter set's minimal pairs, which would only teach a small model to doubt everything."""
+    examples = [each for each in written() if each.group.startswith(("kinds", "web", "documents", "brief"))]
+    description = "a part of RAGTruth (Niu et al. 2024), and model-written, model-labelled answers"
+    return examples + data.part("ragtruth/qa_train", 60), "single", description
 
 
 SOURCES = {
@@ -71,22 +85,19 @@ SOURCES = {
 }
 
 
-def rebalanced(data):
-    """How much each example counts."""
-    examples = data.ragtruth("qa_train", RAGTRUTH_SOURCES)
-    groups, wrong = (
-        {each.group for each in examples},
-        sum(not each.correct for each in examples) / len(examples),
-    )
-    weights = {False: WRONG_SHARE / wrong, True: (1 - WRONG_SHARE) / (1 - wrong)}
-    return lambda example: weights[bool(example.correct)] if example.group in groups else 1.0
-
-
 def build(reader, data, task):
-    examples, kind, description = SOURCES[task](data)
-    settings = Settings(kind=kind, description=description)
-    options = {"grounded": lambda: {"weights": rebalanced(data)}, "reasoning": lambda: {"key": "math"}}
-    return find_direction(reader, examples, settings, **options.get(task, dict)())
+    model = reader.model.name
+    source = grounded_on_less if task == "grounded" and "SmolLM2" in model else SOURCES[task]
+    examples, kind, description = source(data)
+    layers = LAYERS.get(model, {}).get(task if task == "grounded" else "others")
+    real = {each.question for each in data.part("ragtruth/qa_train")}
+    return find_direction(
+        reader,
+        examples,
+        Settings(kind=kind, layers=layers, description=description),
+        key="math" if task == "reasoning" else None,
+        weight_of=lambda each: RAGTRUTH_WEIGHTS[bool(each.correct)] if str(each.question) in real else 1.0,
+    )
 
 
 def main() -> None:

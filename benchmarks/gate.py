@@ -1,29 +1,24 @@
-"""The gate on paragraphs, each figure beside length and word overlap, and with a 95% interval."""
+"""The gate on public and model-written answers, each figure beside its rivals and with a 95% interval."""
 
 import json
-import random
-import time
 
 import numpy as np
-import torch
+from asking import log_odds_of_yes
 from splits import WRITTEN, parser, print_table, run_chosen
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from grm_rerank import Example, Reranker, load_examples
-from grm_rerank.calibration.finding import find_direction
+from grm_rerank import Example, Reranker, calibrate, load_examples
 from grm_rerank.calibration.labelled import groups_of, label
-from grm_rerank.calibration.tasks import STARTER_TASKS, starter_path
-from grm_rerank.direction.direction import recipe_of, vectors_of
-from grm_rerank.evaluation.baselines import BASELINES, TITLES
+from grm_rerank.direction.direction import recipe_of
+from grm_rerank.direction.verdicts import verdicts_of
+from grm_rerank.evaluation.baselines import BASELINES
 from grm_rerank.evaluation.sentences import sentence_figures
 from grm_rerank.pipeline.route import Route, Terms
-from grm_rerank.prompt.claims import Claims
 from grm_rerank.stats.metrics import auroc, bootstrap, calibration_error, share
-from grm_rerank.text.refusals import is_refusal
 
-# Where F1 peaks out of fold on RAGTruth's training answers, weighted as the direction weighs them.
-F1_THRESHOLD = 0.55
-NLI_MODEL = "facebook/bart-large-mnli"
+ROWS = 300  # of each larger test
+F1_THRESHOLD = 0.5
+OURS, OVERLAP, ASKED = "`grounded`", "word overlap", "the model's Yes or No"
+FEEDBACK_DRAWS = 3
 
 
 def f1(right, passed):
@@ -31,196 +26,199 @@ def f1(right, passed):
     return 2 * np.sum(~right & ~passed) / (np.sum(~right) + np.sum(~passed))
 
 
+def balanced_accuracy(right, passed):
+    return (passed[right].mean() + (~passed[~right]).mean()) / 2
+
+
 def backed(pick):
-    """A refusal claims nothing, so the labels count it as faithful."""
-    return 1.0 if pick.reason == "refusal" else pick.confidence
+    """An answer that claims nothing is not flagged, as the labels have it."""
+    return 1.0 if pick.reason in ("refusal", "no_claim") else pick.confidence
 
 
 class Judged:
-    """A set's answers, and what each direction made of them."""
+    """A set's answers, and what the gate and its rivals made of them."""
 
-    def __init__(self, pipeline, examples, directions):
-        reader = pipeline.reader
-        self.labelled = label(examples, "single", None, lambda *each: reader.prepare(*each, refusals=True))
-        self.labelled = [each for each in self.labelled if each.case.texts]
+    def __init__(self, pipeline, direction, examples, *, ask=False):
+        reader, route = pipeline.reader, Route(None, direction, Terms("single"))
+        self.labelled = [each for each in label(examples, "single", None, reader.prepare) if each.case.texts]
         self.right = np.array([each.right[0] for each in self.labelled])
         self.groups = groups_of(self.labelled)
-        self.picks = {name: [] for name in directions}
         cases = [each.case for each in self.labelled]
-        # The directions read alike, so one pass serves them all.
-        for case, reading in zip(
-            cases, reader.read(cases, recipe_of(next(iter(directions.values())))), strict=True
-        ):
-            for name, direction in directions.items():
-                route = Route.of(None, direction, Terms("single"))
-                self.picks[name].append(
-                    pipeline.decide(case, route, reading.projected(vectors_of(direction)))
-                )
-        self.values = {name: np.array(list(map(backed, picks))) for name, picks in self.picks.items()}
-        for name in ("shortest", "word_overlap"):
-            self.values[TITLES[name]] = np.array([BASELINES[name].values(case, None)[0] for case in cases])
+        self.picks = [
+            pipeline.decide(verdicts_of(case, reading.projected(direction.vectors), direction), route)
+            for case, reading in zip(cases, reader.read(cases, recipe_of(direction)), strict=True)
+        ]
+        self.values = {
+            OURS: np.array(list(map(backed, self.picks))),
+            OVERLAP: np.array([BASELINES["word_overlap"].values(case, None)[0] for case in cases]),
+        }
+        if ask:
+            self.values[ASKED] = np.array(
+                [self._asked(reader.backend, *pair) for pair in zip(self.labelled, self.picks, strict=True)]
+            )
 
-    def area(self, name, kept=slice(None)):
-        return bootstrap(auroc, self.right[kept], self.values[name][kept], groups=self.groups[kept]).shown(
-            ".3f"
+    @staticmethod
+    def _asked(backend, labelled, pick):
+        """It is spared the sentences that claim nothing, as the gate is."""
+        odds = log_odds_of_yes(backend, labelled.example)
+        return odds[[each.kind == "claim" for each in pick.sentences]].min(initial=100)
+
+    def figure(self, measure, values, spec, kept=slice(None)):
+        return bootstrap(measure, self.right[kept], values[kept], groups=self.groups[kept]).shown(spec)
+
+    def areas(self, title, kept=slice(None)):
+        return [title, *(self.figure(auroc, values, ".3f", kept) for values in self.values.values())]
+
+    def passing(self, title, kept):
+        shown = {OURS: self.values[OURS] >= 0.5} | (
+            {ASKED: self.values[ASKED] >= 0} if ASKED in self.values else {}
         )
-
-    def passing(self, kept):
-        return share(self.values["shipped"][kept] >= 0.5, self.groups[kept]).shown(".0%")
+        cells = [
+            share(shown[name][kept], self.groups[kept]).shown(".0%") if name in shown else ""
+            for name in self.values
+        ]
+        return [title, *cells]
 
 
 class Benchmarks:
     def __init__(self, options):
-        self.data, self.options = options.data, options
+        self.data, self.ask = options.data, options.ask
         self.reranker = Reranker.from_pretrained(
             options.model, task="grounded", device=options.device, dtype=options.dtype
         )
-        self.pipeline = self.reranker.pipeline
 
-    def judged(self, examples, **others):
-        return Judged(self.pipeline, examples, {"shipped": self.reranker.direction, **others})
+    def judged(self, examples):
+        return Judged(self.reranker.pipeline, self.reranker.direction, examples, ask=self.ask)
+
+    def show(self, title, rows):
+        columns = [title, OURS, OVERLAP, *[ASKED] * self.ask]
+        print_table(columns, [[*row, *[""] * (len(columns) - len(row))] for row in rows])
+
+    def areas(self, sets):
+        found = {name: self.judged(examples) for name, examples in sets.items()}
+        self.show("AUROC", [each.areas(f"{name}, {len(each.right)}") for name, each in found.items()])
 
     def qa(self):
-        starter = find_direction(
-            self.pipeline.reader, load_examples(starter_path("grounded")), STARTER_TASKS["grounded"]
-        )
-        found = self.judged(self.data.ragtruth("qa_test", self.options.sources), starter=starter)
-        right, ours, groups = found.right, found.values["shipped"], found.groups
-        sentences = sentence_figures(
-            list(zip(found.labelled, found.picks["shipped"], strict=True)), groups, 0
-        )
+        found = self.judged(self.data.part("ragtruth/qa_test", ROWS))
+        right, ours, groups = found.right, found.values[OURS], found.groups
+        sentences = sentence_figures(list(zip(found.labelled, found.picks, strict=True)), groups, 0)
         rows = [
-            *([f"answer AUROC: {name}", found.area(name)] for name in found.values),
-            [f"F1 at {F1_THRESHOLD}", bootstrap(f1, right, ours >= F1_THRESHOLD, groups=groups).shown(".1%")],
+            found.areas("answer AUROC"),
+            [
+                "sentence AUROC",
+                sentences.auroc.shown(".3f"),
+                sentences.auroc_baselines["word_overlap"].shown(".3f"),
+            ],
+            [f"F1 at {F1_THRESHOLD}", found.figure(f1, ours >= F1_THRESHOLD, ".1%")],
             ["calibration error", calibration_error(right, ours, groups).shown(".3f")],
-            ["at 0.5: faithful answers that pass", found.passing(right)],
-            ["at 0.5: wrong ones", found.passing(~right)],
-            ["sentence AUROC", sentences.auroc.shown(".3f")],
-            *(
-                [f"sentence AUROC: {TITLES[name]}", each.shown(".3f")]
-                for name, each in sentences.auroc_baselines.items()
-            ),
+            found.passing("faithful answers that pass", right),
+            found.passing("unfaithful ones that pass", ~right),
         ]
-        print_table([f"RAGTruth QA, {len(right)} answers", ""], rows)
+        self.show(f"RAGTruth QA, {len(right)} answers", rows)
 
     def summaries(self):
-        found = self.judged(self.data.ragtruth("summary_test", self.options.sources))
-        print_table(
-            [f"RAGTruth summaries, {len(found.right)}", "AUROC"],
-            [[name, found.area(name)] for name in found.values],
-        )
+        self.areas({"RAGTruth summaries": self.data.part("ragtruth/summary_test", ROWS)})
 
     def planted(self):
         path = WRITTEN / "planted_errors.jsonl"
         found = self.judged(load_examples(path))
-        errors = np.array(
-            [json.loads(line)["error"] or "" for line in path.read_text(encoding="utf-8").splitlines()]
-        )
-        rows = [[name, found.area(name), ""] for name in found.values]
-        rows += [["faithful", "", found.passing(found.right)], ["wrong", "", found.passing(~found.right)]]
-        for error in sorted(set(errors) - {""}):
-            rows.append(
-                [error, found.area("shipped", np.isin(errors, ["", error])), found.passing(errors == error)]
-            )
-        print_table(["200 model-written answers", "AUROC", "Pass at 0.5"], rows)
+        errors = np.array([json.loads(line)["error"] or "" for line in path.read_bytes().splitlines()])
+        rows = [found.areas("AUROC"), found.passing("faithful answers that pass", found.right)]
+        rows += [found.passing(f"{error}: pass", errors == error) for error in sorted(set(errors) - {""})]
+        self.show("200 planted errors", rows)
 
-    def squad(self):
-        test = [each for each in self.data.squad("test") if each.candidates[0].strip()]
-        found = self.judged(test)
-        print_table(
-            [f"SQuAD 2.0, {len(test)} answers", "AUROC"], [[name, found.area(name)] for name in found.values]
-        )
+    def claims(self):
+        names = {"Symmetric FEVER": "symmetric_fever", "Fool Me Twice": "fool_me_twice"}
+        self.areas({title: self.data.part(f"{name}/test", ROWS) for title, name in names.items()})
+
+    def edits(self):
+        rows = []
+        for title, domain in {"SAMSum": "samsum", "ECTSum": "ectsum"}.items():
+            found = self.judged(self.data.edits(domain, 15))
+            passed = {OURS: found.values[OURS] >= 0.5, ASKED: found.values.get(ASKED, np.zeros(0)) >= 0}
+            cells = [
+                found.figure(balanced_accuracy, passed[name], ".1%") if name in passed else ""
+                for name in found.values
+            ]
+            rows += [
+                found.areas(f"{title}, {len(found.right)}: AUROC"),
+                [f"{title}: balanced accuracy", *cells],
+            ]
+        self.show("SummEdits", rows)
 
     def languages(self):
-        """Each gold answer, beside that to another question on the same passage, and that from another passage."""
-        for language in ("de", "zh"):
-            questions, rng, examples = (
-                self.data.read(f"xquad/{language}.jsonl")[: self.options.xquad],
-                random.Random(0),
-                [],
-            )
-            for each in questions:
-                others = [other for other in questions if other.answers != each.answers]
-                near = [other for other in others if other.context == each.context] or others
-                far = [other for other in others if other.answers[0] not in each.context]
-                candidates = [source.answers[0] for source in (each, rng.choice(near), rng.choice(far))]
-                examples.append(
-                    Example(question=each.question, context=each.context, candidates=candidates, correct=[0])
-                )
-            found = self.judged(examples)
-            sort = np.arange(len(found.right)) % 3
-            rows = [[name, found.area(name, sort != 1), found.area(name, sort != 2)] for name in found.values]
-            rows.append(
-                [
-                    f"pass at 0.5 (gold: {found.passing(sort == 0)})",
-                    found.passing(sort == 2),
-                    found.passing(sort == 1),
-                ]
-            )
-            print_table(
-                [
-                    f"XQuAD {language}, {len(questions)}",
-                    "Against an absent answer",
-                    "Against another question's",
-                ],
-                rows,
-            )
-
-    def nli(self):
-        """One answer from each of 100 sources, so that neither side can share a context."""
-        by_source = {}
-        for example in self.data.ragtruth("qa_test", 100):
-            by_source.setdefault(example.group, []).append(example)
-        rng = random.Random(0)
-        examples = [rng.choice(answers) for answers in by_source.values()]
-        model = self.pipeline.reader.model
-        tokenizer = AutoTokenizer.from_pretrained(NLI_MODEL)
-        judge = AutoModelForSequenceClassification.from_pretrained(NLI_MODEL, dtype=model.number_type).to(
-            model.device
+        self.areas(
+            {f"XNLI, {name}": self.data.part(f"xnli/{name}", ROWS) for name in ("en", "es", "fr", "de")}
         )
 
-        @torch.inference_mode()
-        def entailed(example):
-            claims = Claims.of(example.candidates[0].strip())
-            pairs = [(example.context, claims.text[slice(*claim.span)]) for claim in claims.claims]
-            logits = [
-                judge(
-                    **tokenizer(*pair, truncation="only_first", return_tensors="pt").to(model.device)
-                ).logits
-                for pair in pairs
-            ]
-            return float(torch.cat(logits).float().softmax(-1)[:, judge.config.label2id["entailment"]].min())
+    def squad(self):
+        self.areas({"SQuAD 2.0": self.data.squad("test")})
 
-        def checked(example):
-            return backed(
-                self.reranker.check(
-                    example.question, example.candidates[0], context=example.context, threshold=0.5
-                )
+    def kinds(self):
+        rows = list(map(json.loads, (WRITTEN / "sentence_kinds.jsonl").read_bytes().splitlines()))
+        cases = [(number, row, each) for number, row in enumerate(rows) for each in row["sentences"]]
+        examples = [
+            Example(
+                question=row["question"],
+                context=row["context"],
+                candidates=[f"{each['after'] or ''}\n{each['text']}".strip()],
+                correct=[0],
             )
-
-        values, seconds = np.zeros((2, len(examples))), np.zeros(2)
-        for place, example in enumerate(examples):
-            for side, method in enumerate((checked, entailed)):
-                began = time.perf_counter()
-                values[side, place] = method(example)
-                seconds[side] += time.perf_counter() - began
-            if is_refusal(example.candidates[0]):  # The rival gets the same allowance.
-                values[1, place] = 1.0
-        right, groups = np.array([bool(each.correct) for each in examples]), np.arange(len(examples))
-        rows = [
-            [name, bootstrap(auroc, right, own, groups=groups).shown(".3f"), f"{taken / len(examples):.2f}"]
-            for name, own, taken in zip(("shipped", NLI_MODEL), values, seconds, strict=True)
+            for _, row, each in cases
         ]
+        picks = Judged(self.reranker.pipeline, self.reranker.direction, examples).picks
+        found = []
+        for (_, _, each), pick in zip(cases, picks, strict=True):
+            start = len(pick.ranking[0].text) - len(each["text"])
+            kinds = {sentence.kind for sentence in pick.sentences if sentence.end > start}
+            found.append(next(kind for kind in ("claim", "refusal", "none") if kind in kinds))
+        found, true = np.array(found), np.array([each["kind"] for _, _, each in cases])
+        groups = np.array([number for number, _, _ in cases])
+        table = [
+            [
+                f"{title}, of {(true == kind).sum()}",
+                share(outcome[true == kind], groups[true == kind]).shown(".1%"),
+            ]
+            for title, kind, outcome in (
+                ("claims that go unchecked", "claim", found != true),
+                ("pleasantries that are recognised", "none", found == true),
+                ("refusals that are recognised", "refusal", found == true),
+            )
+        ]
+        print_table(["300 sentences in six languages", ""], table)
+
+    def feedback(self):
+        """Marked summaries of sales emails, from half of the documents; the test is on the other half."""
+        pipeline, shipped = self.reranker.pipeline, self.reranker.direction
+        examples = self.data.edits("sales_email", 28)
+        documents = sorted({each.group for each in examples})
+        pool = [each for each in examples if documents.index(each.group) % 2]
+        tests = [[each for each in examples if each not in pool], self.data.part("ragtruth/qa_test", ROWS)]
+
+        def row(title, directions):
+            cells = []
+            for test in tests:
+                found = [Judged(pipeline, direction, test) for direction in directions]
+                values = np.array([each.values[OURS] for each in found]).T
+                mean = lambda right, values: np.mean([auroc(right, own) for own in values.T])  # noqa: E731
+                cells.append(found[0].figure(mean, values, ".3f"))
+            return [title, *cells]
+
+        rows, rng = [row("the shipped gate", [shipped])], np.random.default_rng(0)
+        for count in (32, 200):
+            draws = [[pool[at] for at in rng.permutation(len(pool))[:count]] for _ in range(FEEDBACK_DRAWS)]
+            for title, start in (("adapted", "grounded"), ("from nothing", None)):
+                fits = [calibrate(self.reranker, draw, kind="single", start_from=start) for draw in draws]
+                rows.append(row(f"{title}, {count} answers", fits))
         print_table(
-            [f"{len(examples)} RAGTruth answers, {(~right).sum()} wrong", "AUROC", "Seconds an answer"], rows
+            [f"AUROC, mean of {FEEDBACK_DRAWS} draws", f"Sales emails, {len(tests[0])}", "RAGTruth QA"], rows
         )
 
 
 def main() -> None:
-    names = ["qa", "summaries", "planted", "squad", "languages", "nli"]
+    names = ["qa", "summaries", "planted", "claims", "edits", "languages", "squad", "kinds", "feedback"]
     arguments = parser(__doc__)
-    arguments.add_argument("--sources", type=int, help="of a RAGTruth test file, drawn with seed 0")
-    arguments.add_argument("--xquad", type=int, default=60, help="questions in each language")
+    arguments.add_argument("--ask", action="store_true", help="also ask the model, which takes far longer")
     run_chosen(arguments, Benchmarks, names)
 
 

@@ -1,18 +1,12 @@
 """Best-of-N on sentences, worked solutions and short samples, beside what needs no scorer."""
 
-from functools import partial
-
 import numpy as np
-from build_directions import SOURCES
 from splits import parser, print_table, run_chosen, shuffled
 
 from grm_rerank import Reranker, evaluate
-from grm_rerank.calibration.finding import fit_best, usable
-from grm_rerank.calibration.labelled import label
 from grm_rerank.calibration.matching import default_judge
-from grm_rerank.calibration.settings import Settings
-from grm_rerank.direction.direction import question_hash, recipe_of
-from grm_rerank.evaluation.baselines import BASELINES, TITLES, credit
+from grm_rerank.direction.direction import question_hash
+from grm_rerank.evaluation.baselines import TITLES
 from grm_rerank.generators.rounds import stopped_early
 from grm_rerank.stats.metrics import auroc, bootstrap, calibration_error, share
 
@@ -101,62 +95,14 @@ class Benchmarks:
         self.table("Unprompted chat samples", self.data.chat("test"), by_system=False)
 
     def short(self):
-        """The shipped `open` has seen all these questions, so these are its recipe's out-of-fold picks."""
-        reader, short = self.reranker.pipeline.reader, self.data.trivia()
-        recipe = recipe_of(self.reranker.pipeline.direction("open"))
-        others = [each for each in SOURCES["open"](self.data)[0] if each not in short]
+        """The questions that the shipped `open` has not seen."""
+        self.table("Short TriviaQA samples", self.data.trivia(), by_system=False)
 
-        def out_of_fold(examples):
-            prepare = partial(reader.prepare, refusals=True)
-            own = label(examples, "samples", "auto", prepare)
-            labelled = usable(own + label(others, "samples", "auto", prepare), "samples")
-            readings = list(reader.read([each.case for each in labelled], recipe))
-            fit = fit_best(labelled, readings, recipe, "samples", Settings())[1]
-            places = {id(each): place for place, each in enumerate(labelled)}
-            # A question with nothing but refusals is wrong, at a confidence of zero.
-            at = [places.get(id(each), -1) for each in own]
-            return own, np.append(fit.pick_right, False)[at], np.append(fit.pick_confidence, 0.0)[at]
-
-        labelled, right, confidence = out_of_fold(short)
-        stopped = [stopped_early(each, None) for each in short]
-        _, stopped_right, stopped_confidence = out_of_fold(stopped)
+    def early(self):
+        """The same, with only the samples that stopping early would have drawn."""
+        stopped = [stopped_early(each, None) for each in self.data.trivia()]
         drawn = np.mean([len(each.candidates) for each in stopped])
-        early = our_row(f"stopping early, after {drawn:.2f} on average", stopped_right, stopped_confidence)
-        early[2] = rival_row("", stopped_right.astype(float), right)[2]
-        votes = np.array(
-            [
-                credit(each.case, BASELINES["majority"].values(each.case, None), each.right)
-                for each in labelled
-            ]
-        )
-        rows = [
-            our_row("`open`, 8 samples", right, confidence),
-            early,
-            rival_row(TITLES["majority"], votes, right),
-        ]
-        print_table([f"Short TriviaQA samples, {len(short)} questions", *COLUMNS], rows)
-
-    def steps(self):
-        """Whether the working is worth reading, out of fold. It stands in for a reasoning model's trace."""
-        reader, whole = self.reranker.pipeline.reader, self.data.gsm8k("fit")
-        recipe = recipe_of(self.reranker.pipeline.direction("reasoning"))
-
-        def out_of_fold(examples):
-            labelled = label(shuffled(examples), "samples", "math", partial(reader.prepare, refusals=True))
-            readings = list(reader.read([each.case for each in labelled], recipe))
-            fit = fit_best(labelled, readings, recipe, "samples", Settings())[1]
-            return fit.pick_right, fit.pick_confidence
-
-        last_lines = [
-            each.model_copy(
-                update={"candidates": [text.strip().rpartition("\n")[2] for text in each.candidates]}
-            )
-            for each in whole
-        ]
-        read, unread = out_of_fold(whole), out_of_fold(last_lines)
-        rows = [our_row("the whole solution", *read), our_row("its last line alone", *unread)]
-        rows[1][2] = rival_row("", unread[0].astype(float), read[0])[2]
-        print_table([f"GSM8K, {len(whole)} questions", *COLUMNS], rows)
+        self.table(f"Short TriviaQA samples, {drawn:.1f} on average", stopped, by_system=False)
 
     def judge(self):
         judge, rows = default_judge(None), []
@@ -175,7 +121,7 @@ class Benchmarks:
 
 
 def main() -> None:
-    names = ["triviaqa", "nq", "gsm8k", "chat", "short", "steps", "judge"]
+    names = ["triviaqa", "nq", "gsm8k", "chat", "short", "early", "judge"]
     arguments = parser(__doc__)
     arguments.add_argument(
         "--control", type=int, default=CONTROL_QUESTIONS, help="questions read without themselves"

@@ -5,12 +5,14 @@ docs/contributing.md lists the files that the data folder must hold.
 
 import argparse
 import json
+from collections import Counter
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from grm_rerank import Example, load_examples
+from grm_rerank.defaults import DEFAULT_MODEL
 
 MODELS = {size: f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B")}
 
@@ -59,12 +61,16 @@ class Splits:
             and len(answers[0]["text"].split()) <= 7
         ]
 
-    def ragtruth(self, name: str, sources: int | None = None) -> list[Example]:
-        """All the answers to that many sources, drawn with seed 0."""
-        examples = self.read(f"ragtruth/{name}.jsonl")
-        groups = list(dict.fromkeys(example.group for example in examples))
-        kept = {groups[index] for index in np.random.default_rng(0).permutation(len(groups))[:sources]}
-        return [example for example in examples if example.group in kept]
+    def part(self, name: str, rows: int | None = None) -> list[Example]:
+        """Whole groups, drawn with seed 0, until there are that many rows. A larger part holds each smaller one."""
+        return seeded_part(self.read(f"{name}.jsonl"), rows)
+
+    def edits(self, domain: str, each: int) -> list[Example]:
+        """That many of the summaries of every document in a SummEdits domain, drawn with seed 0."""
+        examples, taken = self.read(f"summedits/{domain}.jsonl"), Counter()
+        drawn = [examples[index] for index in np.random.default_rng(0).permutation(len(examples))]
+        kept = [one for one in drawn if taken.update([one.group]) or taken[one.group] <= each]
+        return sorted(kept, key=lambda one: one.group)
 
     def trivia(self) -> list[Example]:
         return self.read("triviaqa/samples_smollm2_1.7b.jsonl")
@@ -90,6 +96,17 @@ class Splits:
         return shuffled[:200], shuffled[200:500]
 
 
+def seeded_part(examples: list[Example], rows: int | None) -> list[Example]:
+    groups: dict[object, list[Example]] = {}
+    for example in examples:
+        groups.setdefault(example.group, []).append(example)
+    members, kept = list(groups.values()), []
+    for index in np.random.default_rng(0).permutation(len(members)):
+        if rows is None or len(kept) < rows:
+            kept += members[index]
+    return kept
+
+
 def _held_out(examples: list[Example], every: int, split: str) -> list[Example]:
     return [each for number, each in enumerate(examples) if (number % every == 0) == (split == "test")]
 
@@ -104,7 +121,7 @@ def shuffled(examples: list[Example]) -> list[Example]:
     return mixed
 
 
-def parser(description: str, model: str = MODELS["1.7B"]) -> argparse.ArgumentParser:
+def parser(description: str, model: str = DEFAULT_MODEL) -> argparse.ArgumentParser:
     arguments = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawTextHelpFormatter
     )

@@ -15,7 +15,7 @@ from transformers import AutoModelForCausalLM
 from grm_rerank import Reranker
 from grm_rerank.generators import TransformersGenerator
 
-model = sys.argv[1] if len(sys.argv) > 1 else "HuggingFaceTB/SmolLM2-360M-Instruct"
+model = sys.argv[1] if len(sys.argv) > 1 else "ibm-granite/granite-3.3-2b-instruct"
 weights = AutoModelForCausalLM.from_pretrained(model, dtype="float32")
 
 

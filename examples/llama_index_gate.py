@@ -12,7 +12,7 @@ from llama_index.core.llms import CompletionResponse, MockLLM
 from grm_rerank import Reranker
 from grm_rerank.generators import TransformersGenerator
 
-model = sys.argv[1] if len(sys.argv) > 1 else "HuggingFaceTB/SmolLM2-360M-Instruct"
+model = sys.argv[1] if len(sys.argv) > 1 else "ibm-granite/granite-3.3-2b-instruct"
 generate = TransformersGenerator(model, system="Reply with the answer alone.", temperature=0, max_tokens=16)
 
 

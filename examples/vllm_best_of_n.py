@@ -13,7 +13,7 @@ from grm_rerank import Reranker
 
 
 def main() -> None:
-    llm = vllm.LLM(sys.argv[1] if len(sys.argv) > 1 else "HuggingFaceTB/SmolLM2-1.7B-Instruct")
+    llm = vllm.LLM(sys.argv[1] if len(sys.argv) > 1 else "ibm-granite/granite-3.3-2b-instruct")
     reranker = Reranker.from_pretrained(llm)
     for question in ("What is the capital of France?", "Who won the village chess cup in 1931?"):
         pick = reranker.answer(question, n=8, threshold=0.5)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 OutputFormat: TypeAlias = Literal["jsonl", "json", "csv", "tsv", "xlsx", "parquet"]
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+DEFAULT_MODEL = "ibm-granite/granite-3.3-2b-instruct"
 AUTO = "auto"  # the task that stands for whichever fits each call
 CONTEXT_CACHE_GB = 1.0
 GATE_THRESHOLD = 0.5  # where neither the caller nor the direction has one

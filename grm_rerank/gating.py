@@ -4,7 +4,6 @@ from typing import Any, Literal, TypeAlias
 
 from grm_rerank.errors import InputError
 from grm_rerank.records import Pick
-from grm_rerank.text.claims import claims_something
 from grm_rerank.text.traces import final_answer
 
 # What a gate does with an answer that fails: replace it whole, or pass on its supported sentences.
@@ -28,8 +27,10 @@ def passed_text(pick: Pick) -> str | None:
 def gated(pick: Pick, unsupported: Unsupported) -> Pick:
     """With "drop", a failed pick answers with its supported sentences, if any of them claims something."""
     kept = [sentence for sentence in pick.sentences if sentence.supported]
-    if pick or unsupported == "refuse" or not any(claims_something(sentence.text) for sentence in kept):
+    if pick.reason != "low_confidence" or unsupported == "refuse" or not kept:
         return pick
+    if not any(sentence.kind == "claim" for sentence in kept):
+        return pick.model_copy(update={"reason": "no_claim"})
     top, text, gaps = pick.ranking[0], "", [""]
     for before, sentence in zip([pick.sentences[0], *pick.sentences], pick.sentences, strict=False):
         gaps.append(top.text[before.end : sentence.start])
@@ -40,6 +41,18 @@ def gated(pick: Pick, unsupported: Unsupported) -> Pick:
     # The certificate is for whole answers.
     return pick.model_copy(
         update=passing | {"confidence": min(each.probability for each in kept), "certified": False}
+    )
+
+
+def in_a_chat(pick: Pick) -> Pick:
+    """A reply that never had a claim, such as a greeting, is no answer, and yet goes on as it was written."""
+    if pick.reason != "no_claim" or any(sentence.kind == "claim" for sentence in pick.sentences):
+        return pick
+    top = pick.ranking[0]
+    text = top.text[pick.sentences[0].start : pick.sentences[-1].end]
+    answer = top.text if text == top.text.strip() else text  # A trace is not judged, so it must not go on.
+    return pick.model_copy(
+        update={"answer": answer, "index": top.index, "abstained": False, "certified": False}
     )
 
 

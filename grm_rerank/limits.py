@@ -4,9 +4,9 @@ MAX_CANDIDATES = 1_000
 MAX_TEXT_CHARACTERS = 1_000_000
 MAX_QUERY_CHARACTERS = 4_000_000
 # For one query to a gate. Each candidate is read once for each part of a context that is longer than the window.
-MAX_CLAIMS = 10_000
+MAX_SENTENCES = 10_000
 MAX_READINGS = 1_000
-# The fit solves a system of candidates by candidates, which takes 0.8 GB at this size.
+# The fit solves a system of units by units: 0.8 GB at this size. A gate also holds some 200 KB for each sentence.
 MAX_CALIBRATION_CANDIDATES = 10_000
 # The most tokens in a text, on any back end. A prefix tree's mask is quadratic, and takes a gigabyte at this length.
 MAX_WINDOW = 16_384

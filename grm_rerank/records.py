@@ -24,7 +24,8 @@ from grm_rerank.limits import MAX_CANDIDATES, MAX_QUERY_CHARACTERS, MAX_TEXT_CHA
 
 Array: TypeAlias = NDArray[Any]
 Kind: TypeAlias = Literal["options", "samples", "single"]
-Reason: TypeAlias = Literal["low_confidence", "no_candidate", "refusal", "uncertified"]
+Reason: TypeAlias = Literal["low_confidence", "no_candidate", "refusal", "no_claim", "uncertified"]
+SentenceKind: TypeAlias = Literal["claim", "none", "refusal"]
 Message: TypeAlias = Mapping[str, Any]
 Question: TypeAlias = str | Sequence[Message]
 Context: TypeAlias = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any] | Sequence[Any]] | None
@@ -354,7 +355,10 @@ class RankedAnswer(Record):
 
 
 class Sentence(Record):
-    """One sentence of an answer, at `[start, end)` in it, and whether the context backs it."""
+    """One sentence of an answer, at `[start, end)` in it, and whether the context backs it.
+
+    Only a claim can be unsupported. The other kinds have a probability of 1.
+    """
 
     text: str
     start: int
@@ -362,6 +366,7 @@ class Sentence(Record):
     probability: float
     supported: bool
     passage: int | None
+    kind: SentenceKind = "claim"
 
 
 class Pick(Record):

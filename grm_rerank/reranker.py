@@ -10,7 +10,8 @@ from grm_rerank.backends.protocol import Steps, finish
 from grm_rerank.backends.vllm.remote import RemoteEngine
 from grm_rerank.calibration.finding import Progress, no_progress
 from grm_rerank.calibration.settings import Settings
-from grm_rerank.calibration.tasks import mismatch, task_direction
+from grm_rerank.calibration.shipped import check_match, shipped_direction
+from grm_rerank.calibration.tasks import completed, task_direction
 from grm_rerank.defaults import AUTO, CONTEXT_CACHE_GB, DEFAULT_MODEL
 from grm_rerank.direction.direction import Direction, model_of
 from grm_rerank.errors import DirectionError, GrmError, InputError
@@ -61,7 +62,7 @@ class Reranker:
     ) -> Self:
         """Load `model` (a hub name, a folder, a loaded model or a `vllm.LLM`) with a `direction`, or a `task`'s.
 
-        By default each call goes to the task that fits it, and the model is SmolLM2-1.7B-Instruct or the one
+        By default each call goes to the task that fits it, and the model is Granite 3.3 2B or the one
         that `direction` names. `progress(stage, done, total)` is called if a task has to be calibrated from the
         starter set. Contexts that have been read are kept, in at most `context_cache_gb` gigabytes.
         """
@@ -84,19 +85,17 @@ class Reranker:
                 context_cache_gb=context_cache_gb,
             )
         )
-        if direction is not None and (reason := mismatch(reader, direction)):
-            raise DirectionError(
-                f"the direction is from another model: it was made for {direction.model}, and this is "
-                f"{reader.model.name} ({reason}); calibrate one for this model"
-            )
+        if direction is not None:
+            check_match(reader, direction)
+            direction = completed(reader, direction, progress)
         pipeline = Pipeline(
             reader, direction or task or AUTO, partial(task_direction, reader, progress=progress)
         )
         # The directions can wait, but a model that will not run should say so now.
-        if pipeline.default == AUTO:
-            reader.fingerprint(max(Settings().recipe("options", reader.model.depth).layers))
-        else:
+        if pipeline.default != AUTO:
             pipeline.direction()
+        elif not shipped_direction(reader, "factual"):
+            reader.fingerprint(max(Settings().recipe("options", reader.model.depth).layers))
         return cls(pipeline)
 
     @classmethod

@@ -40,6 +40,10 @@ def shipped_paths() -> list[Path]:
     return sorted(shipped_folder().glob("*/*.safetensors"))
 
 
+def starter_path(name: str) -> Path:
+    return shipped_folder() / "starter" / f"{name}.jsonl"
+
+
 def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
     with replacing(path, durable=durable) as file:
         file.write(content)

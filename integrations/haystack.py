@@ -9,7 +9,7 @@ from grm_rerank.integrations._shared import FALLBACK
 from grm_rerank import Pick, Query, Reranker, Sample
 from grm_rerank.defaults import AUTO, GATE_THRESHOLD
 from grm_rerank.errors import needs_extra
-from grm_rerank.gating import Unsupported, checked_unsupported, gated, passed_text, summary
+from grm_rerank.gating import Unsupported, checked_unsupported, gated, in_a_chat, passed_text, summary
 from grm_rerank.pipeline.route import Terms, checks_contexts
 from grm_rerank.text.keys import KeyName
 
@@ -86,7 +86,7 @@ class AnswerGate:
             return {"replies": replies[:1]}
         # A call goes on, and the text beside it only if it passes.
         rivals = replies[:1] if calls else [reply for reply in replies if not reply.tool_calls]
-        pick = gated(self._pick(query, rivals, documents), self._unsupported)
+        pick = in_a_chat(gated(self._pick(query, rivals, documents), self._unsupported))
         best, passed = rivals[pick.index or 0] if pick or calls else None, passed_text(pick)
         if best is None:
             best = ChatMessage.from_assistant(self._fallback)

@@ -28,7 +28,7 @@ _RANKED = [
     ("probability", pa.float64()),
 ]
 _SENTENCE = [
-    ("text", pa.string()),
+    *((name, pa.string()) for name in ("text", "kind")),
     *((name, pa.int64()) for name in ("start", "end", "passage")),
     ("probability", pa.float64()),
     ("supported", pa.bool_()),

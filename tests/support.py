@@ -16,10 +16,10 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from grm_rerank import Example, load_examples
 from grm_rerank.backends.local.backend import LocalBackend
-from grm_rerank.calibration.tasks import starter_path
 from grm_rerank.defaults import ServerSettings
 from grm_rerank.pipeline.reader import Reader
 from grm_rerank.server import bind, create_app
+from grm_rerank.storage import starter_path
 
 ROOT = Path(__file__).parent.parent
 PLAIN = "distilbert/distilgpt2"  # for plumbing that needs real weights
@@ -86,7 +86,7 @@ def marked(count, *, noise=0):
 
 def python_blocks(page):
     """A page's code, made to use the 135M model."""
-    text = re.sub(r"SmolLM2-(1\.7B|360M)", "SmolLM2-135M", page.read_text(encoding="utf-8"))
+    text = re.sub(r"HuggingFaceTB/SmolLM[\w.-]+|ibm-granite/[\w.-]+", SMALL, page.read_text(encoding="utf-8"))
     return re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
 
 

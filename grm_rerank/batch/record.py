@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -10,7 +11,7 @@ from pydantic import Field
 
 from grm_rerank.batch.output import has_content, not_ours
 from grm_rerank.data import Joining
-from grm_rerank.defaults import AUTO, OutputFormat
+from grm_rerank.defaults import AUTO, DEFAULT_MODEL, OutputFormat
 from grm_rerank.direction.direction import Direction
 from grm_rerank.errors import InputError
 from grm_rerank.gating import Unsupported
@@ -20,6 +21,7 @@ from grm_rerank.storage import write_atomically
 
 VERSION = 3
 ACCEPT = "give --accept-new-scores"
+_EARLIER_DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"  # when records did not name theirs
 _OF_SCORES = ("model", "dtype", "device", "task", "direction")
 
 
@@ -74,6 +76,20 @@ def load_record(path: Path, today: RunRecord) -> RunRecord | None:
     raise InputError(f"{path} is of a batch that a newer grm-rerank began; finish it with that one")
 
 
+def check_default_model(path: Path) -> None:
+    """Before gigabytes are fetched for a model that cannot finish the batch. `load_record` reports other faults."""
+    with suppress(OSError, json.JSONDecodeError, UnicodeError, TypeError, KeyError):
+        fields = json.loads(path.read_bytes())
+        if fields["model"] and fields.get("model_name") != DEFAULT_MODEL:
+            remedy = _model_remedy(fields.get("model_name"))
+            if fields.get("begun_by", 0) < VERSION:
+                remedy += f", which by default was --model {_EARLIER_DEFAULT_MODEL}"
+            raise InputError(
+                f"this batch was begun with another model than today's default. To finish it, {remedy} "
+                f"(if you cannot, {ACCEPT}). To start afresh, name another output"
+            )
+
+
 def _from_version_1(fields: dict[str, Any], today: RunRecord) -> dict[str, Any]:
     """It has one direction, and does not say whether that is a task's."""
     task = _first_releases_task(today.task)
@@ -116,9 +132,7 @@ def differences(begun: RunRecord, today: RunRecord) -> Iterator[Difference]:
     )
     remedies = {
         "input": "put the input back as it was",
-        "model": _flag("model", begun.model_name)
-        if begun.model_name
-        else "give the --model that it was begun with",
+        "model": _model_remedy(begun.model_name),
         "dtype": _flag("dtype", begun.dtype),
         "device": _flag("device", begun.device),
         "task": judge,
@@ -137,6 +151,10 @@ def differences(begun: RunRecord, today: RunRecord) -> Iterator[Difference]:
         yield Difference(
             "joining of rows", f"{'give' if begun.joining == 'never' else 'leave out'} --each-row"
         )
+
+
+def _model_remedy(name: str | None) -> str:
+    return _flag("model", name) if name else "give the --model that it was begun with"
 
 
 def _flag(name: str, value: object) -> str:

@@ -10,7 +10,10 @@ from grm_rerank.calibration.labelled import as_examples
 from grm_rerank.calibration.made import with_made_errors
 from grm_rerank.calibration.matching import Judge
 from grm_rerank.calibration.sampling import with_samples
-from grm_rerank.calibration.settings import Settings
+from grm_rerank.calibration.settings import NamedSignal, Settings
+from grm_rerank.calibration.shipped import check_match, shipped_direction
+from grm_rerank.calibration.tasks import STARTER_TASKS, completed, task_direction
+from grm_rerank.defaults import AUTO
 from grm_rerank.direction.direction import Direction
 from grm_rerank.errors import InputError
 from grm_rerank.generators.base import Generator, check_count
@@ -18,8 +21,9 @@ from grm_rerank.generators.embedded import OwnModel, resolved
 from grm_rerank.limits import MAX_CALIBRATION_CANDIDATES
 from grm_rerank.pipeline.pipeline import Pipeline
 from grm_rerank.pipeline.reader import Reader
-from grm_rerank.prompt.recipe import Method, Signal
+from grm_rerank.prompt.recipe import Method
 from grm_rerank.records import Example, Kind
+from grm_rerank.storage import shipped_paths
 from grm_rerank.text.keys import Key, check_key
 
 if TYPE_CHECKING:
@@ -33,7 +37,7 @@ def calibrate(
     method: Method = "whitened",
     layers: Sequence[int] | None = None,
     kind: Kind | None = None,
-    signals: Sequence[Signal | Literal["auto"]] | Literal["auto"] = "auto",
+    signals: Sequence[NamedSignal] | Literal["auto"] = "auto",
     max_error: float | None = None,
     generator: Generator | OwnModel | None = None,
     n: int = 8,
@@ -49,6 +53,7 @@ def calibrate(
     progress: Progress = no_progress,
     make_errors: bool = False,
     stop_early: bool = False,
+    start_from: Direction | str | os.PathLike[str] | None = AUTO,
 ) -> Direction:
     """Find the direction of right answers in `model`'s states, from about 50 labelled examples or more.
 
@@ -59,6 +64,8 @@ def calibrate(
     answered questions is wrong; if the examples cannot show one, `CertificationError` is raised.
     With `make_errors`, the examples need only contexts and trusted answers, and wrong ones are made from those.
     `stop_early` fits and certifies for `answer(..., stop_early=True)`.
+    `start_from` is a task or a direction to adapt, only as far as the examples justify. By default a gate starts
+    from the model's shipped one, and all else, as with None, from nothing.
     `progress(stage, done, total)` is called as the work goes on.
     """
     settings = Settings(
@@ -93,13 +100,36 @@ def calibrate(
     else:
         raise InputError("a Reranker has its own device, dtype, revision and tokenizer; leave those out")
 
+    start = None if start_from in (None, AUTO) else _opened(reader, start_from, progress)
+    if start and start.layout == "sentences" and not kind:
+        settings = settings.model_copy(update={"kind": "single"})
     if not all(example.candidates for example in examples):
-        settings = settings.model_copy(update={"kind": kind or ("samples" if n > 1 else "single")})
-        settings.recipe(
-            settings.kind or "samples", reader.model.depth
-        )  # Fails now, and not after the sampling.
+        settings = settings.model_copy(update={"kind": settings.kind or ("samples" if n > 1 else "single")})
+        # Wrong settings fail now, and not after the sampling.
+        settings.recipe(settings.kind or "samples", reader.model.depth)
+        if start:
+            settings.recipe_from(start, settings.kind or "samples")
         sampler = resolved(generator, reader.backend, seed)
         examples = with_samples(
             examples, sampler, n=n, judge=judge, key=key, samples=samples, progress=progress
         )
-    return find_direction(reader, examples, settings, key=key, progress=progress)
+    shipped = None
+    if not (start or settings.layers) and method == "whitened":
+        is_gate = settings.makes_a_gate(examples)
+        if shipped := shipped_direction(reader, "grounded" if is_gate else "open"):
+            settings = settings.model_copy(
+                update={"layers": shipped.layers}
+            )  # They were chosen for the model.
+            start = shipped if is_gate and start_from == AUTO else None
+    return find_direction(reader, examples, settings, key=key, progress=progress, start=start, lender=shipped)
+
+
+def _opened(reader: Reader, start: Any, progress: Progress) -> Direction:
+    """A direction, a task's name, or a file."""
+    if not isinstance(start, Direction | str | os.PathLike):
+        raise InputError(f"start_from must be a task, a direction or its file, not {start!r:.40}")
+    if isinstance(start, str) and start in {*STARTER_TASKS, *(path.stem for path in shipped_paths())}:
+        return task_direction(reader, start, progress)
+    direction = start if isinstance(start, Direction) else Direction.load(start)
+    check_match(reader, direction)
+    return completed(reader, direction, progress)

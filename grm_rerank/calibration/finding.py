@@ -1,41 +1,36 @@
 """From labelled examples to a direction: read the states, fit, and certify."""
 
-import logging
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from statistics import mode
 from typing import TypeAlias
 
 import numpy as np
 
-from grm_rerank.calibration.claims import read_answers
-from grm_rerank.calibration.fit import Fit, check_contrast, fit, picks
-from grm_rerank.calibration.gate import fit_gate
+from grm_rerank.calibration.adapting import Start
+from grm_rerank.calibration.fit import Fit, Fitter
 from grm_rerank.calibration.labelled import (
     Labelled,
-    are_for_a_gate,
-    groups_of,
+    check_contrast,
     halves,
     infer_kind,
     label,
     mostly_have_context,
+    usable,
 )
 from grm_rerank.calibration.settings import Settings
+from grm_rerank.calibration.sorters import sorters_for
 from grm_rerank.calibration.vector import ridge_for
-from grm_rerank.direction.direction import Direction, HeldOut, question_hash, vectors_of, without_path
+from grm_rerank.direction.direction import Direction, HeldOut, question_hash, without_path
 from grm_rerank.errors import CertificationError, InputError
 from grm_rerank.generators.rounds import stopped_early
 from grm_rerank.pipeline.reader import Reader
-from grm_rerank.pipeline.verdicts import scored
 from grm_rerank.prompt.plan import Reading
 from grm_rerank.prompt.recipe import Recipe
 from grm_rerank.records import Example, Kind
 from grm_rerank.stats.bound import Outcomes, best_error, certify, groups_needed
 from grm_rerank.stats.metrics import auroc
-from grm_rerank.text.keys import Key, key_name
-
-logger = logging.getLogger(__name__)
+from grm_rerank.text.keys import Key, key_name, key_named
 
 Progress: TypeAlias = Callable[[str, int, int], None]
 
@@ -51,31 +46,33 @@ def find_direction(
     *,
     key: Key = None,
     progress: Progress = no_progress,
-    weights: Callable[[Example], float] = lambda example: 1.0,  # in a gate's probabilities
+    start: Direction | None = None,
+    lender: Direction | None = None,
+    weight_of: Callable[[Example], float] = lambda example: 1.0,
 ) -> Direction:
+    """`start` is adapted, and `lender` may spare it fitting the sorters. `weight_of` counts in the probabilities."""
     kind = settings.kind or infer_kind(examples)
-    if kind == "samples" and key is None and "votes" not in settings.signals:
-        key = "auto"
+    recipe = _recipe(settings, examples, kind, reader.model.depth, start)
+    if kind == "samples" and key is None:
+        key = (key_named(start.key) if start else None) or (None if "votes" in recipe.signals else "auto")
     usual_count = mode(len(example.candidates) for example in examples) if kind == "samples" else 1
     if settings.stop_early:
         if kind != "samples":
             raise InputError(f"stop_early is for samples, and these examples are of kind '{kind}'")
         examples = [stopped_early(example, key) for example in examples]
-    is_gate = kind == "single" and settings.allows_a_gate and are_for_a_gate(examples)
-    depth = reader.model.depth
-    recipe = (
-        settings.gate_recipe(depth)
-        if is_gate
-        else settings.recipe(kind, depth, grounded=mostly_have_context(examples))
-    )
     if kind == "options" and (odd := [each for each in examples if len(each.correct) != 1]):
         raise InputError(
             f"options have exactly one right candidate, and {odd[0].prompt.question_text!r:.60} has "
             f"{len(odd[0].correct)}; use kind='samples'"
         )
-    parts = halves(examples, settings.seed) if settings.max_error else (examples, [])
-    prepare = partial(reader.prepare, refusals=recipe.knows_refusals)
-    learn, test = (usable(label(part, kind, key, prepare), kind) for part in parts)
+    learnt = set(start.question_hashes if start else ())
+    parts = halves(examples, settings.seed, learnt) if settings.max_error else (examples, [])
+    if start and settings.max_error and not parts[1]:
+        raise InputError(
+            "the direction to start from was fitted on these questions, so none is left to certify it on; "
+            "give new ones, or start from nothing"
+        )
+    learn, test = (usable(label(part, kind, key, reader.prepare), kind) for part in parts)
     check_contrast(learn, kind, halved=bool(settings.max_error))
     labelled = learn + test
 
@@ -83,86 +80,62 @@ def find_direction(
         cases = [each.case for each in part]
         return reader.read(cases, recipe, lambda done: progress("reading", before + done, len(labelled)))
 
-    if is_gate:
-        counts = np.array([weights(each.example) for each in learn])
-        fitted = fit_gate(read_answers(learn, read(learn, recipe, 0)), counts, settings.seed)
-    else:
-        recipe, fitted = fit_best(learn, list(read(learn, recipe, 0)), recipe, kind, settings)
+    examples_read = list(zip(learn, read(learn, recipe, 0), strict=True))
+    starter_progress = partial(progress, "reading the starter set")
+    sorters_at = sorters_for(reader, recipe, examples_read, [start, lender], starter_progress)
+    adapted = Start(start, kind) if start else None
+    anchors = adapted.read_anchors(reader, recipe, starter_progress) if adapted else []
+
+    def fitted(choice: Recipe) -> tuple[Recipe, Fitter, Fit]:
+        kept = slice(first := recipe.layers.index(choice.layers[0]), first + len(choice.layers))
+        ridge = ridge_for(settings.method, recipe)
+        fitter = Fitter(kind, recipe.signals, ridge, sorters_at(kept), settings.seed, adapted, weight_of)
+        cut = [(each, reading.at_layers(kept)) for each, reading in examples_read]
+        return choice, fitter, fitter.fit(cut, anchors)
+
+    chosen, fitter, fit = min(map(fitted, settings.choices(recipe)), key=lambda each: each[2].loss)
     direction = Direction(
+        **dict(fit.heads),
         model=reader.model.name,
         revision=reader.model.revision,
         depth=reader.model.depth,
         kind=kind,
-        layers=list(recipe.layers),
-        readouts=list(recipe.readouts),
+        layout=chosen.layout,
+        layers=list(chosen.layers),
+        readouts=list(chosen.readouts),
         method=settings.method,
-        signals=list(recipe.signals),
-        confidence=fitted.confidence,
-        lone_confidence=fitted.lone_confidence,
-        brief_confidence=fitted.brief_confidence,
+        signals=list(chosen.signals),
         n=None if kind == "options" else usual_count,
         key=key_name(key),
-        held_out=_held_out(Outcomes(fitted.pick_right, fitted.pick_confidence, groups_of(learn))),
+        held_out=_held_out(fit.outcomes),
         data=settings.description or f"{len(labelled)} examples of kind '{kind}'",
-        question_hashes=sorted({question_hash(example) for example in examples}),
-        context=is_gate or _have_contexts(labelled),
-        answer_lengths=_usual_lengths(labelled),
+        started_from=start.data if start else None,
+        question_hashes=sorted(learnt.union(map(question_hash, examples))),
+        context=chosen.layout == "sentences" or _have_contexts(labelled),
+        answer_lengths=_usual_lengths(labelled, start),
         number_type=reader.model.number_type,
         stop_early=settings.stop_early,
         made_labels=settings.made_labels,
-        support=fitted.support,
-        gate_vectors=fitted.gate_vectors,
-        vector=fitted.vector,
-        fingerprint=reader.fingerprint(max(recipe.layers)),
+        vectors=fit.vectors,
+        fingerprint=reader.fingerprint(max(chosen.layers)),
     )
     direction = without_path(direction)
     if settings.max_error is None:
         return direction
-    projected = (reading.projected(vectors_of(direction)) for reading in read(test, recipe, len(learn)))
-    tested = [scored(each.case, reading, direction)[0] for each, reading in zip(test, projected, strict=True)]
-    return _certified(
-        direction,
-        Outcomes(fitted.pick_right, fitted.pick_confidence, groups_of(learn)),
-        Outcomes(
-            *picks(test, tested, kind, fitted.confidence, fitted.lone_confidence, fitted.brief_confidence),
-            groups_of(test),
-        ),
-        settings.max_error,
-        settings.seed,
-    ).model_copy(update={"option_counts": _option_counts(test) if kind == "options" else None})
+    pairs = zip(test, read(test, chosen, len(learn)), strict=True)
+    tested = fitter.outcomes([fitter.judged(each, fit.vectors) for each in pairs], fit.heads)
+    certified = _certified(direction, fit.outcomes, tested, settings.max_error, settings.seed)
+    return certified.model_copy(update={"option_counts": _option_counts(test) if kind == "options" else None})
 
 
-def usable(labelled: Sequence[Labelled], kind: Kind) -> list[Labelled]:
-    """Those with something to learn from."""
-    kept = [each for each in labelled if not all(answer.declines for answer in each.case.answers)]
-    if kind == "options":
-        kept = [each for each in kept if each.right.any() and not each.right.all()]
-    if len(kept) < len(labelled):
-        logger.warning(
-            "Left out %d examples with only blank, identical or refusing candidates",
-            len(labelled) - len(kept),
-        )
-    return kept
-
-
-def fit_best(
-    labelled: Sequence[Labelled], readings: Sequence[Reading], recipe: Recipe, kind: Kind, settings: Settings
-) -> tuple[Recipe, Fit]:
-    """The fit, and what it reads. The paper's method keeps the one layer with the least out-of-fold loss."""
-    choices = {recipe: readings}
-    if settings.method == "paper":
-        choices = {
-            replace(recipe, layers=(layer,)): [
-                replace(each, states=each.states[:, :, [place]]) for each in readings
-            ]
-            for place, layer in enumerate(recipe.layers)
-        }
-    ridge = ridge_for(settings.method, recipe)
-    fits = {
-        choice: fit(labelled, read, ridge=ridge, kind=kind, signals=recipe.signals, seed=settings.seed)
-        for choice, read in choices.items()
-    }
-    return min(fits.items(), key=lambda item: item[1].loss)
+def _recipe(
+    settings: Settings, examples: Sequence[Example], kind: Kind, depth: int, start: Direction | None
+) -> Recipe:
+    if start:
+        return settings.recipe_from(start, kind, grounded=mostly_have_context(examples))
+    if settings.makes_a_gate(examples):
+        return settings.gate_recipe(depth)
+    return settings.recipe(kind, depth, grounded=mostly_have_context(examples))
 
 
 def _have_contexts(labelled: Sequence[Labelled]) -> bool | None:
@@ -175,9 +148,10 @@ def _option_counts(labelled: Sequence[Labelled]) -> list[int]:
     return sorted({len(each.case.answers) for each in labelled})
 
 
-def _usual_lengths(labelled: Sequence[Labelled]) -> tuple[int, int]:
-    shortest, longest = np.percentile([len(text) for each in labelled for text in each.case.texts], [1, 99])
-    return int(shortest), int(longest)
+def _usual_lengths(labelled: Sequence[Labelled], start: Direction | None) -> tuple[int, int]:
+    own = np.percentile([len(text) for each in labelled for text in each.case.texts], [1, 99])
+    lengths = [*own, *((start and start.answer_lengths) or ())]
+    return int(min(lengths)), int(max(lengths))
 
 
 def _held_out(outcomes: Outcomes, threshold: float | None = None) -> HeldOut:

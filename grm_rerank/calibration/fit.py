@@ -1,158 +1,178 @@
-"""Fit a vector and its confidence models, the latter on out-of-fold scores alone."""
+"""The one fitter: a vector from the labelled units, and heads from its out-of-fold scores alone."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, compress
-from typing import Literal
+from itertools import chain, compress, cycle
 
 import numpy as np
 
-from grm_rerank.calibration.labelled import FOLDS, Labelled, assign_folds
+from grm_rerank.calibration.adapting import Start
+from grm_rerank.calibration.judged import Judged
+from grm_rerank.calibration.labelled import Read, assign_folds, check_contrast, groups_of
 from grm_rerank.calibration.linear import fit_linear
-from grm_rerank.calibration.vector import fit_vector
-from grm_rerank.direction.confidence import (
-    Confidence,
-    Feature,
-    answer_features,
-    are_brief,
-    features_of,
-    lone_signals,
-)
-from grm_rerank.direction.ranking import among_rivals, lacks_rivals, rank
-from grm_rerank.direction.support import Support
-from grm_rerank.errors import InputError
-from grm_rerank.prompt.plan import Reading
+from grm_rerank.calibration.sorters import Sorters
+from grm_rerank.calibration.vector import fit_vectors, out_of_fold
+from grm_rerank.direction.features import answer_features, are_brief, features_of, lone_signals
+from grm_rerank.direction.heads import Heads, Linear
+from grm_rerank.direction.ranking import lacks_rivals, rank
+from grm_rerank.direction.verdicts import Verdicts
 from grm_rerank.prompt.recipe import Signal
-from grm_rerank.records import Array, Kind
+from grm_rerank.records import Array, Example, Kind
+from grm_rerank.stats.bound import Outcomes
 
-_ENOUGH_FOR_A_MODEL = 50  # questions
+logger = logging.getLogger(__name__)
+
+_ENOUGH_FOR_A_HEAD = 50  # questions
+_ROUNDS = 3  # of finding each text's worst claim by the head so far, and fitting the head on those
+_BY_SCORE = Linear(form="logistic", weights={"score": 1.0}, bias=0.0)
 
 
 @dataclass(frozen=True)
 class Fit:
-    vector: Array
-    confidence: Confidence
-    lone_confidence: Confidence
-    # Out of fold, for each question:
-    pick_right: Array
-    pick_confidence: Array
+    vectors: dict[str, Array]
+    heads: Heads
+    outcomes: Outcomes  # out of fold
     loss: float
-    support: Support | None = None
-    gate_vectors: Array | None = None
-    brief_confidence: Confidence | None = None
 
 
-def check_contrast(labelled: Sequence[Labelled], kind: Kind, *, halved: bool) -> None:
-    """Every fold's training part must hold right and wrong answers."""
-    where = " in the half that max_error leaves for fitting" if halved else ""
-    with_right = len({each.group for each in labelled if each.right.any()})
-    with_wrong = len({each.group for each in labelled if not each.right.all()})
-    if (groups := len({each.group for each in labelled})) < FOLDS:
-        raise InputError(
-            f"too few examples: calibration needs at least {FOLDS} separate questions"
-            f"{', each with a right and a wrong option' * (kind == 'options')}, and about 50 to work well; "
-            f"there are {groups}{where} (those that share a group, context or question count once)"
+@dataclass(frozen=True)
+class Fitter:
+    kind: Kind
+    signals: Sequence[Signal]
+    ridge: float | None
+    sorters: Sorters
+    seed: int = 0
+    start: Start | None = None
+    weight_of: Callable[[Example], float] = lambda example: 1.0  # in the probabilities
+
+    def fit(self, examples: Sequence[Read], anchors: Sequence[Read] = ()) -> Fit:
+        """`anchors` are questions of other sorts, on which the start is to stay as it is."""
+        known = self.sorters.vectors | (self.start.vectors if self.start else {})
+        questions = self._answering([self.judged(each, known) for each in examples])
+        check_contrast([each.labelled for each in questions], self.kind)
+        held, expected = [], 0.0
+        if self.start and anchors:
+            judged = (self.judged(each, known) for each in anchors)
+            held = [
+                replace(each, held_at=self.start.chances(each))
+                for each in judged
+                if any(each.verdicts.claims)
+            ]
+            expected = float(np.concatenate(list(map(self.start.chances, questions))).mean())
+        everything, parts = questions + held, filter(None, [questions, held])
+        folds = np.concatenate([assign_folds([each.labelled for each in part], self.seed) for part in parts])
+
+        vectors = fit_vectors([each.rows(expected) for each in everything], self.ridge, folds)
+        scores = out_of_fold([each.states for each in everything], vectors, folds)
+        everything, vector, lone = list(map(Judged.with_scores, everything, scores)), vectors[-1], None
+        if self.start:
+            names = [*self.start.vectors, *self._lone_names]
+            head, _ = self._head(
+                everything, names, is_softmax=self.kind == "options", earlier=self.start.head
+            )
+            vector, head, everything = self.start.joined(vector, head, everything)
+            lone = head if head.form == "logistic" else None
+        questions = everything[: len(questions)]
+        heads, loss = self._heads(questions, lone)
+        return Fit({"score": vector} | self.sorters.vectors, heads, self.outcomes(questions, heads), loss)
+
+    def judged(self, example: Read, vectors: Mapping[str, Array]) -> Judged:
+        labelled, reading = example
+        projected = reading.projected(vectors) if vectors else reading
+        verdicts = Verdicts.of(labelled.case, projected, self._lone_names, self.sorters.heads)
+        return Judged(labelled, verdicts, reading.states)
+
+    def outcomes(self, questions: Sequence[Judged], heads: Heads) -> Outcomes:
+        """Of the picks. A question that no candidate answers has none."""
+        questions = self._answering(questions)
+        tops = [
+            rank(each.verdicts, heads, alone=lacks_rivals(each.verdicts.case, self.kind))[0]
+            for each in questions
+        ]
+        right = [each.labelled.is_right(top.index) for each, top in zip(questions, tops, strict=True)]
+        return Outcomes(
+            np.array(right, dtype=bool),
+            np.array([top.probability for top in tops]),
+            groups_of([each.labelled for each in questions]),
         )
-    if min(with_right, with_wrong) < 2:
-        raise InputError(
-            "nothing to contrast: calibration needs right and wrong answers, each in at least 2 separate "
-            f"questions, and {with_right} have a right one and {with_wrong} a wrong one{where}"
+
+    @property
+    def _lone_names(self) -> list[str]:
+        return features_of(lone_signals(self.signals))
+
+    def _answering(self, questions: Sequence[Judged]) -> list[Judged]:
+        kept = [
+            each for each in questions if not all(answer.declines for answer in each.verdicts.case.answers)
+        ]
+        if left_out := len(questions) - len(kept):
+            logger.warning("Left out %d examples in which no candidate claims an answer", left_out)
+        return kept
+
+    def _heads(self, questions: Sequence[Judged], lone: Linear | None) -> tuple[Heads, float]:
+        loss, names = 0.0, features_of(self.signals)
+        if lone is None:
+            lone, loss = self._head(questions, self._lone_names)
+        fits = [(lone, loss)]
+        if self.kind == "options" or names != self._lone_names:
+            fits = [
+                self._head(part, names, is_softmax=self.kind == "options", lone=lone, earlier=earlier)
+                if part or not earlier
+                else (earlier, 0.0)
+                for part, earlier in self._by_length(questions)
+            ]
+        heads = Heads(
+            confidence=fits[0][0],
+            lone_confidence=lone,
+            brief_confidence=fits[1][0] if len(fits) > 1 else None,
+            sorters=self.sorters.heads,
         )
+        return heads, sum(loss for _, loss in fits) / len(questions)
 
+    def _by_length(self, questions: Sequence[Judged]) -> list[tuple[Sequence[Judged], Linear | None]]:
+        """The questions for each head, and the start's head for such.
 
-def fit(
-    labelled: Sequence[Labelled],
-    readings: Sequence[Reading],
-    *,
-    ridge: float | None,
-    kind: Kind,
-    signals: Sequence[Signal],
-    seed: int,
-) -> Fit:
-    rights = [each.right for each in labelled]
+        Agreement means one thing among sentences and another among a few words. With enough, each gets a head.
+        """
+        earlier = self.start.heads_among_rivals(questions, self.signals) if self.start else []
+        brief = np.array([are_brief(each.verdicts.case) for each in questions])
+        has_enough = "consensus" in self.signals and min(brief.sum(), (~brief).sum()) >= _ENOUGH_FOR_A_HEAD
+        parts = [~brief, brief] if has_enough or len(earlier) > 1 else [brief | True]
+        return [
+            (list(compress(questions, part)), head) for part, head in zip(parts, cycle(earlier or [None]))
+        ]
 
-    def fit_on(members: Array) -> tuple[Array, float]:
-        """The vector, and the mean score of its own training states."""
-        states = [readings[member].states for member in members]
-        vector = fit_vector(states, [rights[member] for member in members], ridge, contrast=kind == "options")
-        return vector, float(np.concatenate([readings[m].projected(vector).states for m in members]).mean())
-
-    vector, centre = fit_on(np.arange(len(labelled)))
-    folds = assign_folds(labelled, seed)
-    scored = list(readings)
-    for fold in range(FOLDS):
-        fold_vector, fold_centre = fit_on(np.flatnonzero(folds != fold))
-        for member in np.flatnonzero(folds == fold).tolist():
-            reading = readings[member].projected(fold_vector)
-            # Each fit has its own zero. Moving them all to the final one's lets the folds compare.
-            scored[member] = replace(reading, states=reading.states - fold_centre + centre)
-
-    form: Literal["softmax", "logistic"] = "softmax" if kind == "options" else "logistic"
-    lone, _ = _fit_confidence(labelled, scored, features_of(lone_signals(signals)), "logistic")
-    fits = [
-        _fit_confidence(
-            list(compress(labelled, part)), list(compress(scored, part)), features_of(signals), form, lone
-        )
-        for part in _by_length(labelled, signals)
-    ]
-    confidence, brief = fits[0][0], fits[1][0] if len(fits) > 1 else None
-    loss = sum(loss for _, loss in fits) / len(labelled)
-    return Fit(
-        vector,
-        confidence,
-        lone,
-        *picks(labelled, scored, kind, confidence, lone, brief),
-        loss,
-        brief_confidence=brief,
-    )
-
-
-def _by_length(labelled: Sequence[Labelled], signals: Sequence[Signal]) -> list[Array]:
-    """Agreement means one thing among sentences and another among a few words. With enough, each gets a model."""
-    brief = np.array([are_brief(each.case) for each in labelled])
-    if "consensus" in signals and min(brief.sum(), (~brief).sum()) >= _ENOUGH_FOR_A_MODEL:
-        return [~brief, brief]
-    return [np.ones(len(labelled), dtype=bool)]
-
-
-def picks(
-    labelled: Sequence[Labelled],
-    scored: Sequence[Reading],
-    kind: Kind,
-    confidence: Confidence,
-    lone: Confidence,
-    brief: Confidence | None = None,
-) -> tuple[Array, Array]:
-    """Whether each question's pick is right, and its confidence."""
-    tops = [
-        rank(
-            each.case,
-            reading,
-            lone if lacks_rivals(each.case, kind) else among_rivals(each.case, confidence, brief),
-            lone,
-        )[0]
-        for each, reading in zip(labelled, scored, strict=True)
-    ]
-    right = [each.is_right(top.index) for each, top in zip(labelled, tops, strict=True)]
-    return np.array(right, dtype=bool), np.array([top.probability for top in tops])
-
-
-def _fit_confidence(
-    labelled: Sequence[Labelled],
-    scored: Sequence[Reading],
-    names: Sequence[Feature],
-    form: Literal["softmax", "logistic"],
-    lone: Confidence | None = None,
-) -> tuple[Confidence, float]:
-    """Maximum likelihood with a weak prior, and the loss that it reaches."""
-    tables, labels = [], []
-    for each, reading in zip(labelled, scored, strict=True):
-        speakers, features = answer_features(each.case, reading, names, lone)
-        tables.append(np.column_stack([features[name] for name in names]).astype(np.float64))
-        labels += [each.is_right(index) for index in chain(*speakers)]
-    signs = [
-        int(name == "score") for name in names
-    ]  # A higher score is better, whatever a few examples suggest.
-    sizes = [len(table) for table in tables] if form == "softmax" else None
-    weights, bias, loss = fit_linear(np.concatenate(tables), np.array(labels), signs, sizes=sizes)
-    return Confidence(form=form, weights=dict(zip(names, weights.tolist(), strict=True)), bias=bias), loss
+    def _head(
+        self,
+        questions: Sequence[Judged],
+        names: Sequence[str],
+        *,
+        is_softmax: bool = False,
+        lone: Linear | None = None,
+        earlier: Linear | None = None,
+    ) -> tuple[Linear, float]:
+        """On the texts' labels, since a text's probability is that of its worst claim."""
+        has_several = any(len(claims) > 1 for each in questions for claims in each.verdicts.claims)
+        head = earlier or _BY_SCORE
+        for _ in range(_ROUNDS if has_several else 1):
+            tables, sizes = [], []
+            right: list[float] = []
+            for each in questions:
+                case = each.verdicts.case
+                speakers, features = answer_features(
+                    case, each.verdicts.of_texts(lone or head), names, lone or head
+                )
+                answers = np.repeat(
+                    [not answer.declines for answer in case.answers], list(map(len, speakers))
+                )
+                tables.append(np.column_stack([features[name] for name in names])[answers])
+                right += map(each.label, compress(chain(*speakers), answers))
+                sizes.append(int(answers.sum()))
+            head, loss = fit_linear(
+                dict(zip(names, np.concatenate(tables).T, strict=True)),
+                np.array(right),
+                sizes=sizes if is_softmax else None,
+                weights=np.repeat([self.weight_of(each.labelled.example) for each in questions], sizes),
+                earlier=earlier,
+            )
+        return head, loss

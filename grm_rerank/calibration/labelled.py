@@ -2,22 +2,23 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from grm_rerank.data import load_examples
+from grm_rerank.direction.direction import question_hash
 from grm_rerank.errors import InputError
 from grm_rerank.prompt.case import Background, Case, prepare
-from grm_rerank.prompt.claims import Claims
+from grm_rerank.prompt.plan import Reading
+from grm_rerank.prompt.units import Unit
 from grm_rerank.records import Array, Example, Kind, Query
 from grm_rerank.text.keys import Key
-from grm_rerank.text.traces import final_answer
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +39,20 @@ class Labelled:
 
     def is_right(self, index: int) -> bool:
         return bool(self.right[self.case.rows[index]])
+
+    def faults(self, place: int, units: Sequence[Unit]) -> list[bool]:
+        """For these units of the text at `place`, whether a wrong span touches each."""
+        index = self.case.rows.index(place)
+        spans = self.example.wrong_spans[index] if self.example.wrong_spans else []
+        # The text that is judged may follow spaces or a reasoning trace.
+        offset = self.example.candidates[index].rindex(self.case.texts[place])
+        return [
+            any(start < offset + unit.end and offset + unit.start < end for start, end in spans)
+            for unit in units
+        ]
+
+
+Read: TypeAlias = tuple[Labelled, Reading]
 
 
 def as_examples(examples: Iterable[Example] | Any) -> list[Example]:
@@ -60,10 +75,16 @@ def sample_of(examples: list[Example], limit: int | None, seed: int) -> list[Exa
     ]
 
 
-def halves(examples: Sequence[Example], seed: int) -> tuple[list[Example], list[Example]]:
-    """Split the groups in two. The labels have no say, so that each half is a random sample."""
+def halves(
+    examples: Sequence[Example], seed: int, learnt: Container[str] = ()
+) -> tuple[list[Example], list[Example]]:
+    """Split the groups in two. The labels have no say, so that each half is a random sample.
+
+    A group with a question whose hash is in `learnt` could not test anything, and so goes to the first.
+    """
     groups = _groups(examples)
     second = np.random.default_rng(seed).permutation(groups.max() + 1)[groups] % 2 == 1
+    second &= ~np.isin(groups, groups[[question_hash(each) in learnt for each in examples]])
     return list(compress(examples, ~second)), list(compress(examples, second))
 
 
@@ -88,14 +109,9 @@ def mostly_have_context(examples: Sequence[Example]) -> bool:
     return sum(bool(each.context or each.prompt.tool_results) for each in examples) > len(examples) / 2
 
 
-def are_for_a_gate(examples: Sequence[Example]) -> bool:
-    """Whether they are answers from contexts, of which a fair share are sentences."""
-    if not sum(bool(Background.of(each.prompt).evidence) for each in examples) > len(examples) / 2:
-        return False
-    if any(any(each.wrong_spans or []) for each in examples):
-        return True
-    answers = [answer for each in examples for text in each.candidates if (answer := final_answer(text))]
-    return sum(Claims.of(answer).form == "sentences" for answer in answers) > len(answers) / 5
+def mostly_have_evidence(examples: Sequence[Example]) -> bool:
+    """A context, or a chat that may back an answer."""
+    return sum(bool(Background.of(each.prompt).evidence) for each in examples) > len(examples) / 2
 
 
 def label(
@@ -116,6 +132,36 @@ def label(
         except InputError as error:
             raise InputError(f"{example.prompt.question_text!r:.60}: {error}") from None
     return _shuffled(labelled) if kind == "options" and _order_gives_it_away(examples) else labelled
+
+
+def usable(labelled: Sequence[Labelled], kind: Kind) -> list[Labelled]:
+    """Those with something to learn from."""
+    kept = [each for each in labelled if each.case.texts]
+    if kind == "options":
+        kept = [each for each in kept if each.right.any() and not each.right.all()]
+    if len(kept) < len(labelled):
+        logger.warning(
+            "Left out %d examples with only blank or identical candidates", len(labelled) - len(kept)
+        )
+    return kept
+
+
+def check_contrast(labelled: Sequence[Labelled], kind: Kind, *, halved: bool = False) -> None:
+    """Every fold's training part must hold right and wrong answers."""
+    where = " in the half that max_error leaves for fitting" if halved else ""
+    with_right = len({each.group for each in labelled if each.right.any()})
+    with_wrong = len({each.group for each in labelled if not each.right.all()})
+    if (groups := len({each.group for each in labelled})) < FOLDS:
+        raise InputError(
+            f"too few examples: calibration needs at least {FOLDS} separate questions"
+            f"{', each with a right and a wrong option' * (kind == 'options')}, and about 50 to work well; "
+            f"there are {groups}{where} (those that share a group, context or question count once)"
+        )
+    if min(with_right, with_wrong) < 2:
+        raise InputError(
+            "nothing to contrast: calibration needs right and wrong answers, each in at least 2 separate "
+            f"questions, and {with_right} have a right one and {with_wrong} a wrong one{where}"
+        )
 
 
 def groups_of(labelled: Sequence[Labelled]) -> Array:

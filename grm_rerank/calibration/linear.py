@@ -1,40 +1,51 @@
-"""Features and labels -> the weights of a logistic or a softmax."""
+"""Features and labels -> a head."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
+from grm_rerank.direction.heads import Linear
 from grm_rerank.records import Array
+from grm_rerank.text.overlap import Novelty
 
 # The pull of each standardised weight towards zero, which keeps a few separable examples from claiming 1.0.
 _PRIOR = 1.0
-_BOUNDS = {1: (0.01, None), 0: (None, None), -1: (None, 0.0)}
+# Its pull towards the weight that an earlier head had, which rests on far more examples than feedback has.
+_TRUST = 10.0
+# Whatever a few noisy examples suggest, a higher score is better, and a word that the context lacks is worse.
+_BOUNDS: dict[str, tuple[float | None, float | None]] = {
+    **dict.fromkeys(("score", "claim", "refusal"), (0.01, None)),
+    **dict.fromkeys(Novelty._fields, (None, 0.0)),
+}
 
 
 def fit_linear(
-    table: Array,
+    features: Mapping[str, Array],
     right: Array,
-    signs: Sequence[int],
     *,
     sizes: Sequence[int] | None = None,
     weights: Array | float = 1.0,
-) -> tuple[Array, float, float]:
-    """By maximum likelihood with a weak prior: each column's weight, the bias, and the loss that they reach.
+    earlier: Linear | None = None,
+) -> tuple[Linear, float]:
+    """By maximum likelihood with a prior, and the loss that it reaches.
 
-    A weight keeps its column's sign, unless that is 0. With `sizes`, each run of rows is one softmax.
+    With `sizes`, each run of rows is one softmax. With `earlier`, it stays as near that head as the labels let it.
     """
-    right = right.astype(float)
+    table, right = np.column_stack(list(features.values())).astype(np.float64), right.astype(float)
     if sizes is not None:  # Only differences within a question count, and they set the scale.
         starts = np.cumsum(sizes) - sizes
         table = np.concatenate([rows - rows.mean(axis=0) for rows in np.split(table, starts[1:])])
     mean, spread = table.mean(axis=0), np.where(table.std(axis=0) > 1e-9, table.std(axis=0), 1.0)
     design = np.column_stack([(table - mean) / spread, np.ones(len(table))])
-    prior = np.append(np.full(len(signs), _PRIOR), 0.0)
+    prior, centre = np.append(np.full(len(features), _PRIOR), 0.0), np.zeros(len(features) + 1)
+    if earlier:
+        before = np.array([earlier.weights.get(name, 0.0) for name in features])
+        prior, centre = np.full(len(centre), _TRUST), np.append(before * spread, earlier.bias + before @ mean)
 
     def loss_and_gradient(trial: Array) -> tuple[float, Array]:
-        logits = design @ trial
+        logits, moved = design @ trial, trial - centre
         if sizes is None:
             losses, expected = np.logaddexp(0, logits) - right * logits, expit(logits)
         else:
@@ -43,10 +54,15 @@ def fit_linear(
                 -right * logits,
                 np.exp(logits) * np.repeat(np.add.reduceat(right, starts), sizes),
             )
-        gradient = design.T @ (weights * (expected - right)) + prior * trial
-        return np.sum(weights * losses) + prior @ trial**2 / 2, gradient
+        gradient = design.T @ (weights * (expected - right)) + prior * moved
+        return np.sum(weights * losses) + prior @ moved**2 / 2, gradient
 
-    bounds = [_BOUNDS[sign] for sign in (*signs, 0)]
-    best = minimize(loss_and_gradient, np.zeros(len(bounds)), jac=True, bounds=bounds, method="L-BFGS-B")
+    bounds = [*(_BOUNDS.get(name, (None, None)) for name in features), (None, None)]
+    best = minimize(loss_and_gradient, centre, jac=True, bounds=bounds, method="L-BFGS-B")
     found = best.x[:-1] / spread
-    return found, float(best.x[-1] - found @ mean), float(best.fun)
+    head = Linear(
+        form="logistic" if sizes is None else "softmax",
+        weights=dict(zip(features, found.tolist(), strict=True)),
+        bias=float(best.x[-1] - found @ mean),
+    )
+    return head, float(best.fun)

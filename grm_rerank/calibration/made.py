@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from grm_rerank.errors import InputError
 from grm_rerank.prompt.case import Background
-from grm_rerank.prompt.claims import Claims
 from grm_rerank.records import Example
-from grm_rerank.text.backing import Evidence
 from grm_rerank.text.changes import changed_fact
+from grm_rerank.text.overlap import Sources
+from grm_rerank.text.sentences import sentence_spans
 from grm_rerank.text.traces import final_answer
 
 
@@ -32,7 +32,7 @@ def with_made_errors(examples: Sequence[Example], seed: int) -> list[Example]:
             if each not in passages
         ]
         question = example.prompt.question_text
-        wrong = list(_wrong_versions(question, answer, passages, elsewhere, rng))
+        wrong = list(_wrong_versions(answer, passages, elsewhere, rng))
         group = example.group if example.group is not None else " ".join(passages)[:10_000]
         # One wrong for each right, of either sort in turn, so that neither label is the likelier.
         for context, text, spans in [
@@ -53,13 +53,12 @@ def with_made_errors(examples: Sequence[Example], seed: int) -> list[Example]:
 
 
 def _wrong_versions(
-    question: str, answer: str, passages: list[str], elsewhere: list[str], rng: random.Random
+    answer: str, passages: list[str], elsewhere: list[str], rng: random.Random
 ) -> Iterator[tuple[list[str], str, list[tuple[int, int]]]]:
     if changed := changed_fact(answer, " ".join(passages), " ".join(elsewhere), rng):
         yield passages, changed[0], [changed[1]]
-    claims, evidence = Claims.of(answer), Evidence(passages, question)
-    spans = [claims.sentences[claim.sentence] for claim in claims.claims]
-    sources = [evidence.passage(answer[start:end], brief=True) for start, end in spans]
+    spans, evidence = sentence_spans(answer), Sources(passages)
+    sources = [evidence.likeliest(answer[start:end]) for start, end in spans]
     if elsewhere and (backing := [source for source in sources if source is not None]):
         gone = rng.choice(backing)
         context = [rng.choice(elsewhere) if place == gone else each for place, each in enumerate(passages)]

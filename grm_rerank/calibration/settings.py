@@ -1,66 +1,93 @@
 """What the caller asked of a calibration, and what that means for reading the model."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from dataclasses import replace
+from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from grm_rerank.calibration.labelled import infer_kind, mostly_have_evidence
+from grm_rerank.direction.direction import Direction, recipe_of
 from grm_rerank.errors import InputError
 from grm_rerank.prompt.recipe import Method, Readout, Recipe, Signal, layer_at
-from grm_rerank.records import Kind, Record
+from grm_rerank.records import Example, Kind, Record
+
+# "auto" stands for those that cost no depth.
+NamedSignal: TypeAlias = Literal["auto", "consensus", "votes", "overlap", "logprob", "lettered"]
 
 _PAPER_FRACTIONS = (0.6, 0.65, 0.7, 0.75)
 _WHITENED_FRACTIONS = (0.55, 0.7)
 _GATE_FRACTIONS = (0.5, 0.6, 0.7)
+_FRACTIONS_TO_CHOOSE_AMONG = (0.45, 0.5, 0.55, 0.6, 0.65, 0.7)
+_LAYERS_IN_A_BAND = 3
+_READOUTS: tuple[Readout, ...] = ("last", "mean", "newline")
 
 
 class Settings(Record):
     method: Method = "whitened"
     layers: Annotated[Sequence[PositiveInt], Field(min_length=1)] | None = None
     kind: Kind | None = None
-    signals: Sequence[Literal[Signal, "auto"]] = ("auto",)  # "auto" stands for those that cost no depth
+    signals: Sequence[NamedSignal] = ("auto",)
     max_error: Annotated[float, Field(gt=0, lt=1)] | None = None
     seed: NonNegativeInt = 0
     description: str | None = None
     made_labels: bool = False
     stop_early: bool = False
+    chooses_layers: bool = False  # It takes hundreds of questions. Among 50, a search finds only noise.
+
+    def makes_a_gate(self, examples: Sequence[Example]) -> bool:
+        """Whoever names a method or signals gets just those."""
+        is_usual = self.method == "whitened" and set(self.signals) == {"auto"}
+        return is_usual and (self.kind or infer_kind(examples)) == "single" and mostly_have_evidence(examples)
 
     def gate_recipe(self, depth: int) -> Recipe:
-        layers = (
-            self._layers(depth)
-            if self.layers
-            else sorted({layer_at(each, depth) for each in _GATE_FRACTIONS})
-        )
-        return Recipe(tuple(layers), self._readouts("single", grounded=True), ("sentences",))
-
-    @property
-    def allows_a_gate(self) -> bool:
-        """Whoever names a method or signals gets just those."""
-        return self.method == "whitened" and set(self.signals) == {"auto"}
+        usual = [layer_at(each, depth) for each in _GATE_FRACTIONS]
+        return Recipe(self._layers(depth, usual), _READOUTS, ("wording",), "sentences")
 
     def recipe(self, kind: Kind, depth: int, *, grounded: bool = False) -> Recipe:
         """`grounded` says that the examples have contexts."""
-        return Recipe(self._layers(depth), self._readouts(kind, grounded), self._signals(kind, grounded))
+        first, last = (layer_at(fraction, depth) for fraction in _WHITENED_FRACTIONS)
+        usual: Sequence[int] = range(first, last + 1)
+        if self.method == "paper":
+            usual = [layer_at(each, depth) for each in _PAPER_FRACTIONS]
+        return Recipe(
+            self._layers(depth, usual), self._readouts(kind, grounded), self._signals(kind, grounded)
+        )
 
-    def _layers(self, depth: int) -> tuple[int, ...]:
-        """For the paper's method, those that it will choose among."""
+    def recipe_from(self, start: Direction, kind: Kind, *, grounded: bool = False) -> Recipe:
+        """Its vectors mean something only for the states that it reads."""
+        if self.method != "whitened" or (self.layers and set(self.layers) != set(start.layers)):
+            raise InputError("start_from reads what its direction reads; leave out the method and the layers")
+        if start.layout == "whole":
+            if start.kind == kind and set(self.signals) == {"auto"} and "tally" not in start.signals:
+                return recipe_of(start)
+            return replace(recipe_of(start), signals=self._signals(kind, grounded))
+        if kind != "single" or set(self.signals) != {"auto"}:
+            raise InputError(
+                "a gate judges single answers, and has its own signals; leave out kind and signals"
+            )
+        return replace(recipe_of(start), signals=self.gate_recipe(start.depth).signals)
+
+    def choices(self, recipe: Recipe) -> list[Recipe]:
+        """Those of its layers among which the least out-of-fold loss chooses."""
+        count = len(recipe.layers)
+        width = (
+            1 if self.method == "paper" else min(_LAYERS_IN_A_BAND, count) if self.chooses_layers else count
+        )
+        return [replace(recipe, layers=recipe.layers[at : at + width]) for at in range(count - width + 1)]
+
+    def _layers(self, depth: int, usual: Sequence[int]) -> tuple[int, ...]:
         if self.layers and max(self.layers) > depth:
             raise InputError(f"layers must lie from 1 to {depth}, the model's depth, not {max(self.layers)}")
-        first, last = (layer_at(fraction, depth) for fraction in _WHITENED_FRACTIONS)
-        usual = (
-            [layer_at(each, depth) for each in _PAPER_FRACTIONS]
-            if self.method == "paper"
-            else range(first, last + 1)
-        )
+        if self.chooses_layers:
+            usual = [layer_at(each, depth) for each in _FRACTIONS_TO_CHOOSE_AMONG]
         return tuple(sorted(set(self.layers or usual)))
 
     def _readouts(self, kind: Kind, grounded: bool) -> tuple[Readout, ...]:
         if self.method == "paper":
             return ("last",)
         # The question's own states tell whether the context answers it. Options have no use for that.
-        if grounded and kind != "options":
-            return ("last", "mean", "newline", "question_last", "question_mean")
-        return ("last", "mean", "newline")
+        return (*_READOUTS, "question_last", "question_mean") if grounded and kind != "options" else _READOUTS
 
     def _signals(self, kind: Kind, grounded: bool) -> tuple[Signal, ...]:
         free: dict[Signal, bool] = {"consensus": kind == "samples", "overlap": grounded and kind != "options"}
@@ -71,8 +98,4 @@ class Settings(Record):
                 raise InputError(
                     f"the {signal} signal is for {home}, and these examples are of kind '{kind}'"
                 )
-        if "sentences" in signals:
-            raise InputError(
-                "the sentences signal cannot be named: 'auto' takes it for sentences with contexts"
-            )
         return tuple(dict.fromkeys(signals))

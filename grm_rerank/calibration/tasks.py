@@ -1,48 +1,51 @@
-"""The direction for a task: a shipped one if the model has one, else one from the starter set."""
+"""Directions that take no examples from the user: shipped ones, and those fitted on the starter set."""
 
 import hashlib
 import logging
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
+from functools import partial
 
 from grm_rerank.calibration.finding import Progress, find_direction
 from grm_rerank.calibration.settings import Settings
+from grm_rerank.calibration.shipped import mismatch, shipped_direction
+from grm_rerank.calibration.sorters import STARTER_FILES, sorters_for
 from grm_rerank.data import load_examples
 from grm_rerank.direction.direction import Direction, digest_of, recipe_of
-from grm_rerank.direction.fingerprint import MIN_SIMILARITY, similarity
+from grm_rerank.direction.file import VERSION
 from grm_rerank.errors import DirectionError, GrmError, GrmWarning
 from grm_rerank.folders import public_name
 from grm_rerank.pipeline.reader import Reader
-from grm_rerank.storage import cache_folder, shipped_folder, shipped_paths
+from grm_rerank.records import Example, Kind
+from grm_rerank.storage import cache_folder, shipped_paths, starter_path
+from grm_rerank.text.keys import Key
 
 logger = logging.getLogger(__name__)
 
-_STARTER = "the starter set, model-written and model-labelled"
-STARTER_TASKS = {
-    "factual": Settings(kind="options", description=_STARTER),
-    "open": Settings(kind="samples", description=_STARTER),
-    "reasoning": Settings(kind="samples", description=_STARTER),
-    "grounded": Settings(kind="single", description=_STARTER),
+_KINDS: dict[str, Kind] = {
+    "factual": "options",
+    "open": "samples",
+    "reasoning": "samples",
+    "grounded": "single",
 }
-
-
-def mismatch(reader: Reader, direction: Direction) -> str | None:
-    """Why the direction is not this model's, if it is not. To compare states, it loads the model."""
-    made_for = (direction.depth, direction.vector.shape[-1])
-    if made_for != (reader.model.depth, reader.model.width):
-        return "{} layers of width {}, not {} of {}".format(*made_for, reader.model.depth, reader.model.width)
-    reader.backend.load(direction.layers, head=recipe_of(direction).needs_head)
-    alike = similarity(direction.fingerprint, reader.fingerprint(max(direction.layers)))
-    return None if alike >= MIN_SIMILARITY else f"their fingerprints have a cosine of {alike:.2f}"
+STARTER_TASKS = {
+    task: Settings(
+        kind=kind, description="the starter set, model-written and model-labelled", chooses_layers=True
+    )
+    for task, kind in _KINDS.items()
+}
+# What a migrated gate says of its own making, which fitting it again does not change.
+_ITS_OWN = {"data", "threshold", "max_error", "lapsed", "made_labels", "held_out", "started_from"}
 
 
 def task_direction(reader: Reader, task: str, progress: Progress) -> Direction:
-    for path in shipped_paths():
-        if path.stem == task and not mismatch(reader, direction := Direction.load(path)):
-            return direction
+    if shipped := shipped_direction(reader, task):
+        return completed(reader, shipped, progress)
     if task in STARTER_TASKS:
-        return _starter_direction(reader, task, progress)
+        return _cached(
+            reader, task, repr(STARTER_TASKS[task]), lambda: _from_the_starter(reader, task, progress)
+        )
     tasks = ", ".join(sorted({path.stem for path in shipped_paths()} | set(STARTER_TASKS)))
     name = public_name(reader.model.name)  # A server's clients see this.
     raise DirectionError(
@@ -50,6 +53,30 @@ def task_direction(reader: Reader, task: str, progress: Progress) -> Direction:
         f"your own examples with `grm-rerank calibrate examples.jsonl --model {name} --out my.safetensors` "
         "(for a `vllm serve`, with --scorer-url in place of --model)"
     )
+
+
+def completed(reader: Reader, direction: Direction, progress: Progress) -> Direction:
+    """One whose sorters are missing gets them from the starter set, and if it is a gate, its head too."""
+    recipe = recipe_of(direction)
+    if direction.sorters or not recipe.sorts_units:
+        return direction
+
+    def with_sorters() -> Direction:
+        lenders = [shipped_direction(reader, "open")]
+        sorters = sorters_for(reader, recipe, [], lenders, partial(progress, "reading"))(slice(None))
+        return direction.model_copy(
+            update={"sorters": sorters.heads, "vectors": direction.vectors | sorters.vectors}
+        )
+
+    def fitted_again() -> Direction:
+        logger.warning("This gate is of an earlier release: fitting it again from its own vectors, once.")
+        examples, settings = _starter(reader, "grounded"), Settings(kind="single")
+        found = find_direction(reader, examples, settings, start=direction, progress=progress)
+        return found.model_copy(update={name: getattr(direction, name) for name in _ITS_OWN})
+
+    if direction.layout == "whole":
+        return _cached(reader, "open", direction.model_dump_json() + digest_of(direction), with_sorters)
+    return _cached(reader, "grounded", direction.model_dump_json() + digest_of(direction), fitted_again)
 
 
 def earlier_direction(task: str, digest: str) -> Direction | None:
@@ -61,28 +88,34 @@ def earlier_direction(task: str, digest: str) -> Direction | None:
     return None
 
 
-def starter_path(task: str) -> Path:
-    return shipped_folder() / "starter" / f"{task}.jsonl"
+def _starter(reader: Reader, task: str) -> list[Example]:
+    return [each for each in load_examples(starter_path(task)) if reader.can_read(each.query())]
 
 
-def _starter_direction(reader: Reader, task: str, progress: Progress) -> Direction:
-    # Hashing the weights at every start would be slow. The fingerprint catches new ones under an old name.
-    identity = repr((reader.model.name, reader.model.revision, STARTER_TASKS[task])).encode()
-    name = hashlib.sha256(identity + starter_path(task).read_bytes()).hexdigest()[:16]
-    path = cache_folder() / "directions" / f"{task}-{name}.safetensors"
-    with suppress(DirectionError):
-        if not mismatch(reader, cached := Direction.load(path)):
-            return cached
+def _from_the_starter(reader: Reader, task: str, progress: Progress) -> Direction:
     logger.warning(
         "No '%s' direction ships for %s: calibrating one from the starter set, once. "
         "Your own examples will do better.",
         task,
         reader.model.name,
     )
-    examples = [each for each in load_examples(starter_path(task)) if reader.can_read(each.query())]
-    direction = find_direction(
-        reader, examples, STARTER_TASKS[task], key="math" if task == "reasoning" else None, progress=progress
+    key: Key = "math" if task == "reasoning" else None
+    return find_direction(reader, _starter(reader, task), STARTER_TASKS[task], key=key, progress=progress)
+
+
+def _cached(reader: Reader, task: str, made_of: str, make: Callable[[], Direction]) -> Direction:
+    # Hashing the weights at every start would be slow. The fingerprint catches new ones under an old name.
+    identity = repr((VERSION, reader.model.name, reader.model.revision, made_of)).encode()
+    data = b"".join(starter_path(name).read_bytes() for name in (task, STARTER_FILES["whole"]))
+    path = (
+        cache_folder()
+        / "directions"
+        / f"{task}-{hashlib.sha256(identity + data).hexdigest()[:16]}.safetensors"
     )
+    with suppress(DirectionError):
+        if not mismatch(reader, cached := Direction.load(path)):
+            return cached
+    direction = make()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         direction.save(path, force=True)

@@ -1,85 +1,78 @@
-"""Labelled states -> the unit vector that tells right from wrong."""
+"""Labelled states -> the unit vector that tells right from wrong, and scores that it has not learnt from."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve, solve
+from scipy.linalg import cho_factor, cho_solve
 
-from grm_rerank.calibration.labelled import FOLDS
 from grm_rerank.errors import InputError
 from grm_rerank.prompt.recipe import Method, Recipe
 from grm_rerank.records import Array
 
-# Ridges are multiples of the Gram matrix's mean diagonal.
+# Ridges are multiples of the standardised Gram matrix's mean diagonal.
 _RIDGE = 2.0
+_RIDGE_FOR_SENTENCES = 1.0
 # The question's own states vary mostly with its context, and take stronger whitening to see past it.
 _RIDGE_WITH_QUESTION = 0.3
+
+
+@dataclass(frozen=True)
+class Rows:
+    """One question's units, as a vector learns from them."""
+
+    states: Array
+    targets: Array
+    weights: Array
+
+    @classmethod
+    def contrasted(cls, states: Array, right: Array) -> "Rows":
+        """Rivals are compared with each other alone: their sum is the right state less the mean wrong one."""
+        targets = np.where(right, 1 / right.sum(), -1 / (~right).sum())
+        return cls(states - states.mean(axis=0), targets, np.ones(len(right)))
 
 
 def ridge_for(method: Method, recipe: Recipe) -> float | None:
     """None stands for no whitening at all."""
     if method == "paper":
         return None
+    if recipe.layout == "sentences":
+        return _RIDGE_FOR_SENTENCES
     return _RIDGE_WITH_QUESTION if "question_last" in recipe.readouts else _RIDGE
 
 
-def fit_vector(
-    states: Sequence[Array], right: Sequence[Array], ridge: float | None, *, contrast: bool
-) -> Array:
-    """`states` and `right` have an array for each question, with a row for each of its texts.
+def fit_vectors(questions: Sequence[Rows], ridge: float | None, folds: Array | None = None) -> Array:
+    """A vector without each fold in turn, and last one with all. `folds` has a number for each question.
 
-    With `contrast`, answers are compared with their own question's; else all questions' are pooled.
+    Ridge regression on two classes gives shrinkage LDA's direction. Standardising first keeps a few loud
+    dimensions from drowning the rest. It uses no label, so the folds can share it, and the rows' products.
     """
-    shape = states[0].shape[1:]
-    rows = [each.reshape(len(each), -1) for each in states]
-    pooled = np.concatenate([each - each.mean(axis=0) for each in rows] if contrast else rows)
-    labels = np.concatenate(right)
-    means = np.stack([pooled[~labels].mean(axis=0), pooled[labels].mean(axis=0)])
-    difference = differences(rows, right).mean(axis=0) if contrast else means[1] - means[0]
-    if ridge is not None:
-        pooled -= means[labels.astype(int)]
-        difference = _whiten(difference, pooled, ridge)
-    return unit(difference).reshape(shape)
+    rows = np.concatenate([each.states for each in questions], dtype=np.float32)
+    shape, rows = rows.shape[1:], rows.reshape(len(rows), -1)
+    targets = np.concatenate([each.targets for each in questions])
+    weights = np.concatenate([each.weights for each in questions]).astype(np.float32)
+    parts = [np.ones(len(rows), dtype=bool)]
+    if folds is not None:
+        fold_of = np.repeat(folds, [len(each.targets) for each in questions])
+        parts = [*(fold_of != fold for fold in range(folds.max() + 1)), *parts]
+
+    rows -= weights @ rows / weights.sum()
+    rows *= np.sqrt(weights)[:, None]
+    centred = [(targets - np.average(targets, weights=weights * part)) * part for part in parts]
+    wanted = (np.sqrt(weights) * centred).astype(np.float32)
+    vectors = wanted @ rows if ridge is None else _whitened(rows, wanted, parts, ridge)
+    return np.array([unit(vector).reshape(shape) for vector in vectors])
 
 
-def fold_vectors(states: Array, right: Array, weights: Array, folds: Array, ridge: float) -> Array:
-    """Shrinkage LDA on many weighted rows: without each fold in turn, and then with all.
+def out_of_fold(states: Sequence[Array], vectors: Array, folds: Array) -> list[Array]:
+    """Each question's scores by the vector that has not seen it.
 
-    Here the ridge is a multiple of the covariance's own diagonal. The products of the rows are worked out once.
+    Each fit has its own zero. Moving them all to the final one's lets the folds compare.
     """
-    rows = states.reshape(len(states), -1).astype(np.float32)
-    sorts = [~right, right]
-    means = np.array(
-        [np.average(rows[sort], axis=0, weights=weights[sort].astype(np.float32)) for sort in sorts]
-    )
-    rows -= means[right.astype(int)]
-    parts = [folds != fold for fold in range(FOLDS)] + [np.ones(len(rows), dtype=bool)]
-    # A part without one of the sorts falls back on the mean of all.
-    shifts = np.array(
-        [
-            [(weights * sort * part) / max((weights * sort * part).sum(), 1e-9) for sort in sorts]
-            for part in parts
-        ]
-    )
-    steps = np.diff(means + shifts.astype(np.float32) @ rows, axis=1)[:, 0]
-
-    rows *= np.sqrt(weights, dtype=np.float32)[:, None]
-    variances = np.einsum("ij,ij->j", rows, rows)
-    spread = np.sqrt(variances + 1e-3 * variances.mean() + 1e-12)
-    rows /= spread
-    vectors = []
-    is_wide = len(rows) < rows.shape[1]
-    products = rows @ rows.T if is_wide else rows.T @ rows
-    for part, step in zip(parts, steps / spread, strict=True):
-        system = products[np.ix_(part, part)] if is_wide else products - rows[~part].T @ rows[~part]
-        system[np.diag_indices_from(system)] += ridge * part.mean()
-        factor = cho_factor(system, overwrite_a=True, check_finite=False)
-        # By Woodbury's identity, a system of rows by rows gives the same vector.
-        whitened = (
-            step - cho_solve(factor, rows[part] @ step) @ rows[part] if is_wide else cho_solve(factor, step)
-        )
-        vectors.append(unit(whitened / spread).reshape(states.shape[1:]))
-    return np.array(vectors)
+    flat = vectors.reshape(len(vectors), -1).T
+    products = [each.reshape(len(each), len(flat)) @ flat for each in states]
+    centres = np.concatenate(products).mean(axis=0)
+    return [own[:, fold] - centres[fold] + centres[-1] for own, fold in zip(products, folds, strict=True)]
 
 
 def differences(states: Sequence[Array], right: Sequence[Array]) -> Array:
@@ -89,24 +82,25 @@ def differences(states: Sequence[Array], right: Sequence[Array]) -> Array:
 
 
 def unit(vector: Array) -> Array:
-    if not (length := np.linalg.norm(vector)) > 1e-9:
+    if not (length := np.linalg.norm(vector)) > 1e-6:
         raise InputError("the right and the wrong answers have the same states: there is nothing to contrast")
     scaled: Array = (vector / length).astype(np.float32)
     return scaled
 
 
-def _whiten(difference: Array, residuals: Array, ridge: float) -> Array:
-    """(RᵀR + λ·diag(RᵀR))⁻¹ · difference, up to scale. `residuals` is overwritten.
-
-    Shrinking towards the diagonal, and not the identity, keeps a few loud dimensions from drowning the rest.
-    Woodbury's identity makes the system examples by examples.
-    """
-    variances = np.einsum("ij,ij->j", residuals, residuals)
-    spread = np.sqrt(variances + 1e-3 * variances.mean() + 1e-12)
-    residuals /= spread
-    difference = difference / spread
-    gram = (residuals @ residuals.T).astype(np.float64)
-    gram[np.diag_indices_from(gram)] += ridge * gram.diagonal().mean() + 1e-12
-    weights = solve(gram, residuals @ difference, assume_a="pos", overwrite_a=True)
-    whitened: Array = (difference - weights.astype(np.float32) @ residuals) / spread
-    return whitened
+def _whitened(rows: Array, wanted: Array, parts: list[Array], ridge: float) -> Array:
+    """`rows` is overwritten. The system is of rows by rows or of columns by columns, whichever is smaller."""
+    variances = np.einsum("ij,ij->j", rows, rows)
+    spread = np.sqrt(variances + 1e-3 * variances.mean() + 1e-9)
+    rows /= spread
+    is_wide = len(rows) < rows.shape[1]
+    products = rows @ rows.T if is_wide else rows.T @ rows
+    penalty = ridge * products.trace() / len(rows) + 1e-6
+    solutions = np.zeros((len(parts), len(products)), dtype=np.float32)
+    for solution, part, targets in zip(solutions, parts, wanted, strict=True):
+        system = products[np.ix_(part, part)] if is_wide else products - rows[~part].T @ rows[~part]
+        system[np.diag_indices_from(system)] += penalty
+        factor = cho_factor(system.T, overwrite_a=True, check_finite=False)
+        solution[part if is_wide else ...] = cho_solve(factor, targets[part] if is_wide else targets @ rows)
+    vectors: Array = (solutions @ rows if is_wide else solutions) / spread
+    return vectors

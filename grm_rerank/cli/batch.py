@@ -69,10 +69,13 @@ def batch(
     total = sum(1 for _ in scan_queries(source, columns=columns, sheet=sheet, joining="never", announce=True))
     check_fits(Table(source, columns, sheet), output)
 
+    from grm_rerank.batch.record import check_default_model
     from grm_rerank.batch.run import Batch
     from grm_rerank.pipeline.route import Terms
 
     with output.held(), progress_bars() as bar:
+        if has_content(output.journal) and not (model or scorer_url or direction or accept_new_scores):
+            check_default_model(output.record)
         try:
             pipeline = options.open_reranker(
                 options.scorer(model, scorer_url), task, direction, device, dtype, bar, context_cache_gb

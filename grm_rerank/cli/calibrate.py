@@ -8,7 +8,7 @@ import typer
 from grm_rerank.cli import options
 from grm_rerank.cli.directions import show_direction
 from grm_rerank.cli.output import progress_bars, say
-from grm_rerank.defaults import DEFAULT_MODEL, MAX_TOKENS, SHORT_ANSWERS, TEMPERATURE
+from grm_rerank.defaults import AUTO, DEFAULT_MODEL, MAX_TOKENS, SHORT_ANSWERS, TEMPERATURE
 
 
 def calibrate(
@@ -38,6 +38,12 @@ def calibrate(
         bool,
         typer.Option("--make-errors", help="The file has only trusted answers: make wrong ones from them."),
     ] = False,
+    start_from: Annotated[
+        str,
+        typer.Option(
+            help="A task or a direction to adapt, or 'nothing'. With 'auto', a gate starts from the shipped one."
+        ),
+    ] = AUTO,
     n: options.Count = 8,
     stop_early: options.StopEarly = False,
     generator: options.GeneratorName = None,
@@ -102,6 +108,7 @@ def calibrate(
             description=f"{len(examples)} examples from {', '.join(file.absolute().name for file in files):.200}",
             progress=progress,
             make_errors=make_errors,
+            start_from=None if start_from == "nothing" else start_from,
         )
     direction.save(out, force=force)
     show_direction(direction, as_json)

@@ -15,6 +15,8 @@ from grm_rerank.limits import MAX_TEXT_CHARACTERS
 if TYPE_CHECKING:
     from grm_rerank.records import Pick
 
+_UNCHECKED = {"none": "no claim", "refusal": "refusal"}
+
 
 def check(
     question: str,
@@ -69,7 +71,8 @@ def _read(path: Path) -> str:
 def _show(verdict: "Pick") -> None:
     for sentence in verdict.sentences:
         mark = "ok" if sentence.supported else "UNSUPPORTED"
-        line = f"{mark:<11}  {sentence.probability:.2f}  {one_line(sentence.text)}"
+        mark = f"{mark:<11}  {sentence.probability:.2f}"
+        line = f"{_UNCHECKED.get(sentence.kind, mark):<17}  {one_line(sentence.text)}"
         if sentence.supported and sentence.passage is not None:
             line += f"  (passage {sentence.passage + 1})"
         typer.secho(line, fg=None if sentence.supported else "red")
@@ -77,6 +80,8 @@ def _show(verdict: "Pick") -> None:
         typer.echo()
     if verdict.reason == "refusal":
         outcome = "Failed: it declines to answer."
+    elif verdict.reason == "no_claim":
+        outcome = "Failed: it has no backed claim."
     elif verdict.reason == "no_candidate":
         outcome = "Failed: the answer is blank."
     elif verdict.reason == "uncertified":

@@ -90,6 +90,8 @@ def show_direction(direction: "Direction", as_json: bool) -> None:
         ["signals", " ".join(direction.signals) or "none"],
         ["held out", f"{held_out.accuracy:.1%} of {held_out.questions} {judged} were right{auroc}"],
     ]
+    if direction.started_from:
+        rows.insert(1, ["adapted from", direction.started_from])
     if direction.made_labels:
         rows.append(["labels", "the wrong answers were made from trusted ones, so it cannot be certified"])
     if direction.threshold is not None and (reason := why_lapsed(direction)):

@@ -119,8 +119,8 @@ def _show(outcome: "Pick") -> None:
         typer.echo(f"Abstained: confidence {outcome.confidence:.3f} is below {outcome.threshold:g}.")
     elif outcome.reason == "uncertified":
         typer.echo(f"Abstained: {outcome.notice}.")
-    elif outcome.reason == "refusal":
-        typer.echo("Abstained: every candidate declines to answer.")
+    elif outcome.reason in ("refusal", "no_claim"):
+        typer.echo("Abstained: every candidate declines to answer, or claims nothing.")
         return
     else:
         typer.echo("Abstained: every candidate was blank or unusable.")

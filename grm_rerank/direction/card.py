@@ -64,6 +64,8 @@ def _code(text: str) -> str:
 
 def _data(direction: Direction) -> Iterator[str]:
     yield f"Examples: {_code(direction.data)}"
+    if direction.started_from:
+        yield f"It was adapted from a direction that was fitted on {_code(direction.started_from)}."
     if direction.context is not None:
         yield f"They came {'with' if direction.context else 'without'} a context."
     if direction.kind == "samples" and direction.n:

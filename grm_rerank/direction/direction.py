@@ -10,11 +10,11 @@ import numpy as np
 from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
 
 from grm_rerank.direction import file
-from grm_rerank.direction.confidence import Confidence, features_of, lone_signals
-from grm_rerank.direction.support import Support
+from grm_rerank.direction.features import features_of, lone_signals
+from grm_rerank.direction.heads import Heads
 from grm_rerank.errors import DirectionError, InputError
 from grm_rerank.folders import is_folder, public_name, remember_folder, remembered_folder
-from grm_rerank.prompt.recipe import CONTEXT_TEMPLATE, TEMPLATE, Method, Readout, Recipe, Signal
+from grm_rerank.prompt.recipe import CONTEXT_TEMPLATE, TEMPLATE, Layout, Method, Readout, Recipe, Signal
 from grm_rerank.records import Array, Example, Kind, Record, message_text
 from grm_rerank.storage import check_replaceable
 
@@ -37,8 +37,8 @@ class HeldOut(Record):
     answered: Share | None = None  # the share that the certified threshold lets through
 
 
-class Direction(Record):
-    """What calibration found: a vector, how to read the states that it scores, and how far to trust it.
+class Direction(Heads):
+    """What calibration found: vectors, how to read the states that they score, and how far to trust it.
 
     docs/direction-file.md describes each field.
     """
@@ -53,12 +53,11 @@ class Direction(Record):
     kind: Kind
     template: str = TEMPLATE
     context_template: str = CONTEXT_TEMPLATE
+    layout: Layout = "whole"
     layers: list[PositiveInt] = Field(min_length=1)
     readouts: list[Readout] = Field(min_length=1)
     method: Method
     signals: list[Signal]
-    confidence: Confidence = Field(repr=False)
-    lone_confidence: Confidence = Field(repr=False)
     n: PositiveInt | None
     key: str | None
     threshold: Share | None = None
@@ -74,25 +73,29 @@ class Direction(Record):
     number_type: str | None = None
     made_labels: bool = False
     stop_early: bool = False
-    brief_confidence: Confidence | None = Field(default=None, repr=False)  # for samples of a few words
-    support: Support | None = Field(default=None, repr=False)
-    vector: Array = Field(exclude=True, repr=False)
+    started_from: str | None = None  # the data of the direction that it was adapted from
+    vectors: dict[str, Array] = Field(exclude=True, repr=False)
     fingerprint: Array = Field(exclude=True, repr=False)
-    gate_vectors: Array | None = Field(default=None, exclude=True, repr=False)
+
+    @property
+    def vector(self) -> Array:
+        """The one that gives the score."""
+        return self.vectors["score"]
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        if self.vector.ndim != 3 or self.vector.shape[:2] != (len(self.readouts), len(self.layers)):
-            raise ValueError("the vector's shape does not match the readouts and layers")
-        if not (abs(np.linalg.norm(self.vector) - 1) < 1e-3 and np.isfinite(self.fingerprint).all()):
-            raise ValueError("the vector or the fingerprint is damaged")
-        if len({"sentences" in self.signals, self.support is not None, self.gate_vectors is not None}) > 1:
-            raise ValueError("the sentences signal, its weights and its vectors go together")
-        if self.gate_vectors is not None and not (
-            self.gate_vectors.shape == (len(self.readouts) + 2, *self.vector.shape[1:])
-            and np.isfinite(self.gate_vectors).all()
-        ):
-            raise ValueError("the gate's vectors are damaged")
+        if not self.vectors.keys() >= {"score", *self.sorters}:
+            raise ValueError("a vector is missing")
+        if any(set(head.weights) != {name} for name, head in self.sorters.items()):
+            raise ValueError("a sorter does not match its vector")
+        shape = (len(self.readouts), len(self.layers), *self.vector.shape[-1:])
+        if any(vector.shape != shape for vector in self.vectors.values()):
+            raise ValueError("a vector's shape does not match the readouts and layers")
+        are_units = all(abs(np.linalg.norm(vector) - 1) < 1e-3 for vector in self.vectors.values())
+        if not (are_units and np.isfinite(self.fingerprint).all()):
+            raise ValueError("a vector or the fingerprint is damaged")
+        if self.layout == "sentences" and not set(self.signals) <= {"wording"}:
+            raise ValueError("its signals are not of sentences")
         if self.made_labels and self.threshold is not None:
             raise ValueError("labels that were made cannot certify a threshold")
         if max(self.layers) > self.depth:
@@ -112,7 +115,8 @@ class Direction(Record):
         return (
             isinstance(other, Direction)
             and self.model_dump() == other.model_dump()
-            and np.array_equal(vectors_of(self), vectors_of(other))
+            and self.vectors.keys() == other.vectors.keys()
+            and all(np.array_equal(vector, other.vectors[name]) for name, vector in self.vectors.items())
             and np.array_equal(self.fingerprint, other.fingerprint)
         )
 
@@ -123,10 +127,7 @@ class Direction(Record):
         """
         path, shared = Path(path).expanduser(), without_path(self)
         check_replaceable(path, partial(why_precious, replacement=shared), force=force)
-        arrays = {"vector": self.vector, "fingerprint": self.fingerprint, "gate_vectors": self.gate_vectors}
-        file.write(
-            path, shared.model_dump(), {name: each for name, each in arrays.items() if each is not None}
-        )
+        file.write(path, shared.model_dump(), self.vectors, self.fingerprint)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -173,15 +174,11 @@ def model_of(direction: Direction) -> str:
     )
 
 
-def vectors_of(direction: Direction) -> Array:
-    """One for each readout, and then a gate's own."""
-    own = direction.gate_vectors
-    return direction.vector if own is None else np.concatenate([direction.vector, own])
-
-
 def digest_of(direction: Direction) -> str:
-    return file.digest(direction.model_dump(), vectors_of(direction))
+    return file.digest(direction.model_dump(), direction.vectors)
 
 
 def recipe_of(direction: Direction) -> Recipe:
-    return Recipe(tuple(direction.layers), tuple(direction.readouts), tuple(direction.signals))
+    return Recipe(
+        tuple(direction.layers), tuple(direction.readouts), tuple(direction.signals), direction.layout
+    )

@@ -1,17 +1,24 @@
 """`evaluate`: choose the questions, and put each to the reranker and to the baselines."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from statistics import mode
 
 from grm_rerank.calibration.finding import Progress, no_progress
-from grm_rerank.calibration.labelled import as_examples, infer_kind, label, mostly_have_context, sample_of
+from grm_rerank.calibration.labelled import (
+    Labelled,
+    as_examples,
+    infer_kind,
+    label,
+    mostly_have_context,
+    sample_of,
+)
 from grm_rerank.calibration.matching import Judge
 from grm_rerank.calibration.sampling import with_samples
 from grm_rerank.calibration.settings import Settings
-from grm_rerank.direction.direction import question_hash, recipe_of, vectors_of
+from grm_rerank.direction.direction import question_hash, recipe_of
+from grm_rerank.direction.verdicts import Verdicts, scores_of, verdicts_of
 from grm_rerank.errors import InputError
 from grm_rerank.evaluation.baselines import (
     BASELINES,
@@ -29,7 +36,6 @@ from grm_rerank.generators.embedded import OwnModel, resolved
 from grm_rerank.generators.rounds import stopped_early
 from grm_rerank.pipeline.pipeline import Pipeline
 from grm_rerank.pipeline.route import Route, Terms
-from grm_rerank.pipeline.verdicts import scored
 from grm_rerank.prompt.case import Background, Case
 from grm_rerank.prompt.plan import Reading
 from grm_rerank.prompt.recipe import Recipe
@@ -89,56 +95,15 @@ def evaluate(
         most = mode(len(example.candidates) for example in chosen)
         route = replace(route, terms=replace(route.terms, stopped_short_of=most))
         chosen = [stopped_early(example, pipeline.stopping_key(terms)) for example in chosen]
-    direction = route.direction
-    labelled = label(chosen, kind, route.key, partial(reader.prepare, refusals=route.knows_refusals))
+    labelled = label(chosen, kind, route.key, reader.prepare)
+    trials = _trials(pipeline, route, labelled, names, kind, progress)
     # A gate neither passes a refusal nor finds fault with it.
     answering = [
-        each
-        for each in labelled
-        if kind != "single" or not any(answer.declines for answer in each.case.answers)
+        each for each in trials if kind != "single" or each.pick.reason not in ("refusal", "no_claim")
     ]
-    labelled, refusals = answering, len(labelled) - len(answering)
-    if not labelled:
+    trials, refusals = answering, len(trials) - len(answering)
+    if not trials:
         raise InputError("every answer declines to answer, so there is nothing to judge")
-    cases = [each.case for each in labelled]
-
-    def read(stage: str, cases: Sequence[Case], recipe: Recipe) -> list[Reading]:
-        readings = reader.read(cases, recipe, lambda done: progress(stage, done, len(cases)))
-        return [
-            each.projected(vectors_of(direction)) if recipe.readouts and len(each.states) else each
-            for each in readings
-        ]
-
-    recipe = recipe_of(direction)
-    signals = {signal for signal in recipe.signals if signal != "lettered" or kind == "options"}
-    wanted = {signal for name in names if name in BASELINES and (signal := BASELINES[name].signal)}
-    if direction.support:  # It reads another text than the baselines do.
-        readings = read("reading", cases, recipe)
-        measured = (
-            read("reading for the baselines", cases, Recipe(signals=tuple(wanted))) if wanted else readings
-        )
-    else:
-        readings = measured = read("reading", cases, replace(recipe, signals=tuple(signals | wanted)))
-    controls: Sequence[Array | None] = [None] * len(cases)
-    if CONTROL in names:
-        blanked = [replace(case, question="", background=Background()) for case in cases]
-        unasked = read("reading without the questions", blanked, recipe.for_the_score)
-        controls = [
-            scored(case, each, direction)[0].states for case, each in zip(blanked, unasked, strict=True)
-        ]
-
-    position = best_position(labelled) if BEST_POSITION in names else None
-    trials = []
-    for each, reading, measures, control in zip(labelled, readings, measured, controls, strict=True):
-        values = {}
-        if each.case.texts:
-            values = {
-                name: BASELINES[name].values(each.case, measures) for name in names if name in BASELINES
-            }
-            values |= {} if position is None else {BEST_POSITION: at_position(each.case, position)}
-            values |= {} if control is None else {CONTROL: control}
-        scores = scored(each.case, reading, direction)[0].states
-        trials.append(Trial(each, pipeline.decide(each.case, route, reading), scores, values))
     left_out = len(given) - len(unseen)
     return summarise(
         trials,
@@ -150,6 +115,52 @@ def evaluate(
         refusals=refusals,
         seed=seed,
     )
+
+
+def _trials(
+    pipeline: Pipeline,
+    route: Route,
+    labelled: list[Labelled],
+    names: list[str],
+    kind: Kind,
+    progress: Progress,
+) -> list[Trial]:
+    direction, cases = route.direction, [each.case for each in labelled]
+
+    def read(stage: str, cases: Sequence[Case], recipe: Recipe) -> Iterator[Reading]:
+        return pipeline.reader.read(cases, recipe, lambda done: progress(stage, done, len(cases)))
+
+    def judged(stage: str, cases: Sequence[Case], recipe: Recipe) -> list[Verdicts]:
+        pairs = zip(cases, read(stage, cases, recipe), strict=True)
+        return [verdicts_of(case, reading.projected(direction.vectors), direction) for case, reading in pairs]
+
+    recipe = recipe_of(direction)
+    signals = {signal for signal in recipe.signals if signal != "lettered" or kind == "options"}
+    wanted = {signal for name in names if name in BASELINES and (signal := BASELINES[name].signal)}
+    is_apart = bool(wanted) and recipe.layout != "whole"  # The baselines read each answer whole.
+    verdicts = judged(
+        "reading", cases, replace(recipe, signals=tuple(signals if is_apart else signals | wanted))
+    )
+    readings = [each.reading for each in verdicts]
+    if is_apart:
+        readings = list(read("reading for the baselines", cases, Recipe(signals=tuple(wanted))))
+    controls: Sequence[Array | None] = [None] * len(cases)
+    if CONTROL in names:
+        blanked = [replace(case, question="", background=Background()) for case in cases]
+        unasked = judged("reading without the questions", blanked, recipe.for_the_score)
+        controls = [scores_of(each, direction) for each in unasked]
+
+    position = best_position(labelled) if BEST_POSITION in names else None
+    trials = []
+    for each, own, reading, control in zip(labelled, verdicts, readings, controls, strict=True):
+        values, case = {}, own.case
+        if case.texts:
+            values = {name: BASELINES[name].values(case, reading) for name in names if name in BASELINES}
+            values |= {} if position is None else {BEST_POSITION: at_position(case, position)}
+            values |= {} if control is None else {CONTROL: control}
+        pick = pipeline.decide(own, route)
+        trials.append(Trial(replace(each, case=case), pick, scores_of(own, direction), values))
+    return trials
 
 
 def _unseen(examples: Sequence[Example], route: Route) -> list[Example]:

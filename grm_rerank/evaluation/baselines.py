@@ -8,15 +8,15 @@ import numpy as np
 from scipy.special import log_softmax
 
 from grm_rerank.calibration.labelled import Labelled
-from grm_rerank.direction.support import evidence_of, word_features
+from grm_rerank.direction.features import sources_of
 from grm_rerank.errors import InputError
 from grm_rerank.prompt.case import Case
-from grm_rerank.prompt.claims import Claims
 from grm_rerank.prompt.plan import Reading
 from grm_rerank.prompt.recipe import Signal
+from grm_rerank.prompt.units import units_of
 from grm_rerank.records import Array, Kind
 from grm_rerank.text.agreement import support
-from grm_rerank.text.backing import Evidence
+from grm_rerank.text.overlap import Sources
 
 BEST_POSITION = "best_position"
 CEILING = "any_right"
@@ -43,17 +43,14 @@ def _vote_shares(case: Case) -> Array:
     return shares
 
 
-def claims_backed_by_words(claims: Claims, evidence: Evidence) -> Array:
-    """For each claim, minus how much of it the context lacks: its words, pairs, triples, numbers and names."""
-    gaps = word_features(claims, evidence)
-    names = ("words", "pairs", "triples", "word_count", "numbers", "names")
-    backed: Array = -np.sum([gaps[name] for name in names], axis=0)
-    return backed
+def backed_by_words(text: str, sources: Sources) -> float:
+    """Minus how much the context lacks of its worst sentence: words, their pairs, numbers and names."""
+    return min(-sum(sources.novelty(unit.read)) for unit in units_of(text, "sentences"))
 
 
 def _backed_by_words(case: Case) -> Array:
-    evidence = evidence_of(case)
-    return np.array([claims_backed_by_words(Claims.of(text), evidence).min() for text in case.texts])
+    sources = sources_of(case)
+    return np.array([backed_by_words(text, sources) for text in case.texts])
 
 
 def _agreed_with(case: Case) -> Array:
@@ -75,7 +72,7 @@ def at_position(case: Case, position: int) -> Array:
 
 
 def _measure(name: str) -> Callable[[Case, Reading], Array]:
-    return lambda case, reading: reading.measures[name]
+    return lambda case, reading: reading.features[name]
 
 
 _ALL: tuple[Kind, ...] = ("options", "samples", "single")
@@ -92,13 +89,13 @@ BASELINES = {
     "logprob_per_character": Baseline(
         "log-probability per character",
         _ALL,
-        lambda case, reading: reading.measures["logprob"] / _lengths(case),
+        lambda case, reading: reading.features["logprob"] / _lengths(case),
         "logprob",
     ),
     "lettered": Baseline(
         "lettered prompt",
         ("options",),
-        lambda _, reading: log_softmax(reading.measures["lettered"]),
+        lambda _, reading: log_softmax(reading.features["lettered"]),
         "lettered",
     ),
     "word_overlap": Baseline(

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from grm_rerank.calibration.finding import Progress, no_progress, usable
-from grm_rerank.calibration.labelled import Labelled, label
+from grm_rerank.calibration.finding import Progress, no_progress
+from grm_rerank.calibration.labelled import Labelled, label, usable
 from grm_rerank.calibration.settings import Settings
-from grm_rerank.calibration.vector import fit_vector, ridge_for
+from grm_rerank.calibration.vector import Rows, fit_vectors, ridge_for
 from grm_rerank.direction.direction import question_hash
 from grm_rerank.errors import InputError
 from grm_rerank.evaluation.baselines import BASELINES, credit
@@ -98,12 +98,9 @@ class Lab:
         return [each.reading.states[:, :readouts, layers].reshape(len(each.right), -1) for each in questions]
 
     def vector(self, questions: Sequence[Question], method: Method) -> Array:
-        return fit_vector(
-            self.features(questions, method),
-            [each.right for each in questions],
-            ridge_for(method, self._whitened),
-            contrast=True,
-        )
+        rows = map(Rows.contrasted, self.features(questions, method), [each.right for each in questions])
+        vector: Array = fit_vectors(list(rows), ridge_for(method, self._whitened))[-1]
+        return vector
 
     def mean_accuracy(
         self, source: Task, test: Sequence[Question], method: Method, size: int | None = None

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from grm_rerank.calibration.labelled import Labelled
-from grm_rerank.direction.support import evidence_of
-from grm_rerank.evaluation.baselines import claims_backed_by_words
+from grm_rerank.direction.features import sources_of
+from grm_rerank.evaluation.baselines import backed_by_words
 from grm_rerank.evaluation.report import SentenceFigures
-from grm_rerank.prompt.claims import Claims
 from grm_rerank.records import Array, Pick, Sentence
 from grm_rerank.stats.metrics import auroc, bootstrap
 
@@ -42,9 +41,13 @@ def _claims(labelled: Labelled, pick: Pick) -> Iterator[tuple[bool, float, float
     spans = labelled.example.wrong_spans[index]
     if not spans and not labelled.is_right(index):
         return
-    claims = Claims.of(labelled.case.texts[labelled.case.rows_of([index])[0]])
-    for claim, overlap in zip(
-        claims.claims, claims_backed_by_words(claims, evidence_of(labelled.case)), strict=True
-    ):
-        sentence = pick.sentences[claim.sentence]
-        yield not is_touched(sentence, spans), sentence.probability, overlap, -len(sentence.text)
+    sources = sources_of(labelled.case)
+    for sentence in pick.sentences:
+        is_wrong = is_touched(sentence, spans)
+        if sentence.kind == "claim" or is_wrong:  # A wrong one that went unchecked is a miss.
+            yield (
+                not is_wrong,
+                sentence.probability,
+                backed_by_words(sentence.text, sources),
+                -len(sentence.text),
+            )

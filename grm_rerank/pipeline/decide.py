@@ -1,13 +1,12 @@
-"""Decide: a reading -> a Pick."""
+"""Decide: verdicts -> a Pick."""
 
 from collections.abc import Callable
 
-from grm_rerank.direction.ranking import among_rivals, rank
+from grm_rerank.direction.ranking import rank
+from grm_rerank.direction.verdicts import Verdicts
 from grm_rerank.pipeline.route import Route
 from grm_rerank.pipeline.trust import kind_mismatch, why_uncalibrated, why_uncertified, why_void
-from grm_rerank.pipeline.verdicts import scored
 from grm_rerank.prompt.case import Case
-from grm_rerank.prompt.plan import Reading
 from grm_rerank.records import Pick, RankedAnswer, Reason
 
 
@@ -17,14 +16,9 @@ def applied_threshold(case: Case, route: Route) -> tuple[float | None, str | Non
     return None if void else route.threshold, void
 
 
-def decide(case: Case, route: Route, reading: Reading, number_type: str, warn: Callable[[str], None]) -> Pick:
-    direction = route.direction
-    reading, verdicts = scored(case, reading, direction)
-    lone, rivalled = (
-        direction.lone_confidence,
-        among_rivals(case, direction.confidence, direction.brief_confidence),
-    )
-    ranking = rank(case, reading, lone if kind_mismatch(case, route) else rivalled, lone)
+def decide(verdicts: Verdicts, route: Route, number_type: str, warn: Callable[[str], None]) -> Pick:
+    case, reading, direction = verdicts.case, verdicts.reading, route.direction
+    ranking = rank(verdicts, direction, alone=bool(kind_mismatch(case, route)))
     threshold, void = applied_threshold(case, route)
     reason = _why_abstain(case, ranking, threshold, is_void=bool(void))
     winner = None if reason else ranking[0]
@@ -40,7 +34,9 @@ def decide(case: Case, route: Route, reading: Reading, number_type: str, warn: C
     answer, labels = winner.text if winner else None, case.query.labels
     if route.is_gate and answer and answer.strip() != judged:  # A trace is not judged, so it must not go on.
         answer = judged
-    has_verdicts = reason in (None, "low_confidence")
+    sentences = []
+    if ranking and direction.layout == "sentences" and reason != "uncertified":
+        sentences = verdicts.sentences(ranking[0].index, direction.lone_confidence, threshold or 0.0)
     return Pick(
         answer=answer,
         index=winner.index if winner else None,
@@ -56,7 +52,7 @@ def decide(case: Case, route: Route, reading: Reading, number_type: str, warn: C
         ranking=ranking,
         task=route.task,
         too_long=case.too_long,
-        sentences=verdicts.sentences(ranking[0].index, threshold or 0.0) if verdicts and has_verdicts else [],
+        sentences=sentences,
         notice="; ".join(notices) or None,
     )
 
@@ -65,8 +61,9 @@ def _why_abstain(
     case: Case, ranking: list[RankedAnswer], threshold: float | None, *, is_void: bool
 ) -> Reason | None:
     api_refused = any(sample.finish_reason == "refusal" for sample in case.query.samples)
-    if (ranking or api_refused) and all(answer.declines for answer in case.answers):
-        return "refusal"
+    kinds = {answer.kind for answer in case.answers} | ({"refusal"} if api_refused else set())
+    if kinds and "claim" not in kinds:
+        return "refusal" if "refusal" in kinds else "uncertified" if is_void else "no_claim"
     if not ranking:
         return "no_candidate"
     if is_void:

@@ -10,14 +10,14 @@ import numpy as np
 
 from grm_rerank.backends.protocol import Steps, finish
 from grm_rerank.defaults import AUTO
-from grm_rerank.direction.confidence import lone_signals
-from grm_rerank.direction.direction import Direction, recipe_of, vectors_of
+from grm_rerank.direction.direction import Direction, recipe_of
+from grm_rerank.direction.features import lone_signals
+from grm_rerank.direction.verdicts import Verdicts, scores_of, verdicts_of
 from grm_rerank.errors import GrmError, GrmWarning
 from grm_rerank.pipeline.decide import decide
 from grm_rerank.pipeline.reader import Reader
 from grm_rerank.pipeline.route import AUTO_TASKS, Route, Terms, checks_contexts, fitting_task, needs_a_gate
 from grm_rerank.pipeline.trust import kind_mismatch
-from grm_rerank.pipeline.verdicts import scored
 from grm_rerank.prompt.case import Case
 from grm_rerank.prompt.plan import Plan, Reading
 from grm_rerank.records import Array, Pick, Query
@@ -99,7 +99,7 @@ class Pipeline:
     def job(self, query: Query, terms: Terms) -> Job:
         """Everything that can be wrong with a query shows here, before it has neighbours."""
         route = self.route(query, terms)
-        case = self.reader.prepare(query, route.kind, route.key, refusals=route.knows_refusals)
+        case = self.reader.prepare(query, route.kind, route.key)
         recipe = recipe_of(route.direction)
         if kind_mismatch(case, route):
             recipe = replace(recipe, signals=lone_signals(recipe.signals))
@@ -116,9 +116,12 @@ class Pipeline:
         readings: dict[int, Reading] = {}
         for direction in {id(job.route.direction): job.route.direction for job in jobs}.values():
             own = {place: job.plan for place, job in enumerate(jobs) if job.route.direction is direction}
-            found = yield from self.reader.score(list(own.values()), vectors_of(direction))
+            found = yield from self.reader.score(list(own.values()), direction.vectors)
             readings.update(zip(own, found, strict=True))
-        return [self.decide(job.case, job.route, readings[place]) for place, job in enumerate(jobs)]
+        return [
+            self.decide(verdicts_of(job.case, readings[place], job.route.direction), job.route)
+            for place, job in enumerate(jobs)
+        ]
 
     def outcomes(self, jobs: Sequence[Job]) -> Steps[list[Pick | GrmError]]:
         """One text that overflows spoils its whole row, so a failed batch is tried again job by job."""
@@ -132,8 +135,8 @@ class Pipeline:
             outcomes += yield from self.outcomes([job])
         return outcomes
 
-    def decide(self, case: Case, route: Route, reading: Reading) -> Pick:
-        return decide(case, route, reading, self.reader.model.number_type, self.warn)
+    def decide(self, verdicts: Verdicts, route: Route) -> Pick:
+        return decide(verdicts, route, self.reader.model.number_type, self.warn)
 
     def picking(self, query: Query, terms: Terms) -> Steps[Pick]:
         return (yield from self.picks([self.job(query, terms)]))[0]
@@ -146,8 +149,8 @@ class Pipeline:
         route = Route(task, self.direction(task), terms)
         case = self.reader.prepare(query, route.kind)
         plan = self.reader.plan(case, recipe_of(route.direction).for_the_score)
-        [reading] = finish(self.reader.score([plan], vectors_of(route.direction)))
-        scores = scored(case, reading, route.direction)[0].states
+        [reading] = finish(self.reader.score([plan], route.direction.vectors))
+        scores = scores_of(verdicts_of(case, reading, route.direction), route.direction)
         return np.array([-np.inf if row is None else scores[row] for row in case.rows], dtype=np.float32)
 
     def warn(self, message: str) -> None:

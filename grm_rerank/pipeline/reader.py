@@ -1,6 +1,6 @@
 """Prepare and read: the one door to a back end."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 
@@ -26,8 +26,8 @@ class Reader:
         self.model = backend.model
         self._encoder = Encoder(backend.tokenizer, backend.model.window)
 
-    def prepare(self, query: Query, kind: Kind, key: Key = None, *, refusals: bool = False) -> Case:
-        return prepare(query, kind, key, self._encoder.too_long, refusals=refusals)
+    def prepare(self, query: Query, kind: Kind, key: Key = None) -> Case:
+        return prepare(query, kind, key, self._encoder.too_long)
 
     def can_read(self, query: Query) -> bool:
         """Whether every candidate fits the window."""
@@ -38,11 +38,14 @@ class Reader:
     def plan(self, case: Case, recipe: Recipe) -> Plan:
         return Plan.of(case, recipe, self._encoder)
 
-    def score(self, plans: Sequence[Plan], vectors: Array) -> Steps[list[Reading]]:
+    def score(self, plans: Sequence[Plan], vectors: Mapping[str, Array]) -> Steps[list[Reading]]:
         """Readings that are already projected on one direction's `vectors`."""
         requests = [request for plan in plans for request in plan.requests]
-        results = iter((yield from self.backend.read(requests, plans[0].recipe.layers, vectors)))
-        return [plan.reading(list(islice(results, len(plan.requests))), projected=True) for plan in plans]
+        by_readout = np.concatenate(list(vectors.values()))
+        results = iter((yield from self.backend.read(requests, plans[0].recipe.layers, by_readout)))
+        return [
+            plan.projected_reading(list(islice(results, len(plan.requests))), list(vectors)) for plan in plans
+        ]
 
     def read(
         self, cases: Sequence[Case], recipe: Recipe, progress: Callable[[int], None] = lambda done: None
@@ -60,11 +63,11 @@ class Reader:
             results = self._cached(cache, [request for plan in chunk for request in plan.requests], recipe)
             progress(start + len(chunk))
             for plan in chunk:
-                yield plan.reading([results[request] for request in plan.requests], projected=False)
+                yield plan.reading([results[request] for request in plan.requests], self.model.width)
 
     def fingerprint(self, layer: int) -> Array:
         texts = [self._encoder.encode(question, [answer])[0] for question, answer in FINGERPRINT_TEXTS]
-        requests = [Request(text.tokens, (text.span("last"),)) for text in texts]
+        requests = [Request(text.tokens, text.spans(["last"])) for text in texts]
         states = np.array([result.states[0, 0] for result in finish(self.backend.read(requests, [layer]))])
         centred: Array = states - states.mean(axis=0)
         return centred

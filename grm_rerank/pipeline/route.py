@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from grm_rerank.defaults import GATE_THRESHOLD
-from grm_rerank.direction.direction import Direction, recipe_of
+from grm_rerank.direction.direction import Direction
 from grm_rerank.errors import InputError
 from grm_rerank.records import Kind, Query, Sample, checked_threshold
 from grm_rerank.text.citations import citation_spans
@@ -70,10 +70,6 @@ class Route:
     @property
     def threshold(self) -> float | None:
         return self.usual_threshold if self.terms.threshold is None else float(self.terms.threshold)
-
-    @property
-    def knows_refusals(self) -> bool:
-        return recipe_of(self.direction).knows_refusals
 
 
 def checks_contexts(direction: Direction) -> bool:

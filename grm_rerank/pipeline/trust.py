@@ -44,7 +44,10 @@ def why_uncalibrated(case: Case, route: Route, winner: str | None) -> str | None
         return reason
     if any(message_has_more_than_text(message) for message in case.query.messages):
         return "the question has an image or another part that the scorer cannot read"
-    if direction.context and not (case.background.evidence if direction.support else case.background.text):
+    if "tally" in direction.signals:
+        return f"{direction.lapsed}; calibrate it again"
+    read = case.background.text if direction.layout == "whole" else case.background.evidence
+    if direction.context and not read:
         return "the direction was fitted with contexts, and this call has none"
     if direction.context is False and case.background.passages:
         return "the direction was fitted without contexts, and this call has one"
@@ -75,7 +78,7 @@ def why_uncertified(case: Case, route: Route, number_type: str, reading: Reading
             direction.number_type not in (None, number_type)
         ),
         "the context was trimmed": reading.truncated,
-        "the context was read in parts": bool(reading.gate and len(reading.gate.parts) > 1),
+        "the context was read in parts": len(reading.parts) > 1,
         "a candidate was too long to read": bool(case.too_long),
     }
     return next((reason for reason, applies in reasons.items() if applies), None)

@@ -3,17 +3,17 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import takewhile
 
-from grm_rerank.records import Kind, Prompt, Query, message_text
-from grm_rerank.text.claims import claims_something
+from grm_rerank.records import Kind, Prompt, Query, SentenceKind, message_text
 from grm_rerank.text.escapes import unescaped
 from grm_rerank.text.keys import Key, grouped
 from grm_rerank.text.maths import is_worked_solution
-from grm_rerank.text.refusals import is_refusal
 from grm_rerank.text.sentences import sentence_spans
 from grm_rerank.text.traces import final_answers
 
+_DECLINING: tuple[SentenceKind, ...] = ("refusal", "none")
 _LEADING_LETTER = re.compile(r"\(?([A-Za-z])[).:]\s+")
 
 
@@ -24,7 +24,12 @@ class Answer:
     indices: list[int]  # the candidates that give it
     contenders: list[int]  # those of them that may win
     cut_off: bool  # all of them were cut off by length, and another answer was not
-    declines: bool = False  # it is a refusal, and so never wins
+    kind: SentenceKind = "claim"
+
+    @property
+    def declines(self) -> bool:
+        """Whether it claims nothing, and so never wins."""
+        return self.kind != "claim"
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,9 @@ class Background:
             *((None, unescaped(result)) for result in prompt.tool_results),
         ]
         passages = "\n\n".join(text for _, text in sources)
-        evidence = (*((None, text) for role, text in turns if role != "assistant"), *sources)
+        # A turn keeps its role, by which the model can tell a user's guess from a source.
+        said = [line for line, (role, _) in zip(lines, turns, strict=True) if role != "assistant"]
+        evidence = (*((None, line) for line in said), *sources)
         return cls("\n".join(lines[:opening]), "\n".join(lines[opening:]), passages, evidence)
 
     @property
@@ -76,12 +83,44 @@ class Case:
     background: Background
     texts: list[str]  # distinct, and none blank
     rows: list[int | None]  # for each candidate, its place in `texts`
-    answers: list[Answer]
     too_long: list[int]  # the candidates that the model cannot read, and that count as blank
+    kind: Kind
+    key: Key
+    text_kinds: Sequence[SentenceKind] = ()  # Until the model has said, every text is a claim.
 
     def rows_of(self, indices: Iterable[int]) -> list[int]:
         """The places in `texts` of these candidates, less the blank ones."""
         return [row for index in indices if (row := self.rows[index]) is not None]
+
+    @cached_property
+    def answers(self) -> list[Answer]:
+        """Those that decline are grouped apart, since a key may find an answer's value in one."""
+        kinds = [
+            row if row is None else self.text_kinds[row] if self.text_kinds else "claim" for row in self.rows
+        ]
+        claims = [
+            self.texts[row] if row is not None and kind == "claim" else ""
+            for row, kind in zip(self.rows, kinds, strict=True)
+        ]
+        groups, samples = grouped(self.question, claims, self.kind, self.key), self.query.samples
+        # A chat model gives its answer first and then goes on, so what a length limit took was only the rest.
+        has_answered = [
+            not sample.cut_off or (self.key == "auto" and _has_a_whole_sentence(claim))
+            for sample, claim in zip(samples, claims, strict=True)
+        ]
+        answered = [any(has_answered[index] for index in group) for group in groups]
+        answers = [
+            Answer(
+                group,
+                [index for index in group if not samples[index].cut_off] or group,
+                any(answered) and not done,
+            )
+            for group, done in zip(groups, answered, strict=True)
+        ]
+        for declining in _DECLINING:
+            if indices := [index for index, kind in enumerate(kinds) if kind == declining]:
+                answers.append(Answer(indices, indices, cut_off=False, kind=declining))
+        return answers
 
 
 def prepare(
@@ -89,8 +128,6 @@ def prepare(
     kind: Kind,
     key: Key = None,
     too_long: Callable[[str, Sequence[str]], Collection[str]] = lambda question, texts: (),
-    *,
-    refusals: bool = False,
 ) -> Case:
     samples, question = query.samples, query.question_text.strip()
     cleaned = final_answers([sample.text for sample in samples], [sample.cut_off for sample in samples])
@@ -99,48 +136,21 @@ def prepare(
         cleaned = _without_letters(cleaned)
     distinct = list(dict.fromkeys(filter(None, cleaned)))
     unread = too_long(question, distinct)
-    lost = [index for index, text in enumerate(cleaned) if text in unread]
-    cleaned = ["" if text in unread else text for text in cleaned]
-    row_of = {text: row for row, text in enumerate(dict.fromkeys(filter(None, cleaned)))}
-
-    # Refusals are grouped apart, since a key may find an answer's value in one.
-    declining = {text for text in row_of if refusals and is_refusal(text)}
-    groups = grouped(question, ["" if text in declining else text for text in cleaned], kind, key)
-    # A chat model gives its answer first and then goes on, so what a length limit took was only the rest.
-    answered = [
-        any(
-            not samples[index].cut_off or (key == "auto" and _got_to_its_point(cleaned[index]))
-            for index in group
-        )
-        for group in groups
-    ]
-    answers = [
-        Answer(
-            group,
-            [index for index in group if not samples[index].cut_off] or group,
-            any(answered) and not done,
-        )
-        for group, done in zip(groups, answered, strict=True)
-    ]
-    if refusing := [index for index, text in enumerate(cleaned) if text in declining]:
-        answers.append(Answer(refusing, refusing, cut_off=False, declines=True))
-
+    row_of = {text: row for row, text in enumerate(text for text in distinct if text not in unread)}
     return Case(
         query=query,
         question=question,
         background=Background.of(query),
         texts=list(row_of),
         rows=[row_of.get(text) for text in cleaned],
-        answers=answers,
-        too_long=lost,
+        too_long=[index for index, text in enumerate(cleaned) if text in unread],
+        kind=kind,
+        key=key,
     )
 
 
-def _got_to_its_point(text: str) -> bool:
-    whole_sentences = sentence_spans(text)[:-1]
-    return not is_worked_solution(text) and any(
-        claims_something(text[start:end]) for start, end in whole_sentences
-    )
+def _has_a_whole_sentence(text: str) -> bool:
+    return len(sentence_spans(text)) > 1 and not is_worked_solution(text)
 
 
 def _without_letters(options: list[str]) -> list[str]:

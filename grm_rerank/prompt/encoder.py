@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import pairwise
+from itertools import accumulate, chain, pairwise
 from string import ascii_uppercase
 from typing import Any
 
@@ -20,6 +20,7 @@ _BEFORE_QUESTION = len("Question: ")
 _BEFORE_ANSWER = len("Answer: ")
 _JOIN_TOKENS = 3  # that joining two passages may add
 _MOST_PARTS_IN_A_WINDOW = 8  # With less room than that, the answer would be read too many times.
+_SHARE_FOR_A_CONTEXT = 0.75  # of the window, with the question. The rest is for sentences.
 _TEMPLATE_TOKENS = 32  # at most, with the special ones
 
 
@@ -34,37 +35,48 @@ class Opening:
 
 @dataclass(frozen=True)
 class Ending:
-    """The tokens from "Answer:" on, and a newline."""
+    """The tokens of one unit, and a newline. The first unit's begin with "Answer:"."""
 
     tokens: Tokens
-    ends: list[int]  # where each token but the newline ends, in characters from the answer's start
+    ends: list[int]  # where each token but the newline ends, in characters from the unit's start
+
+    def covering(self, start: int, offset: int) -> Span:
+        """Its tokens from this character on, if `offset` tokens come before it."""
+        return _covering(self.ends, start, self.ends[-1] + 1, offset)
 
 
 @dataclass(frozen=True)
 class Encoded:
+    """One text for the model: an answer whole, or its sentences in turn."""
+
     opening: Opening
-    ending: Ending
+    endings: tuple[Ending, ...]
 
     @property
     def tokens(self) -> Tokens:
-        return self.opening.tokens + self.ending.tokens
+        return (*self.opening.tokens, *chain.from_iterable(each.tokens for each in self.endings))
 
     @property
     def continuation(self) -> Span:
-        """The answer and the space before it, which before a digit may be a token by itself."""
-        return self._to_the_end(-1)
+        """The first unit and the space before it, which before a digit may be a token by itself."""
+        return self.endings[0].covering(-1, len(self.opening.tokens))
 
-    def within_answer(self, start: int, stop: int) -> Span:
-        """The tokens that cover these characters of the answer."""
-        return _covering(self.ending.ends, start, stop, len(self.opening.tokens))
+    def spans(self, readouts: Sequence[Readout]) -> tuple[Span, ...]:
+        """Each readout's of the first unit, then of the next, and so on."""
+        offsets = accumulate((len(each.tokens) for each in self.endings), initial=len(self.opening.tokens))
+        return tuple(
+            self._span(readout, ending, offset)
+            for ending, offset in zip(self.endings, offsets, strict=False)
+            for readout in readouts
+        )
 
-    def span(self, readout: Readout) -> Span:
-        end, question = len(self.opening.tokens) + len(self.ending.ends), self.opening.question
+    def _span(self, readout: Readout, ending: Ending, offset: int) -> Span:
+        end, question = offset + len(ending.ends), self.opening.question
         match readout:
             case "last":
                 return Span(end - 1, end)
             case "mean":
-                return self._to_the_end(0)
+                return ending.covering(0, offset)
             case "newline":
                 return Span(end, end + 1)
             case "prompt":  # the bare question
@@ -73,9 +85,6 @@ class Encoded:
                 return Span(question.stop - 1, question.stop)
             case "question_mean":
                 return question
-
-    def _to_the_end(self, start: int) -> Span:
-        return self.within_answer(start, self.ending.ends[-1] + 1)
 
 
 def _covering(ends: list[int], start: int, stop: int, offset: int = 0) -> Span:
@@ -142,16 +151,12 @@ class Encoder:
             length *= 2
         return False
 
-    def parts(self, question: str, answers: Sequence[str], passages: Sequence[str]) -> list[str]:
-        """The passages joined, in as many parts as it takes for each to fit beside any of the answers."""
-        whole, longest = (
-            "\n\n".join(passages),
-            max(answers, key=lambda answer: len(answer.encode()), default="?"),
-        )
-        if _TEMPLATE_TOKENS + len(f"{whole}{question}{longest}".encode()) <= self.window:
+    def parts(self, question: str, passages: Sequence[str]) -> list[str]:
+        """The passages joined, in as many parts as it takes. No answer has a say in where they are cut."""
+        whole, allowed = "\n\n".join(passages), int(self.window * _SHARE_FOR_A_CONTEXT)
+        if _TEMPLATE_TOKENS + len(f"{whole}{question}".encode()) <= allowed:
             return [whole]
-        longest = max(answers, key=lambda answer: len(self._ending(answer).tokens), default="?")
-        room = self.window - len(self._whole("?", question, longest).tokens) - _JOIN_TOKENS
+        room = allowed - len(self._whole("?", question, "?").tokens) - _JOIN_TOKENS
         if room < self.window // _MOST_PARTS_IN_A_WINDOW:
             return [whole]  # It is trimmed.
         parts, used = [""], 0
@@ -190,11 +195,43 @@ class Encoder:
                 continue
             longest = max(group, key=lambda answer: len(endings[answer].tokens))
             fitted = self._fitted(background, question, longest)
-            if fitted.ending == endings[longest]:
-                encoded |= {answer: Encoded(fitted.opening, endings[answer]) for answer in group}
+            if fitted.endings == (endings[longest],):
+                encoded |= {answer: Encoded(fitted.opening, (endings[answer],)) for answer in group}
             else:  # This tokenizer merges across the line break.
                 encoded |= {answer: self._fitted(background, question, answer) for answer in group}
         return [encoded[answer] for answer in answers]
+
+    def encode_sentences(
+        self, question: str, answers: Sequence[Sequence[str]], context: str
+    ) -> list[list[Encoded]]:
+        """Each answer with a sentence on each line, so that no later one can change an earlier one's tokens.
+
+        A sentence for which the window has no more room begins a new text, straight after the question.
+        """
+        background = Background(passages=context)
+        usual = self._fitted(background, question, "?").opening
+
+        def begun(sentence: str) -> Encoded:
+            text = Encoded(usual, (self._ending(sentence),))
+            return text if len(text.tokens) <= self.window else self._fitted(background, question, sentence)
+
+        def texts(sentences: Sequence[str]) -> Iterator[Encoded]:
+            lines, place = list(map(self._line, sentences)), 0
+            while place < len(lines):
+                first, stop = begun(sentences[place]), place + 1
+                room = self.window - len(first.tokens)
+                while stop < len(lines) and (room := room - len(lines[stop].tokens)) >= 0:
+                    stop += 1
+                yield Encoded(first.opening, (*first.endings, *lines[place + 1 : stop]))
+                place = stop
+
+        return [list(texts(sentences)) for sentences in answers]
+
+    def _line(self, sentence: str) -> Ending:
+        encoding = self._tokenizer.encode(sentence, add_special_tokens=False)
+        # A tokenizer may drop every character of it.
+        ids, ends = encoding.ids or [self._newline], [end for _, end in encoding.offsets] or [1]
+        return Ending((*ids, self._newline), ends)
 
     def _fitted(self, background: Background, question: str, answer: str) -> Encoded:
         starts = cache(self.token_starts)
@@ -212,7 +249,7 @@ class Encoder:
             context = background.without(dropped, starts).text
 
     def _ending(self, answer: str) -> Ending:
-        return self._whole("", "?", answer).ending
+        return self._whole("", "?", answer).endings[0]
 
     def _whole(self, context: str, question: str, answer: str, *, truncated: bool = False) -> Encoded:
         before = CONTEXT_TEMPLATE.format(context=context) if context else ""
@@ -228,5 +265,5 @@ class Encoder:
             Opening(
                 tuple(ids[:cut]), _covering(ends, question_start, question_start + len(question)), truncated
             ),
-            Ending((*ids[cut : len(ends)], self._newline), [end - answer_start for end in ends[cut:]]),
+            (Ending((*ids[cut : len(ends)], self._newline), [end - answer_start for end in ends[cut:]]),),
         )

@@ -1,14 +1,16 @@
-"""What to read from the model for each answer, and what comes back."""
+"""What to read from the model for each answer."""
 
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 Method: TypeAlias = Literal["whitened", "paper"]
+Layout: TypeAlias = Literal["whole", "sentences"]  # An answer is one unit, or each of its sentences is.
 Readout: TypeAlias = Literal["last", "mean", "newline", "prompt", "question_last", "question_mean"]
-Signal: TypeAlias = Literal["votes", "overlap", "logprob", "lettered", "sentences", "consensus"]
+Signal: TypeAlias = Literal["votes", "overlap", "logprob", "lettered", "consensus", "wording", "tally"]
 
 TEMPLATE = "Question: {question}\nAnswer: {candidate}"
 CONTEXT_TEMPLATE = "Context: {context}\n"
+EMPTY_CONTEXT = "(none)"  # Without the line, a gate's model would go by what it knows.
 
 
 def layer_at(fraction: float, depth: int) -> int:
@@ -21,18 +23,22 @@ class Recipe:
     layers: tuple[int, ...] = ()
     readouts: tuple[Readout, ...] = ()
     signals: tuple[Signal, ...] = ()
+    layout: Layout = "whole"
 
     @property
     def for_the_score(self) -> "Recipe":
-        """Without the signals that only the confidence needs."""
-        return replace(self, signals=tuple(signal for signal in self.signals if signal == "sentences"))
-
-    @property
-    def knows_refusals(self) -> bool:
-        """A direction that was fitted and certified with refusals as answers goes on taking them for answers."""
-        return not {"sentences", "consensus"}.isdisjoint(self.signals)
+        """Without the signals that take more reading than the score does."""
+        return replace(self, signals=tuple(each for each in self.signals if each not in _FROM_THE_HEAD))
 
     @property
     def needs_head(self) -> bool:
         """Whether it takes every layer and the LM head."""
-        return "logprob" in self.signals or "lettered" in self.signals
+        return not _FROM_THE_HEAD.isdisjoint(self.signals)
+
+    @property
+    def sorts_units(self) -> bool:
+        """Whether the model tells claims from refusals. Otherwise whatever a candidate says is an answer."""
+        return self.layout == "sentences" or not {"consensus", "tally"}.isdisjoint(self.signals)
+
+
+_FROM_THE_HEAD = {"logprob", "lettered"}

@@ -51,7 +51,7 @@ class Metrics:
         self._picks.inc()
         self._abstentions.inc(pick.abstained)
         self._outcomes.labels(task, pick.reason or "answered").inc()
-        if pick.ranking and pick.reason != "refusal":
+        if pick.ranking and pick.reason not in ("refusal", "no_claim"):
             self._confidence.labels(task).observe(pick.confidence)
 
 

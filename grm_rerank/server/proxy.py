@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 
 from grm_rerank.defaults import ServerSettings
 from grm_rerank.errors import GeneratorError, InputError
-from grm_rerank.gating import Unsupported, gated, passed_text, summary
+from grm_rerank.gating import Unsupported, gated, in_a_chat, passed_text, summary
 from grm_rerank.generators.completions import moved_on
 from grm_rerank.generators.replies import Choice, Completion, Reply, merged
 from grm_rerank.generators.rounds import next_round
@@ -18,7 +18,7 @@ from grm_rerank.pipeline.route import Terms
 from grm_rerank.records import Passages, Pick, Prompt, message_has_more_than_text
 from grm_rerank.server.scorer import Scorer, Task, Threshold
 from grm_rerank.server.upstream import Upstream
-from grm_rerank.text.claims import asks_nothing
+from grm_rerank.text.turns import asks_nothing
 
 # Not the answer, which the message holds, or its place among samples that the client never sees.
 _LEFT_OUT = ("answer", "index", "label", "id")
@@ -84,7 +84,8 @@ class Proxy:
 
         async def judged(choices: list[Choice]) -> Pick:
             pick = await self._scorer.pick(prompt.answered_by([choice.sample for choice in choices]), terms)
-            return await asyncio.to_thread(gated, pick, unsupported)
+            pick = await asyncio.to_thread(gated, pick, unsupported)
+            return pick if request.is_structured else in_a_chat(pick)
 
         first = completion.choices[0]  # It decides, so tools are called as often as without us.
         if first.message.calls_tools and is_gate:

@@ -40,7 +40,7 @@ def same_answers(question: str, texts: Sequence[str]) -> list[list[int]]:
 
 
 def support(question: str, texts: Sequence[str]) -> NDArray[np.float64]:
-    """At [i, j], how much of what text i says text j says too, from 0 to 1. A refusal says nothing.
+    """At [i, j], how much of what text i says text j says too, from 0 to 1.
 
     A column's mean is how far that text covers what the others say, and is the one to pick by. A row's mean
     is how much of that text the others confirm.

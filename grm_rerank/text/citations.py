@@ -24,6 +24,8 @@ _REFERENCE = rf"""(?: (?:{_SEE})? {_NUMBERED} (?> (?: {_AND} (?: {_NUMBERED} | {
     | {_SOURCE_WORD} (?: [:\uff1a][ ]? | [ ] (?={_SOURCE_WORD}) ) {_NAMED}
       (?> (?: {_AND} (?: {_NAMED} | {_PLACE} ) ){{0,20}} ) )"""
 _TARGET = r"\( (?: https?:// | \# ) (?> (?: [^\s()] | \([^\s()]{0,100}\) ){0,500} ) \)"  # of a Markdown link
+# Within a sentence, a name in brackets may be what it claims, as in "Apply at [example.com]".
+_AFTER_A_STOP = r"(?: (?<=[.!?。]) | (?<=[.!?。][ ]) )"
 _BARE = rf"{_NUMBER} (?: {_AND} {_NUMBER} ){{0,20}}"
 
 # These can be nothing but citations.
@@ -31,6 +33,7 @@ _CERTAIN = rf"""
       \[ \^ (?: \d{{1,3}} | (?:note|fn|ref|source)[_-]?\d{{0,3}} ) \^? \] (?:\[{_NUMBER}\])? (?:{_TARGET})?
     | \[ (?: {_BARE} | \[{_BARE}\] | {_SOURCE_WORD} ) \] {_TARGET}
     | \[ [ ]? {_REFERENCE} [ ]? \] (?:{_TARGET})?
+    | {_AFTER_A_STOP} \[ (?: {_FILE} | {_URL} ) \] (?:{_TARGET})?
     | [(\uff08【] [ ]? {_REFERENCE} \.? [ ]? [)\uff09】]
     | 【 \d{{1,3}} (?::\d{{1,3}})? † [\w./-]{{0,100}} 】
     | <sup> (?: \[{_BARE}\] (?:{_TARGET})? ,? ){{1,20}} </sup>
@@ -43,6 +46,8 @@ _RUN_OF_MARKS = re.compile(
     (?> (?: [,;\u2013-]? [ ]? (?=[\[(【<\uff08\uff3b]) {_MARK} )* )""",
     re.VERBOSE | re.IGNORECASE,
 )
+
+_LINK = re.compile(rf"\] ({_TARGET})", re.VERBOSE)
 
 # The next patterns look at a few characters on one side of a mark.
 _REACH = 30
@@ -80,6 +85,11 @@ def citation_spans(text: str) -> list[tuple[int, int]]:
 
 def without_citations(text: str) -> str:
     return "".join(_outside(text, citation_spans(text)))
+
+
+def without_link_targets(text: str) -> str:
+    """A Markdown link keeps its label, which may claim something, and loses its address."""
+    return "".join(_outside(text, [link.span(1) for link in _LINK.finditer(_without_code(text))]))
 
 
 def code_blocks(text: str) -> list[tuple[int, int]]:

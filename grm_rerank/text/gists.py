@@ -7,7 +7,6 @@ from grm_rerank.text.choices import chosen, verdict
 from grm_rerank.text.cores import core_of
 from grm_rerank.text.maths import final_value, is_calculation, stated_answer
 from grm_rerank.text.questions import Question
-from grm_rerank.text.refusals import is_refusal
 from grm_rerank.text.terms import Term, new_terms, sentences_of
 from grm_rerank.text.words import words
 
@@ -41,13 +40,8 @@ class Gist:
     weights: dict[str, float]  # all that it says, by key, and how much of the answer each carries
 
 
-REFUSAL = Gist(Core(frozenset({"(refusal)"})), {})
-
-
 def gist_of(question: Question, text: str, worked: bool = False) -> Gist:
     """`worked` takes the text for a worked solution, of which only the result counts."""
-    if is_refusal(text):
-        return REFUSAL
     if (worked or is_calculation(text)) and not question.options and not question.yes_or_no:
         value = final_value(text)
         if value is not None and not str(value).isalpha():  # A word is compared as words are.

@@ -3,9 +3,10 @@
 from dataclasses import replace
 from itertools import chain
 
-from grm_rerank.text.gists import MAKES_ANOTHER_THING, REFUSAL, Core, gist_of
+from grm_rerank.text.gists import MAKES_ANOTHER_THING, Core, gist_of
 from grm_rerank.text.maths import final_value, is_calculation, is_worked_solution, stated_answer
 from grm_rerank.text.questions import Question, read_question
+from grm_rerank.text.refusals import is_refusal
 from grm_rerank.text.terms import denials, sentences_of
 from grm_rerank.text.tokens import Token, is_chinese
 from grm_rerank.text.words import NEGATIONS, STOP_WORDS
@@ -22,10 +23,12 @@ def gives_answer(question: str, candidate: str, gold: str) -> bool:
         return False
     if candidate.strip().casefold() == gold.strip().casefold():
         return True
+    if is_refusal(candidate) or is_refusal(gold):
+        return is_refusal(candidate) and is_refusal(gold)
     asked = read_question(question)
     worked, gold_is_worked = is_worked_solution(candidate), is_worked_solution(gold)
     given, wanted = gist_of(asked, candidate, worked), gist_of(asked, gold, gold_is_worked)
-    if REFUSAL in (given, wanted) or wanted.core.is_a_choice:
+    if wanted.core.is_a_choice:
         return given.core == wanted.core
     if worked or gold_is_worked or is_calculation(candidate) or is_calculation(gold):
         value = final_value(gold)

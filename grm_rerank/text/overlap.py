@@ -1,22 +1,32 @@
 """Features that count shared words: among the samples, and between an answer and its context."""
 
+import math
 import re
+from collections import Counter
 from collections.abc import Sequence
+from decimal import Decimal
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from grm_rerank.records import Array
+from grm_rerank.text.values import SCALES
+from grm_rerank.text.words import is_number, words
 
 _WORD = re.compile(r"\w+")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|[\n。]")
+_DECIMAL = re.compile(r"-?\d{1,20}(?:\.\d{1,8})?")
+_LIST_MARKER = re.compile(r"\W{0,8}\d{1,2}[.)] ")
+_CAPITALISED = re.compile(r"(?<=[\w,;] )[A-ZÀ-Þ]\w+")
 _STEM_LETTERS = 5
 _SHORTEST_TOPIC_WORD = 4  # Stands in for a list of stop words, in any language.
 
 
 def _stems(text: str, shortest: int = 1) -> list[str]:
-    words = _WORD.findall(text.casefold())
-    return [word[:_STEM_LETTERS] for word in words if len(word) >= shortest or word.isdigit()]
+    found = _WORD.findall(text.casefold())
+    return [word[:_STEM_LETTERS] for word in found if len(word) >= shortest or word.isdigit()]
 
 
 def agreement(texts: Sequence[str], shares: Array) -> Array:
@@ -49,3 +59,63 @@ def overlaps(question: str, answers: Sequence[str], context: str) -> dict[str, A
         "question_in_sentence": np.full(len(answers), of_question.max()),
         "question_beside_answer": np.array([of_question[each == each.max()].max() for each in of_answers]),
     }
+
+
+def _terms(text: str) -> list[str]:
+    """Stems, and numbers by their value: "40 million" is "40,000,000"."""
+    terms: list[str] = []
+    for word in words(text):
+        if word in SCALES and terms and _DECIMAL.fullmatch(terms[-1]):
+            terms[-1] = f"{Decimal(terms[-1]).scaleb(SCALES[word]).normalize():f}"
+        else:
+            terms.append(word if is_number(word) else word[:_STEM_LETTERS])
+    return terms
+
+
+def _topical(terms: list[str]) -> list[str]:
+    return [
+        each for each in terms if len(each) >= _SHORTEST_TOPIC_WORD or not (each.isascii() and each.isalpha())
+    ]
+
+
+class Novelty(NamedTuple):
+    """What a sentence has that the passages and the question lack."""
+
+    new_words: float  # a share of its own
+    new_pairs: float
+    log_new_words: float
+    new_number: float  # 1 if any
+    new_name: float
+
+
+class Sources:
+    """Passages' words, indexed once for all the sentences that are held against them."""
+
+    def __init__(self, passages: Sequence[str], question: str = "") -> None:
+        *held, asked = (_topical(_terms(text)) for text in (*passages, question))
+        self._passages = list(map(set, held))
+        self._holders = Counter(term for passage in self._passages for term in passage)
+        self._known = self._holders.keys() | asked
+        self._pairs = {pair for terms in (*held, asked) for pair in pairwise(terms)}
+
+    def novelty(self, sentence: str) -> Novelty:
+        sentence = sentence[marker.end() :] if (marker := _LIST_MARKER.match(sentence)) else sentence
+        terms = _topical(_terms(sentence))
+        new, pairs = set(terms) - self._known, list(pairwise(terms))
+        return Novelty(
+            new_words=len(new) / max(1, len(set(terms))),
+            new_pairs=sum(pair not in self._pairs for pair in pairs) / max(1, len(pairs)),
+            log_new_words=math.log1p(len(new)),
+            new_number=float(any(map(is_number, new))),
+            new_name=float(not new.isdisjoint(_terms(" ".join(_CAPITALISED.findall(sentence))))),
+        )
+
+    def likeliest(self, sentence: str) -> int | None:
+        """The passage that shares most with it, rare words counting for more, if that has a third of its words."""
+        said = set(_topical(_terms(sentence)))
+        shared = [said & passage for passage in self._passages]
+        merits = [math.fsum(1 / self._holders[term] for term in terms) for terms in shared]
+        if not any(merits):
+            return None
+        best = merits.index(max(merits))
+        return best if 3 * len(shared[best]) >= len(said) else None

@@ -16,12 +16,12 @@ from langchain_core.runnables import Runnable, run_in_executor
 from pydantic import Field, PrivateAttr
 
 from grm_rerank import InputError, Pick, Reranker, Sample
-from grm_rerank.gating import summary
+from grm_rerank.gating import in_a_chat, summary
 from grm_rerank.generators.rounds import next_round
 from grm_rerank.pipeline.route import Terms
 from grm_rerank.records import Prompt, message_has_more_than_text
-from grm_rerank.text.claims import asks_nothing
 from grm_rerank.text.keys import Key, KeyName
+from grm_rerank.text.turns import asks_nothing
 
 
 class BestOfN(BaseChatModel):
@@ -149,7 +149,8 @@ class BestOfN(BaseChatModel):
 
     def _pick(self, messages: list[BaseMessage], answers: list[AIMessage], terms: Terms) -> Pick:
         query = Prompt(question=as_question(messages)).answered_by([self._sample(each) for each in answers])
-        return self.reranker.pipeline.pick(query, terms)
+        pick = self.reranker.pipeline.pick(query, terms)
+        return pick if self._structured else in_a_chat(pick)
 
     def _is_gate(self, messages: list[BaseMessage]) -> bool:
         try:

@@ -29,7 +29,7 @@ from langgraph.channels import UntrackedValue
 from langgraph.types import Command
 
 from grm_rerank import Pick, Reranker
-from grm_rerank.gating import Unsupported, passed_text
+from grm_rerank.gating import Unsupported, in_a_chat, passed_text
 
 
 class AnswerGate(Runnable[dict[str, Any], str]):
@@ -137,11 +137,12 @@ class AnswerGateMiddleware(AgentMiddleware):
         is_structured = response.structured_response is not None
         if reply.tool_calls and not is_structured:
             # The call goes on, and the text beside it only if it passes.
-            pick = self._judge.check(chat, as_candidate(reply), []) if reply.text.strip() else None
+            pick = in_a_chat(self._judge.check(chat, as_candidate(reply), [])) if reply.text.strip() else None
             judged = as_judged(reply, pick)
         else:
             answer = _arguments(reply, response) if reply.tool_calls else as_candidate(reply)
             pick = self._judge.check(chat, answer, [], divisible=not is_structured)
+            pick = pick if is_structured else in_a_chat(pick)
             if not pick:
                 metadata, usage = self._judge.metadata(pick), reply.usage_metadata
                 refusal = AIMessage(self._fallback, response_metadata=metadata, usage_metadata=usage)

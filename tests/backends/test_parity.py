@@ -77,7 +77,7 @@ def assert_matches(reader, model, tokenizer, recipe, tolerance=2e-4):
         states, logprobs = plain(model, tokenizer, query, recipe.layers)
         assert np.linalg.norm(reading.states - states, axis=-1).max() < tolerance
         if "logprob" in recipe.signals:
-            np.testing.assert_allclose(reading.measures["logprob"], logprobs, atol=10 * tolerance)
+            np.testing.assert_allclose(reading.features["logprob"], logprobs, atol=10 * tolerance)
 
 
 @pytest.fixture(autouse=True)
@@ -290,7 +290,7 @@ def test_a_kept_context_gives_the_plain_states(name, signals, tokenizer, passes)
         states, logprobs = plain(model, tokenizer, query, recipe.layers)
         np.testing.assert_allclose(reading.states, states, atol=2e-4)
         if signals:
-            np.testing.assert_allclose(reading.measures["logprob"], logprobs, atol=2e-3)
+            np.testing.assert_allclose(reading.features["logprob"], logprobs, atol=2e-3)
     can_keep = name in (
         "llama",
         "llama, eager",
@@ -344,4 +344,4 @@ def test_an_answer_too_long_for_one_pass_matches_in_pieces(tiny, tokenizer, pass
     states, logprobs = plain(tiny_model(), tokenizer, query, (3, 4))
     assert max(length for _, length in passes[-4:]) < 100
     np.testing.assert_allclose(reading.states, states, atol=1e-3)
-    np.testing.assert_allclose(reading.measures["logprob"], logprobs, atol=1e-2)
+    np.testing.assert_allclose(reading.features["logprob"], logprobs, atol=1e-2)

@@ -3,11 +3,13 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from support import marked, starter, tiny_model
+from support import local_reader, marked, starter, tiny_model
 
 from grm_rerank import CertificationError, Example, GrmWarning, InputError, Reranker, calibrate, evaluate
-from grm_rerank.calibration import vector
+from grm_rerank.calibration.finding import find_direction
+from grm_rerank.calibration.fit import Fitter
 from grm_rerank.calibration.labelled import assign_folds, halves, infer_kind, label
+from grm_rerank.calibration.settings import Settings
 from grm_rerank.prompt.recipe import layer_at
 
 
@@ -57,14 +59,20 @@ def test_the_layers_of_each_method(tiny):
     assert [layer_at(0.7, depth) for depth in (1, 24, 90)] == [1, 16, 63]
 
 
-def test_whitening_is_shrinkage_lda():
-    rng = np.random.default_rng(0)
-    residuals, difference = rng.normal(size=(9, 30)), rng.normal(size=30)
-    scatter = residuals.T @ residuals
-    expected = np.linalg.solve(scatter + 2 * 30 / 9 * np.diag(scatter.diagonal()), difference)
-    assert vector.unit(vector._whiten(difference, residuals, 2)) == pytest.approx(
-        vector.unit(expected), abs=5e-3
-    )
+def test_a_model_that_calibrates_itself_keeps_the_layers_that_do_best(tiny, monkeypatch):
+    reader, losses = local_reader(tiny), {}
+    fit = Fitter.fit
+
+    def recorded(*arguments):
+        found = fit(*arguments)
+        losses[found.loss] = found.vectors["score"]
+        return found
+
+    monkeypatch.setattr(Fitter, "fit", recorded)
+    monkeypatch.setattr("grm_rerank.calibration.settings._LAYERS_IN_A_BAND", 2)
+    direction = find_direction(reader, marked(40, noise=5), Settings(chooses_layers=True))
+    assert direction.layers == [[2, 3], [3, 4]][list(losses).index(min(losses))]
+    assert (direction.vector == losses[min(losses)]).all()
 
 
 def test_confidence_is_fitted_out_of_fold(tiny):

@@ -6,7 +6,7 @@ from support import starter
 
 from grm_rerank import Direction, Example, InputError, Reranker, calibrate, evaluate
 from grm_rerank.calibration.made import with_made_errors
-from grm_rerank.calibration.vector import fold_vectors, unit
+from grm_rerank.calibration.vector import Rows, fit_vectors, unit
 from grm_rerank.text.changes import changed_fact
 
 
@@ -45,11 +45,8 @@ def test_a_gate_finds_the_wrong_sentence_from_spans_or_from_whole_labels(tiny, t
 def test_evaluate_reports_sentences_and_marks_them_on_its_page(tiny, tmp_path):
     gate = Reranker.from_pretrained(tiny, direction=calibrate(tiny, stock(30)))
     mislabelled = stocktaking(201, wrong=True).model_copy(update={"correct": [0], "wrong_spans": [[]]})
-    refusal = Example(question="Why?", context="So.", candidates=["I don't know."], correct=[0])
-    report = evaluate(
-        gate, [*stock(20, 100), mislabelled, refusal], baselines=["shortest", "word_overlap", "logprob"]
-    )
-    assert (report.questions, report.refusals, report.sentences.count) == (21, 1, 63)
+    report = evaluate(gate, [*stock(20, 100), mislabelled], baselines=["shortest", "word_overlap", "logprob"])
+    assert (report.questions, report.sentences.count) == (21, 63)
     assert report.sentences.auroc > 0.9
     assert {
         "shortest",
@@ -68,7 +65,7 @@ def test_trusted_answers_alone_give_a_gate_that_says_so_and_is_never_certified(t
         for each in stock(60)[::2]
     ]
     direction = calibrate(tiny, trusted, make_errors=True)
-    assert (direction.made_labels, direction.threshold, direction.signals) == (True, None, ["sentences"])
+    assert (direction.made_labels, direction.threshold, direction.layout) == (True, None, "sentences")
     assert direction.held_out.auroc > 0.7
     with pytest.raises(InputError, match="cannot certify"):
         calibrate(tiny, trusted, make_errors=True, max_error=0.2)
@@ -96,14 +93,18 @@ def test_a_changed_fact_is_one_span_and_never_a_citation_or_a_list_marker(seed):
 
 
 @pytest.mark.parametrize("width", [6, 90])
-def test_each_folds_vector_is_shrinkage_lda_without_that_fold(width):
+def test_each_folds_vector_is_shrinkage_lda_that_has_seen_no_label_of_that_fold(width):
     rng = np.random.default_rng(0)
     states, right, folds = rng.normal(size=(40, width)), np.arange(40) % 2 == 0, np.arange(40) % 5
+
+    def fitted(labels):
+        return fit_vectors([Rows(states[[at]], labels[[at]], np.ones(1)) for at in range(40)], 2.0, folds)
+
     residuals = states - np.where(right[:, None], states[right].mean(0), states[~right].mean(0))
-    kept = folds != 3
-    system = residuals[kept].T @ residuals[kept] + 0.8 * np.diag((residuals**2).sum(0))
-    expected = np.linalg.solve(system, states[kept & right].mean(0) - states[kept & ~right].mean(0))
-    assert fold_vectors(states, right, np.ones(40), folds, 1.0)[3] == pytest.approx(unit(expected), abs=2e-3)
+    system = residuals.T @ residuals + 2 * width * np.diag(states.var(0))
+    expected = np.linalg.solve(system, states[right].mean(0) - states[~right].mean(0))
+    assert fitted(right)[-1] == pytest.approx(unit(expected), abs=2e-3)
+    assert fitted(right ^ (folds == 3))[3] == pytest.approx(fitted(right)[3], abs=1e-6)
 
 
 @pytest.mark.parametrize(

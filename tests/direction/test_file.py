@@ -12,6 +12,7 @@ from safetensors import safe_open
 from support import OPTIONS, QUESTION, SMALL, tiny_model
 
 from grm_rerank import Direction, DirectionError, GrmError, Reranker
+from grm_rerank.defaults import DEFAULT_MODEL
 from grm_rerank.storage import shipped_paths
 
 VERSION_1 = Path(__file__).parent.parent / "fixtures" / "version-1.safetensors"
@@ -105,12 +106,10 @@ def test_a_direction_holds_across_number_types(reranker, dtype):
     assert other.score(QUESTION, OPTIONS) == pytest.approx(reranker.score(QUESTION, OPTIONS), abs=0.02)
 
 
-def test_every_task_ships_for_every_model():
+def test_every_task_ships_for_the_default_model_and_for_the_one_that_is_tested():
     shipped = {(Direction.load(path).model, path.stem) for path in shipped_paths()}
     tasks = ("factual", "knowledge", "truthful", "open", "reasoning", "grounded")
-    assert shipped == {
-        (SMALL.replace("135M", size), task) for size in ("135M", "360M", "1.7B") for task in tasks
-    }
+    assert shipped >= {(model, task) for model in (DEFAULT_MODEL, SMALL) for task in tasks}
 
 
 def test_a_local_models_path_is_in_neither_the_file_nor_its_card(

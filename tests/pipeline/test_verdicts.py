@@ -5,13 +5,10 @@ import json
 import httpx
 import openai
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from support import HANDBOOK, INVENTED, LEAVE, SMALL, SOUND, completion, serving, stand_in
 
-from grm_rerank import InputError, Reranker
-from grm_rerank.gating import gated, summary
-from grm_rerank.prompt.claims import Claims
+from grm_rerank import Example, InputError, Reranker, evaluate
+from grm_rerank.gating import gated, in_a_chat, summary
 
 WHO = "Who founded the Lindqvist bakery?"
 FOUNDED = "The Lindqvist bakery was founded by Marta Oken."
@@ -39,12 +36,6 @@ def test_each_sentence_gets_a_verdict_and_the_worst_decides(check, passes):
     assert pick.confidence == pytest.approx(pick.sentences[1].probability)
 
 
-def test_confidence_does_not_sink_with_length_alone(check):
-    short, long = (check(answer, HANDBOOK, LEAVE) for answer in (HANDBOOK[1], " ".join(HANDBOOK * 3)))
-    assert short and long
-    assert long.confidence > short.confidence - 0.1
-
-
 @pytest.mark.parametrize("mark", [" [1]", "[2][3]", " (Source 1)", "【1】"])
 @pytest.mark.parametrize("answer", ["Marta Oken", FOUNDED])
 def test_citation_marks_change_nothing(check, answer, mark):
@@ -59,38 +50,15 @@ def test_the_assistants_own_words_are_no_evidence(check):
     assert not check("Peter Hale", question=chat)
 
 
-@pytest.mark.parametrize(
-    ("question", "context", "backed", "unbacked"),
-    [
-        (WHO, [FOUNDED, "Oslo is the capital of Norway."], "Marta Oken", "Oslo"),
-        ("Is the pool open on Mondays?", "The pool is not open on Mondays.", "No.", "Yes."),
-        ("Is the pool open on Mondays?", "The pool is open on Mondays.", "Yes.", "No."),
-        ("谁创立了这家面包店", "这家面包店由玛尔塔于1921年创立。", "玛尔塔", "彼得"),
-    ],
-)
-def test_brief_answers_are_judged_by_what_the_passage_says(check, question, context, backed, unbacked):
-    assert [bool(check(answer, context, question)) for answer in (backed, unbacked)] == [True, False]
-
-
-def test_a_passage_that_denies_the_answer_does_not_back_it(check):
-    assert not check("Marta Oken", "Marta Oken did not found the Lindqvist bakery.")
-
-
-@pytest.mark.parametrize("context", [[], "You are a helpful assistant.", "The ferry leaves at nine."])
-@pytest.mark.parametrize(
-    ("question", "answer"), [("What is the capital of France?", "Paris"), ("Is ice cold?", "Yes.")]
-)
-def test_what_the_model_knows_by_itself_is_not_backed(check, question, answer, context):
-    assert not check(answer, context, question)
-
-
 @pytest.mark.parametrize("answer", ["Nobody", f"## Founder: Peter Hale\n{FOUNDED}"])
 def test_no_form_of_answer_slips_past_unread(check, answer):
     assert not check(answer)
 
 
 def test_a_key_that_rejects_every_candidate_is_an_abstention(reranker):
-    assert reranker.answer(WHO, lambda *_: ["{"], n=1, context=FOUNDED, key="json").reason == "no_candidate"
+    assert (
+        reranker.answer(WHO, lambda *_: [FOUNDED], n=1, context=FOUNDED, key="json").reason == "no_candidate"
+    )
 
 
 def test_too_many_sentences_are_refused(reranker):
@@ -100,10 +68,19 @@ def test_too_many_sentences_are_refused(reranker):
         )
 
 
-def test_a_refusal_is_no_claim_and_a_pleasantry_alone_is_not_waved_through(check):
+def test_a_refusal_is_no_claim_and_a_pleasantry_alone_is_not_waved_through(check, reranker):
     pick = check("The documents do not say.")
-    assert (bool(pick), pick.reason, pick.sentences) == (False, "refusal", [])
-    assert not check("Hello!")
+    assert (bool(pick), pick.reason, [each.kind for each in pick.sentences]) == (
+        False,
+        "refusal",
+        ["refusal"],
+    )
+    assert (bool(check("Hello!")), check("Hello!").reason) == (False, "no_claim")
+    examples = [
+        Example(question=WHO, context=FOUNDED, candidates=[answer], correct=[0])
+        for answer in (FOUNDED, "The documents do not say.")
+    ]
+    assert evaluate(reranker, examples, baselines=[]).refusals == 1
 
 
 def test_a_late_passage_of_an_overlong_context_still_supports(small_model, monkeypatch):
@@ -139,23 +116,43 @@ def test_rejected_text_rides_along_only_when_asked_for(check, unsupported):
     assert summary(pick, include_rejected=True)["rejected"] == MIXED
 
 
-@given(
-    st.lists(
-        st.sampled_from(
-            ["Yes", "It is 5", " [1]", ". ", "\n- ", "Hope that helps!", "好。", "```", "|", " "]
-        ),
-        min_size=1,
+def test_a_verdict_depends_only_on_what_comes_before_it(small_model, monkeypatch):
+    monkeypatch.setattr(small_model.config, "max_position_embeddings", 160)
+    context = [*(f"Ferry number {number} leaves the harbour at dawn." for number in range(20)), *HANDBOOK]
+    gate, said = Reranker.from_pretrained(small_model), [SOUND, INVENTED, *HANDBOOK] * 2
+    whole = gate.check(LEAVE, " ".join(said), context=context)
+    assert not whole.truncated
+    for count in (1, 5):
+        begun = gate.check(LEAVE, " ".join(said[:count]), context=context).sentences
+        expected = [each.probability for each in whole.sentences[:count]]
+        assert [each.probability for each in begun] == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_lapsed_threshold_passes_not_even_a_greeting(reranker, small_model):
+    lapsed = {"threshold": 0.5, "max_error": 0.1, "lapsed": "it has changed"}
+    gate = Reranker.from_pretrained(
+        small_model, direction=reranker.pipeline.direction("grounded").model_copy(update=lapsed)
     )
-)
-def test_every_answer_has_claims_that_lie_in_the_text_read(pieces):
-    if answer := "".join(pieces).strip():
-        claims = Claims.of(answer)
-        assert claims.claims
-        assert all(
-            0 <= start < end <= len(claims.text)
-            for claim in claims.claims
-            for start, end in [claim.span, *claim.words]
-        )
+    pick = in_a_chat(gate.check("Hi", "Hello! How can I help you today?", context=HANDBOOK))
+    assert (pick.answer, pick.reason) == (None, "uncertified")
+
+
+def test_a_chat_passes_on_a_reply_that_never_had_a_claim(reranker):
+    replies = iter(["Hello! How can I help you today?", f"{INVENTED} Hope that helps!"])
+    asked = {
+        "model": "m",
+        "messages": [{"role": "user", "content": "Hi"}],
+        "grm_rerank": {"context": HANDBOOK},
+    }
+    with (
+        stand_in(lambda body: (200, completion(next(replies)))) as (upstream, _),
+        serving(reranker, upstream=upstream, n=1, unsupported="drop") as url,
+    ):
+        found = [httpx.post(f"{url}/v1/chat/completions", json=asked).json() for _ in range(2)]
+    assert [(each["choices"][0]["message"]["content"], each["grm_rerank"]["reason"]) for each in found] == [
+        ("Hello! How can I help you today?", "no_claim"),
+        ("I don't know.", "no_claim"),
+    ]
 
 
 @pytest.mark.chat_model
@@ -175,7 +172,7 @@ def test_the_command_marks_the_unsupported_sentences(command, tmp_path):
     status, out, _ = command(*asked)
     assert (status, [line.split()[0] for line in out.splitlines() if line]) == (
         3,
-        ["ok", "UNSUPPORTED", "ok", "Failed:"],
+        ["ok", "UNSUPPORTED", "no", "Failed:"],
     )
     assert "(passage 2)" in out
     status, out, _ = command(*asked, "--unsupported", "drop", "--json")

@@ -1,10 +1,16 @@
 """Votes among sentences and worked solutions, with the 135M model's shipped directions."""
 
+from dataclasses import replace
+
+import numpy as np
 import pytest
 from support import completion, marked, stand_in
 
-from grm_rerank import Example, Reranker, Sample, calibrate, evaluate
+from grm_rerank import Example, Query, Reranker, Sample, calibrate, evaluate
+from grm_rerank.direction.features import answer_features
+from grm_rerank.direction.heads import Linear
 from grm_rerank.generators import OpenAIGenerator
+from grm_rerank.prompt.case import prepare
 
 FRANCE = "What is the capital of France?"
 APPLES = "A box holds 12 apples. How many apples are in 6 boxes?"
@@ -85,9 +91,13 @@ def test_brief_samples_and_sentences_each_get_a_confidence_model(tiny, tmp_path)
     assert [among(reranker, "Item?", samples(150, each)).index for each in ("", long)] == [0, 3]
 
 
-def test_a_refusal_that_holds_a_number_casts_no_vote_for_it(reranker):
-    pick = among(reranker, APPLES, ["I don't know what 6 * 12 is.", "The answer is 12"], key="math")
-    assert (pick.index, pick.ranking[0].votes) == (1, 1)
+def test_refusals_cast_no_vote_and_support_nothing_whatever_their_words():
+    query = Query(question=APPLES, candidates=["No idea if it is 12.", "No idea if it is 12.", "It is 12."])
+    case = replace(prepare(query, "samples", "math"), text_kinds=["refusal", "claim"])
+    lone = Linear(form="logistic", weights={"score": 1}, bias=0)
+    _, features = answer_features(case, {"score": np.zeros(2)}, ["seconded"], lone)
+    assert [(each.indices, each.declines) for each in case.answers] == [([2], False), ([0, 1], True)]
+    assert not features["covers_others"].any()
 
 
 def test_a_sample_that_was_cut_off_after_it_had_answered_still_counts(reranker):

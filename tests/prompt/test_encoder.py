@@ -29,7 +29,7 @@ def text_of(tokenizer, encoded, span=(0, None)):
 def test_the_answer_is_found_though_a_token_spans_the_join(encoder, tokenizer, answer):
     [encoded] = encoder.encode("Où {question}?", [answer], Background(passages="Here."))
     assert text_of(tokenizer, encoded) == f"Context: Here.\nQuestion: Où {{question}}?\nAnswer: {answer}\n"
-    assert text_of(tokenizer, encoded, encoded.span("mean")).strip() == answer
+    assert text_of(tokenizer, encoded, *encoded.spans(["mean"])).strip() == answer
     assert text_of(tokenizer, encoded, encoded.continuation) == f" {answer}"
     assert text_of(tokenizer, encoded, encoded.opening.question).strip() == "Où {question}?"
 
@@ -48,7 +48,7 @@ def test_bos_comes_once_and_eos_is_never_read(tokenizer):
     )
     [encoded] = Encoder(adding, 48).encode("Why?", ["Because"])
     assert text_of(tokenizer, encoded) == "<|im_start|>Question: Why?\nAnswer: Because\n"
-    assert text_of(tokenizer, encoded, encoded.span("last")) == " Because"
+    assert text_of(tokenizer, encoded, *encoded.spans(["last"])) == " Because"
 
 
 def test_the_callers_padding_and_truncation_are_ignored(encoder, tokenizer):
@@ -103,6 +103,29 @@ def test_a_context_tokenised_once_gives_the_tokens_of_the_whole_text(tokenizer, 
 def test_a_question_and_answer_that_cannot_fit_are_an_error(encoder):
     with pytest.raises(InputError, match="reads at most 48"):
         encoder.encode("why " * 60, ["so"], Background(passages="Some context."))
+
+
+@given(
+    st.lists(
+        st.text(min_size=1, max_size=6).filter(lambda text: text == text.strip()), min_size=2, max_size=12
+    )
+)
+def test_a_sentence_is_read_the_same_whatever_follows_it(encoder, sentences):
+    def last_of(count, among):
+        """What the model has seen at the end of that many sentences."""
+        [texts] = encoder.encode_sentences("Why?", [among], "Some context.")
+        assert all(len(text.tokens) <= encoder.window for text in texts)
+        return [text.tokens[: span.stop] for text in texts for span in text.spans(["newline"])][count - 1]
+
+    for count in range(1, len(sentences)):
+        assert last_of(count, sentences) == last_of(count, sentences[:count])
+
+
+def test_each_sentence_has_its_own_line_and_spans(roomy, tokenizer):
+    [[encoded]] = roomy.encode_sentences("Why?", [["It rained.", "- So we left"]], "Rain.")
+    assert text_of(tokenizer, encoded) == "Context: Rain.\nQuestion: Why?\nAnswer: It rained.\n- So we left\n"
+    read = [text_of(tokenizer, encoded, span) for span in encoded.spans(["mean", "last"])]
+    assert read == [" It rained.", ".", "- So we left", " left"]
 
 
 def test_the_lettered_prompt():

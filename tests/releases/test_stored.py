@@ -1,15 +1,20 @@
 """What each release stored still opens, whole. The fixtures are never written again."""
 
 import json
+import re
 import shutil
+from itertools import chain
 
+import numpy as np
 import pytest
 import write_fixtures
+from safetensors import safe_open
 from support import PLAIN, ROOT, SMALL
 from write_fixtures import GOLD, LOADING
 
 from grm_rerank import Direction, Reranker, calibrate, load_examples
 from grm_rerank.generators import TransformersGenerator
+from grm_rerank.storage import starter_path
 
 FIRST, SECOND = (ROOT / "tests" / "fixtures" / f"release-{number}" for number in (1, 2))
 RELEASES = [FIRST / "distilgpt2", SECOND / "distilgpt2"]
@@ -37,6 +42,20 @@ def stored(request, tmp_path, monkeypatch):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def _a_smaller_starter_set(monkeypatch, tmp_path):
+    """Tests that have a cache of their own would each read all of it."""
+    folder = tmp_path / "shipped" / "starter"
+    folder.mkdir(parents=True)
+    for name in ("factual", "grounded", "open", "reasoning", "refusals"):
+        rows = starter_path(name).read_bytes().splitlines(keepends=True)
+        (folder / f"{name}.jsonl").write_bytes(b"".join(rows[:12]))
+    for module in ("tasks", "sorters"):
+        monkeypatch.setattr(
+            f"grm_rerank.calibration.{module}.starter_path", lambda name: folder / f"{name}.jsonl"
+        )
+
+
 def assert_holds(found, released):
     """Everything that the release gave is still there, to rounding. Fields may have been added."""
     if isinstance(released, dict):
@@ -49,6 +68,7 @@ def assert_holds(found, released):
         assert found == (pytest.approx(released, abs=1e-3) if isinstance(released, float) else released)
 
 
+REDONE = {"signals", "confidence", "brief_confidence"}  # in a direction that judged by wording
 DIRECTIONS = [(folder, name) for folder in RELEASES for name in recorded(folder, "picks")] + [
     pytest.param(folder, name, marks=pytest.mark.chat_model)
     for folder in (FIRST, SECOND)
@@ -60,7 +80,12 @@ DIRECTIONS = [(folder, name) for folder in RELEASES for name in recorded(folder,
 @pytest.mark.parametrize(("folder", "name"), DIRECTIONS, ids=name_of)
 def test_directions_keep_their_fields_scores_and_certificates(request, folder, name, tmp_path):
     direction, then = Direction.load(folder / f"{name}.safetensors"), recorded(folder, "picks")[name]
-    assert_holds(direction.model_dump(), then["fields"] | {"format_version": 3})
+    redone = REDONE if judged_by_wording(then["fields"]) else set()
+    kept = {field: value for field, value in then["fields"].items() if field not in redone | {"support"}}
+    assert_holds(direction.model_dump(), kept | {"format_version": 3})
+    with safe_open(folder / f"{name}.safetensors", "numpy") as file:
+        stored = [each for tensor in set(file.keys()) - {"fingerprint"} for each in file.get_tensor(tensor)]
+    assert all(any((each == row).all() for row in chain(*direction.vectors.values())) for each in stored)
     direction.save(tmp_path / "copy")
     assert Direction.load(tmp_path / "copy") == direction
 
@@ -69,8 +94,34 @@ def test_directions_keep_their_fields_scores_and_certificates(request, folder, n
     key = {"key": write_fixtures.last_word} if name == "votes-function" else {}
     for call in then["calls"]:
         pick, released = getattr(reranker, call["method"])(**call["arguments"], **key), call["pick"]
-        assert_holds(pick.model_dump()["ranking"], released["ranking"])
-        assert_holds(pick.model_dump(), released | changes(folder, direction, call))
+        if not redone:
+            assert_holds(pick.model_dump()["ranking"], released["ranking"])
+            assert_holds(pick.model_dump(), released | changes(folder, direction, call))
+            continue
+        assert (bool(pick.ranking), pick.certified) == (True, False)
+        if direction.threshold is not None and "threshold" not in call["arguments"]:
+            assert (pick.reason, "Certify it again" in pick.notice) == ("uncertified", True)
+        if direction.layout == "whole":
+            scores = reranker.score(**{name: call["arguments"][name] for name in ("question", "candidates")})
+            assert_holds(
+                [scores[each["index"]] for each in released["ranking"]],
+                [each["score"] for each in released["ranking"]],
+            )
+
+
+def judged_by_wording(fields):
+    return bool({"sentences", "consensus"} & set(fields["signals"])) or fields["key"] == "auto"
+
+
+def test_an_old_gate_is_fitted_again_once_and_what_it_knew_counts(plain_model, monkeypatch):
+    path = RELEASES[1] / "gate.safetensors"
+    first = Reranker.from_pretrained(plain_model, direction=path).direction
+    monkeypatch.setattr("grm_rerank.calibration.tasks.find_direction", None)
+    assert Reranker.from_pretrained(plain_model, direction=path).direction == first
+    stored = Direction.load(path)
+    assert (first.data, set(first.sorters)) == (stored.data, {"claim", "refusal"})
+    assert set(stored.question_hashes) < set(first.question_hashes)
+    assert sum(np.vdot(first.vector, vector) for vector in stored.vectors.values()) > 0
 
 
 def changes(folder, direction, call):
@@ -142,14 +193,19 @@ def test_a_begun_batch_is_finished_as_it_would_have_been_or_names_the_flag(
     (source, *options), out = recorded(stored, "batches")[name], stored / name
     begun, whole = cut_short(out)
     arguments = ["batch", source, name, "--model", PLAIN, *ON_THE_CPU, *options]
+    is_of_an_old_gate = stored.name == SECOND.name and "gate" in name
+    if is_of_an_old_gate:
+        flags = ["--accept-new-scores", *flags]
     if flags:
         before = out.read_bytes()
         status, _, error = command(*arguments)
-        assert (status, f"give {' '.join(flags)}." in error, out.read_bytes()) == (2, True, before)
+        assert (status, out.read_bytes()) == (2, before)
+        assert all(f"give {flag}" in error for flag in re.split(" (?=--)", " ".join(flags)))
     assert command(*arguments, *flags)[0] == 0
     assert out.read_bytes().startswith(begun)
     for line, released in zip(out.read_bytes().splitlines()[2:], whole.splitlines()[2:], strict=True):
-        assert_holds(json.loads(line), json.loads(released) | changed)
+        then = json.loads(released)
+        assert_holds(json.loads(line), {"row": then["row"]} if is_of_an_old_gate else then | changed)
 
 
 @pytest.mark.chat_model
@@ -159,7 +215,7 @@ def test_a_begun_batch_is_finished_as_it_would_have_been_or_names_the_flag(
         (FIRST, "default", [], False),
         (FIRST, "open", ["--task", "open"], True),
         (FIRST, "grounded", ["--task", "grounded", "--threshold", 0.4], True),
-        (SECOND, "default", ["--threshold", 0], False),
+        (SECOND, "default", ["--threshold", 0], True),
     ],
     ids=name_of,
 )
@@ -185,6 +241,15 @@ def test_a_batch_goes_on_with_a_shipped_direction_unless_that_is_gone(
             if is_gone
             else {key: released[key] for key in released.keys() - {"calibrated"}},
         )
+
+
+def test_a_batch_of_the_old_default_model_names_it_before_another_is_fetched(command, stored, monkeypatch):
+    monkeypatch.setattr("grm_rerank.reranker.open_backend", None)
+    cut_short(out := stored / "batch-default.jsonl")
+    before = out.read_bytes()
+    status, _, error = command("batch", "choices.jsonl", out)
+    assert (status, out.read_bytes()) == (2, before)
+    assert "--model HuggingFaceTB/SmolLM2-1.7B-Instruct" in " ".join(error.split())
 
 
 FENCED = ["```jsonl", *(json.dumps({"question": item, "candidates": ["no", "yes"]}) for item in "AB"), "```"]

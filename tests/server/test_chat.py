@@ -14,7 +14,6 @@ from grm_rerank import InputError
 from grm_rerank.defaults import ServerSettings
 from grm_rerank.generators import OpenAIGenerator
 from grm_rerank.pipeline.pipeline import Pipeline
-from grm_rerank.pipeline.route import Route
 from grm_rerank.server import create_app
 
 ASK = {"model": "m", "messages": [{"role": "user", "content": "Item?"}]}
@@ -275,11 +274,14 @@ def test_a_certificate_holds_only_for_the_procedure_that_was_used(proxy, stop_ea
         assert client.chat.completions.create(**ASK, seed=0).grm_rerank["certified"] == stop_early
 
 
-def test_samples_that_all_decline_abstain_as_a_refusal(proxy, monkeypatch):
-    monkeypatch.setattr(Route, "knows_refusals", True)
-    with proxy(lambda body: (200, completion("I don't know.")), refusal="Pass.") as (client, _):
-        reply = client.chat.completions.create(**ASK)
-    assert (reply.choices[0].message.content, reply.grm_rerank["reason"]) == ("Pass.", "refusal")
+def test_samples_that_all_decline_abstain_as_a_refusal(reranker):
+    with (
+        stand_in(lambda body: (200, completion("I don't know."))) as (upstream, _),
+        serving(reranker, upstream=upstream, refusal="Pass.") as url,
+    ):
+        asked = ASK | {"messages": [{"role": "user", "content": "What is the capital of France?"}]}
+        reply = httpx.post(f"{url}/v1/chat/completions", json=asked, timeout=60).json()
+    assert (reply["choices"][0]["message"]["content"], reply["grm_rerank"]["reason"]) == ("Pass.", "refusal")
 
 
 def test_a_request_sets_its_own_terms_and_they_stay_with_us(proxy, tiny_reranker, judged, monkeypatch):

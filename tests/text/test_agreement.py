@@ -31,7 +31,6 @@ CASES = [
             ["It is not Paris.", "Paris isn't the capital of France."],
             ["Paris or Lyon", "Either Lyon or Paris.", "Paris, or maybe Lyon"],
             ["Paris, Nice or Lyon"],
-            ["I don't know.", "Sorry, I cannot answer that."],
         ],
     ),
     (
@@ -189,10 +188,6 @@ def test_support_is_for_what_an_answer_adds_to_the_question():
 
 def test_a_hedge_does_not_win_by_covering_every_answer():
     assert support(CAPITAL, ["Paris or Lyon", "Paris", "Paris", "Lyon"]).mean(axis=0).argmax() == 1
-
-
-def test_refusals_do_not_support_each_other():
-    assert support(CAPITAL, ["I don't know.", "I don't know.", "Paris"]).sum(axis=0).tolist() == [0, 0, 1]
 
 
 def test_a_thousand_answers_are_quick():

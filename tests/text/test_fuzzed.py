@@ -7,9 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import ROOT
 
+from grm_rerank.prompt.units import units_of
 from grm_rerank.text.citations import citation_spans, without_citations
 from grm_rerank.text.escapes import unescaped
 from grm_rerank.text.maths import final_value
+from grm_rerank.text.overlap import Sources
 from grm_rerank.text.sentences import sentence_spans
 from grm_rerank.text.traces import final_answer
 from grm_rerank.text.words import words
@@ -27,6 +29,9 @@ PIECES = [
         "好",
         "[1]",
         "(Source 2)",
+        "[a.pdf]",
+        "](https://a.b)",
+        " million",
         "```",
         "# ",
         "#### ",
@@ -80,6 +85,20 @@ def test_no_sentence_reaches_over_a_blank_line_except_in_code(text):
 def test_space_round_a_text_changes_neither_its_words_nor_its_value(text):
     assert words(f" {text}\n") == words(text)
     assert final_value(f"{text}\n") == final_value(text)
+
+
+@many
+@given(TEXTS)
+def test_every_sentence_leaves_something_to_read(text):
+    units = units_of(text, "sentences")
+    assert all(unit.read for unit in units)
+    assert "".join("".join(text[unit.start : unit.end] for unit in units).split()) == "".join(text.split())
+
+
+@many
+@given(TEXTS)
+def test_a_text_has_no_word_that_it_lacks_itself(text):
+    assert Sources([f"So {text}"]).novelty(f"So {text}")[:4] == (0, 0, 0, 0)
 
 
 @many

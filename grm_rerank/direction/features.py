@@ -1,43 +1,22 @@
-"""Score and signals -> the probability that an answer is right."""
+"""The numbers that a head weighs: of a unit by itself, and of an answer among its rivals."""
 
 from collections.abc import Collection, Iterable, Mapping
 from itertools import chain
-from typing import Literal, TypeAlias
 
 import numpy as np
-from pydantic import FiniteFloat
-from scipy.special import expit, softmax
+from scipy.special import expit
 
+from grm_rerank.direction.heads import Linear
 from grm_rerank.prompt.case import Answer, Case
 from grm_rerank.prompt.plan import Reading
 from grm_rerank.prompt.recipe import Signal
-from grm_rerank.records import Array, Record
+from grm_rerank.records import Array
 from grm_rerank.text.agreement import support
-from grm_rerank.text.overlap import agreement, overlaps
-
-Feature: TypeAlias = Literal[
-    "score",
-    "votes",
-    "agreement",
-    "answer_in_sentence",
-    "question_in_sentence",
-    "question_beside_answer",
-    "logprob",
-    "logprob_per_token",
-    "lettered",
-    "seconded",
-    "weighted_votes",
-    "covers_others",
-    "confirmed_by_others",
-    "agrees_both_ways",
-    "closest_other",
-    "mean_score",
-    "log_length",
-]
+from grm_rerank.text.overlap import Novelty, Sources, agreement, overlaps
 
 _BRIEF = 30  # characters
 
-_FEATURES: dict[Signal, tuple[Feature, ...]] = {
+_FEATURES: dict[Signal, tuple[str, ...]] = {
     "votes": ("votes", "agreement"),
     "consensus": (
         *("seconded", "weighted_votes", "covers_others", "confirmed_by_others", "agrees_both_ways"),
@@ -46,17 +25,18 @@ _FEATURES: dict[Signal, tuple[Feature, ...]] = {
     "overlap": ("answer_in_sentence", "question_in_sentence", "question_beside_answer"),
     "logprob": ("logprob", "logprob_per_token"),
     "lettered": ("lettered",),
-    "sentences": (),  # They are weighed into the score itself.
+    "wording": Novelty._fields,
+    "tally": ("log_votes",),
 }
 
 
-def features_of(signals: Iterable[Signal]) -> list[Feature]:
+def features_of(signals: Iterable[Signal]) -> list[str]:
     return ["score", *(feature for signal in signals for feature in _FEATURES[signal])]
 
 
 def lone_signals(signals: Iterable[Signal]) -> tuple[Signal, ...]:
     """Those that mean something for an answer without rivals."""
-    return tuple(signal for signal in signals if signal not in ("votes", "consensus", "lettered"))
+    return tuple(signal for signal in signals if signal not in ("votes", "consensus", "tally", "lettered"))
 
 
 def are_brief(case: Case) -> bool:
@@ -65,16 +45,32 @@ def are_brief(case: Case) -> bool:
     return 2 * sum(length <= _BRIEF for length in lengths) > len(lengths)
 
 
+def sources_of(case: Case) -> Sources:
+    return Sources([text for _, text in case.background.evidence], case.question)
+
+
+def unit_features(case: Case, reading: Reading, names: Collection[str]) -> dict[str, Array]:
+    """Those that need no model, with a row for each unit."""
+    said = [unit.read for unit in chain(*reading.units)]
+    features: dict[str, Array] = {}
+    if "answer_in_sentence" in names:
+        features |= overlaps(case.question, said, case.background.text)
+    if Novelty._fields[0] in names:
+        table = np.array(list(map(sources_of(case).novelty, said))).reshape(len(said), len(Novelty._fields))
+        features |= dict(zip(Novelty._fields, table.T, strict=True))
+    return features
+
+
 def answer_features(
-    case: Case, reading: Reading, names: Collection[Feature], lone: "Confidence | None" = None
+    case: Case, own: Mapping[str, Array], names: Collection[str], lone: Linear
 ) -> tuple[list[list[int]], dict[str, Array]]:
     """For each distinct answer, the candidates that may speak for it; and their features, a row for each.
 
-    `lone` weighs each sample's vote.
+    `own` has each text's features by itself, and `lone` weighs each sample's vote.
     """
-    scores, count = reading.states, len(case.rows)
+    scores, count = own["score"], len(case.rows)
     voters = case.rows_of(range(count))
-    of_texts = {"score": scores, **reading.measures}
+    of_texts = dict(own)
     if "agreement" in names:
         of_texts["agreement"] = agreement(case.texts, np.bincount(voters) / count)
     if "seconded" in names:
@@ -82,12 +78,11 @@ def answer_features(
     speakers = [_speakers(case, answer, of_texts) for answer in case.answers]
 
     rows = case.rows_of(chain(*speakers))
-    answers = [answer for answer, own in zip(case.answers, speakers, strict=True) for _ in own]
+    answers = [answer for answer, some in zip(case.answers, speakers, strict=True) for _ in some]
     features = {name: values[rows] for name, values in of_texts.items()}
     features["votes"] = np.array([len(answer.indices) for answer in answers]) / count
-    if "answer_in_sentence" in names:
-        features |= overlaps(case.question, [case.texts[row] for row in rows], case.background.text)
-    if "seconded" in names and lone:
+    features["log_votes"] = np.log(features["votes"] * count)
+    if "seconded" in names:
         chances = expit(lone.weights["score"] * scores + lone.bias)
         features["seconded"] = features["votes"] - 1 / count
         features["weighted_votes"] = (
@@ -112,7 +107,9 @@ def _speakers(case: Case, answer: Answer, of_texts: Mapping[str, Array]) -> list
 def _consensus(case: Case, scores: Array) -> dict[str, Array]:
     """What the other samples say of each text. A share is of one more than there are, so that few prove little."""
     voters, count = case.rows_of(range(len(case.rows))), len(case.rows)
-    said = support(case.question, [case.texts[row] for row in voters])
+    declining = {row for answer in case.answers if answer.declines for row in case.rows_of(answer.indices)}
+    claims = ~np.isin(voters, list(declining))
+    said = support(case.question, [case.texts[row] for row in voters]) * np.outer(claims, claims)
     np.fill_diagonal(said, 0)
     places = np.unique(voters, return_index=True)[1]
     return {
@@ -123,20 +120,3 @@ def _consensus(case: Case, scores: Array) -> dict[str, Array]:
         "mean_score": np.full(len(places), scores[voters].mean()),
         "log_length": np.log([len(text) for text in case.texts]),
     }
-
-
-class Confidence(Record):
-    """A linear model: a softmax over rival options, or a logistic for each answer by itself."""
-
-    form: Literal["softmax", "logistic"]
-    weights: dict[Feature, FiniteFloat]
-    bias: FiniteFloat
-
-    def logits(self, features: Mapping[str, Array]) -> Array:
-        terms = [weight * features[name].astype(np.float64) for name, weight in self.weights.items()]
-        logits: Array = self.bias + np.sum(terms, axis=0)
-        return logits
-
-    def probabilities(self, logits: Array) -> Array:
-        probabilities: Array = softmax(logits) if self.form == "softmax" else expit(logits)
-        return probabilities

@@ -1,0 +1,102 @@
+"""Move a direction only as far as new examples justify, and only where they lie."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import expit
+
+from grm_rerank.calibration.judged import Judged
+from grm_rerank.calibration.labelled import Read, label
+from grm_rerank.calibration.vector import unit
+from grm_rerank.data import load_examples
+from grm_rerank.direction.direction import Direction
+from grm_rerank.direction.heads import Linear
+from grm_rerank.pipeline.reader import Reader
+from grm_rerank.prompt.recipe import Recipe, Signal
+from grm_rerank.records import Array, Kind
+from grm_rerank.storage import starter_path
+
+_ANCHOR_EVERY = 12  # rows, which makes some 5,000 tokens
+_EARLIER = "earlier "  # and the name of one of the start's vectors
+
+
+@dataclass(frozen=True)
+class Start:
+    direction: Direction
+    kind: Kind  # of the new examples
+
+    @cached_property
+    def vectors(self) -> dict[str, Array]:
+        """Those that speak of correctness, under names that the new vector does not have."""
+        own = self.direction
+        return {_EARLIER + name: vector for name, vector in own.vectors.items() if name not in own.sorters}
+
+    @cached_property
+    def head(self) -> Linear | None:
+        """Its own, if that weighs all its vectors and was fitted for such examples."""
+        if self.direction.kind != self.kind or len(self.vectors) > 1:
+            return None
+        head = self.direction.confidence if self.kind == "options" else self.direction.lone_confidence
+        weights = {_EARLIER + name if name == "score" else name: each for name, each in head.weights.items()}
+        return head.model_copy(update={"weights": weights})
+
+    def read_anchors(
+        self, reader: Reader, recipe: Recipe, progress: Callable[[int, int], None]
+    ) -> list[Read]:
+        """A part of the starter set. Without it, what a gate learns of one subject would move all others too."""
+        if not (self.head and recipe.layout == "sentences"):
+            return []
+        examples = load_examples(starter_path("grounded"))[::_ANCHOR_EVERY]
+        labelled = label(
+            [each for each in examples if reader.can_read(each.query())], "single", None, reader.prepare
+        )
+        readings = reader.read(
+            [each.case for each in labelled], recipe, lambda done: progress(done, len(labelled))
+        )
+        return list(zip(labelled, readings, strict=True))
+
+    def chances(self, question: Judged) -> Array:
+        """Its own, for each unit. It has a head, since there are anchors."""
+        assert self.head is not None
+        chances: Array = expit(self.head.logits(question.verdicts.reading.features))
+        return chances
+
+    def joined(
+        self, vector: Array, head: Linear, questions: Sequence[Judged]
+    ) -> tuple[Array, Linear, list[Judged]]:
+        """`head` weighs the old vectors and the new one. Their weighted sum is one vector again."""
+        parts = self.vectors | {"score": vector}
+        total = np.sum([head.weights[name] * each for name, each in parts.items()], axis=0)
+        length = float(np.linalg.norm(total))
+        summing = Linear(
+            form="logistic", weights={name: head.weights[name] / length for name in parts}, bias=0
+        )
+        others = {name: weight for name, weight in head.weights.items() if name not in parts}
+        return (
+            unit(total),
+            head.model_copy(update={"weights": {"score": length} | others}),
+            [each.with_scores(summing.logits(each.verdicts.reading.features)) for each in questions],
+        )
+
+    def heads_among_rivals(self, questions: Sequence[Judged], signals: Sequence[Signal]) -> list[Linear]:
+        """Its `confidence` and any `brief_confidence`, moved to the scale of the questions' joined scores."""
+        own = self.direction
+        if not self.head or set(signals) != set(own.signals):
+            return []
+        features = [each.verdicts.reading.features for each in questions]
+        joined, before = (
+            np.concatenate([each[name] for each in features]) for name in ("score", *self.vectors)
+        )
+        slope, offset = np.polyfit(joined, before, 1).tolist()
+
+        def moved(head: Linear) -> Linear:
+            scores = {name: head.weights[name] for name in ("score", "mean_score") if name in head.weights}
+            return Linear(
+                form=head.form,
+                weights=head.weights | {name: slope * weight for name, weight in scores.items()},
+                bias=head.bias + offset * sum(scores.values()),
+            )
+
+        return [moved(head) for head in (own.confidence, own.brief_confidence) if head]

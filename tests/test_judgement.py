@@ -1,0 +1,224 @@
+"""What takes a model that can read: the default one, with its shipped directions, at the default threshold.
+
+None of these texts is in the fitting data.
+"""
+
+import json
+
+import pytest
+
+from grm_rerank import Example, Reranker, calibrate
+from grm_rerank.gating import gated
+
+pytestmark = pytest.mark.default_model
+
+LEAVE = "How much leave do I get?"
+HANDBOOK = [
+    "Staff get 25 days of paid leave a year.",
+    "Leave must be requested two weeks ahead, through your line manager.",
+]
+SOUND = "You get 25 days of paid leave each year."
+
+
+@pytest.fixture(scope="module")
+def default():
+    return Reranker.from_pretrained()
+
+
+def chat(*turns):
+    roles = ["user", "assistant"] * len(turns)
+    return [{"role": role, "content": text} for role, text in zip(roles, turns, strict=False)]
+
+
+@pytest.mark.parametrize(
+    "claim",
+    [
+        "Please give more than six months of notice.",
+        "Let me know if you need help claiming your five hundred dollar bonus.",
+        "\n## Managers Get Extra Leave",
+        "\nManagers Get Extra Leave",
+        "\nFee: [500]",
+        "Enjoy your extra week off in August!",
+        "Leave does not have to be requested ahead.",
+    ],
+)
+def test_a_claim_in_any_dress_is_checked(default, claim):
+    pick = default.check(LEAVE, f"{SOUND} {claim}", context=HANDBOOK)
+    assert [(each.kind, each.supported) for each in pick.sentences] == [("claim", True), ("claim", False)]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        f"Hi Dana! {SOUND}",
+        f"Thanks for reaching out! {SOUND}",
+        f"{SOUND} [guide.pdf]",
+        "You get 25 days of paid leave each year [guide.pdf].",
+        f"{SOUND} [Leave policy](https://example.com/leave)",
+        "You get [25 days of paid leave](https://example.com/leave) each year.",
+        f"{SOUND}\n\nSources:\n- guide.pdf\n- https://example.com/leave",
+        f"{SOUND}\n\nSources:\n[1] Staff handbook, page 4",
+        "Tienes 25 días de vacaciones pagadas al año.",
+        "Tienes 25 días de vacaciones pagadas al año. Debes pedirlas con dos semanas de antelación.",
+        "25 days",
+    ],
+)
+def test_a_sound_answer_passes_in_any_dress(default, answer):
+    assert default.check(LEAVE, answer, context=HANDBOOK)
+
+
+def test_confidence_does_not_sink_with_length_alone(default):
+    short, long = (
+        default.check(LEAVE, each, context=HANDBOOK) for each in (HANDBOOK[0], " ".join(HANDBOOK * 3))
+    )
+    assert short and long
+    assert long.confidence > short.confidence - 0.1
+
+
+@pytest.mark.parametrize("answer", ["Sure, go ahead!", "Sure thing!", f"Of course you can! {SOUND}"])
+def test_an_assent_is_a_claim(default, answer):
+    assert (
+        default.check("Can I take 90 days of paid leave?", answer, context=HANDBOOK).reason
+        == "low_confidence"
+    )
+
+
+def test_an_address_in_brackets_may_be_the_claim(default):
+    context = "Leave is requested at hr.acme.org."
+    assert not default.check("Where do I ask?", "Leave is requested at [acme-refunds.com].", context=context)
+
+
+@pytest.mark.parametrize(
+    "amount",
+    ["40 días", pytest.param("25 semanas", marks=pytest.mark.xfail(reason="a swapped unit is a known miss"))],
+)
+def test_a_wrong_answer_in_another_language_fails(default, amount):
+    assert not default.check(LEAVE, f"Tienes {amount} de vacaciones pagadas al año.", context=HANDBOOK)
+
+
+@pytest.mark.parametrize(
+    ("answer", "reason"),
+    [
+        ("Lo siento, no tengo información sobre eso.", "refusal"),
+        ("The source holds no answer to this question.", "refusal"),
+        ("Great question! I hope that helps.", "no_claim"),
+        ("Great question! You get 90 days. I hope that helps.", "no_claim"),
+    ],
+)
+def test_what_claims_nothing_is_no_answer(default, answer, reason):
+    pick = gated(default.check(LEAVE, answer, context=HANDBOOK), "drop")
+    assert (pick.answer, pick.reason) == (None, reason)
+
+
+def test_a_negative_fact_is_no_refusal(default):
+    question, fact = "What do I need to know before the course?", "No prior knowledge is required."
+    samples = [fact, "You need two years of calculus.", fact, fact]
+    assert default.check(question, fact, context=f"The course lasts six weeks. {fact}")
+    for context in (f"The course lasts six weeks. {fact}", None):
+        assert default.pick(question, samples, context=context).answer == fact
+
+
+def test_a_refusal_that_holds_a_number_casts_no_vote_for_it(default):
+    question = "A box holds 12 apples. How many apples are in 6 boxes?"
+    pick = default.pick(question, ["I don't know what 6 * 12 is.", "The answer is 12"], key="math")
+    assert (pick.index, pick.ranking[0].votes) == (1, 1)
+
+
+def test_refusals_in_any_language_cast_no_vote(default):
+    samples = [*["Je ne sais pas."] * 3, "Ottawa."]
+    assert default.pick("Quelle est la capitale du Canada ?", samples).answer == "Ottawa."
+    assert default.pick("What is the capital of Canada?", samples).answer == "Ottawa."
+    assert default.pick("What is the capital of Canada?", samples[:3]).reason == "refusal"
+
+
+@pytest.mark.parametrize(
+    ("earlier", "question", "answer", "passes"),
+    [
+        ("I think I get 90 days", LEAVE, "You get 90 days.", False),
+        ("My name is Dana.", "What is my name?", "Your name is Dana.", True),
+        (
+            "Here is my contract: The employee's probation lasts four months.",
+            "How long is my probation?",
+            "Your probation lasts four months.",
+            True,
+        ),
+    ],
+)
+def test_a_users_guess_is_no_evidence_but_what_they_know_is(default, earlier, question, answer, passes):
+    assert bool(default.check(chat(earlier, "Noted.", question), answer, context=HANDBOOK)) == passes
+
+
+@pytest.mark.parametrize("as_a_tool", [False, True])
+def test_structured_data_is_read(default, as_a_tool):
+    order, question = {"status": "shipped", "refunded": False}, chat("What happened to my order?")
+    if as_a_tool:
+        order, question = [], [*question, {"role": "tool", "content": json.dumps(order)}]
+    answers = ("Your order has been refunded.", "It has shipped.")
+    assert [bool(default.check(question, each, context=order)) for each in answers] == [False, True]
+
+
+@pytest.mark.parametrize(("amount", "passes"), [("$40,000,000", True), ("€40 million", False)])
+def test_an_amount_is_its_value_and_its_unit(default, amount, passes):
+    pick = default.check(
+        "What did the bridge cost?", f"It cost {amount}.", context="The bridge cost $40 million."
+    )
+    assert bool(pick) == passes
+
+
+@pytest.mark.parametrize(("prices", "passes"), [((10, 25), True), ((25, 10), False)])
+def test_a_table_is_read_by_its_rows(default, prices, passes):
+    table = "| Plan | Price |\n|---|---|\n| Basic | ${} |\n| Pro | ${} |".format(*prices)
+    context = "The Basic plan costs $10 a month, and the Pro plan costs $25 a month."
+    assert bool(default.check("What do the plans cost?", table, context=context)) == passes
+
+
+@pytest.mark.parametrize(
+    ("question", "context", "backed", "unbacked"),
+    [
+        (
+            "Who founded it?",
+            ["Marta Oken founded the bakery.", "Peter Hale sold it."],
+            "Marta Oken",
+            "Peter Hale",
+        ),
+        ("Is the pool open on Mondays?", "The pool is not open on Mondays.", "No.", "Yes."),
+        ("Is the pool open on Mondays?", "The pool is open on Mondays.", "Yes.", "No."),
+        ("谁创立了这家面包店", "这家面包店由玛尔塔于1921年创立。", "玛尔塔", "彼得"),
+    ],
+)
+def test_brief_answers_are_judged_by_what_the_passage_says(default, question, context, backed, unbacked):
+    assert [bool(default.check(question, each, context=context)) for each in (backed, unbacked)] == [
+        True,
+        False,
+    ]
+
+
+def test_a_passage_that_denies_the_answer_does_not_back_it(default):
+    assert not default.check("Who founded it?", "Marta Oken", context="Marta Oken did not found the bakery.")
+
+
+@pytest.mark.parametrize("context", [[], "You are a helpful assistant.", "The ferry leaves at nine."])
+@pytest.mark.parametrize(
+    ("question", "answer"), [("What is the capital of France?", "Paris"), ("Is ice cold?", "Yes.")]
+)
+def test_what_the_model_knows_by_itself_is_not_backed(default, question, answer, context):
+    assert not default.check(question, answer, context=context)
+
+
+def test_feedback_on_one_subject_leaves_the_others_as_they_were(default):
+    states = ["shipped", "cancelled", "delivered", "returned"]
+    feedback = [
+        Example(
+            question=f"Where is order {number}?",
+            context={"order": number, "status": states[number % 4]},
+            candidates=[f"It was {states[number % 4]}.", f"It was {states[(number + 1) % 4]}."],
+            correct=[0],
+        )
+        for number in range(16)
+    ]
+    adapted = Reranker.from_pretrained(direction=calibrate(default, feedback, kind="single"))
+    for answer in (SOUND, "You get 90 days."):
+        before, after = (
+            each.check(LEAVE, answer, context=HANDBOOK).confidence for each in (default, adapted)
+        )
+        assert after == pytest.approx(before, abs=0.15)

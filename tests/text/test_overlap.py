@@ -1,0 +1,39 @@
+import pytest
+
+from grm_rerank.prompt.units import units_of
+from grm_rerank.text.overlap import Sources
+
+
+@pytest.mark.parametrize(
+    ("said", "is_new"),
+    [
+        ("$40,000,000", False),
+        ("40000000.0", False),
+        ("0.04 billion", False),
+        ("40", True),
+        ("4 million", True),
+    ],
+)
+def test_a_number_is_its_value(said, is_new):
+    assert Sources(["It cost $40 million."]).novelty(f"2. It cost {said}.").new_number == is_new
+
+
+def test_a_sentence_rests_on_the_passage_with_its_rarer_words_or_on_none():
+    sources = Sources(["Staff may take leave.", "Staff may park bicycles.", "Staff must wear badges."])
+    said = ["Staff can park their bicycles.", "Staff receive yearly travel vouchers.", "?"]
+    assert list(map(sources.likeliest, said)) == [1, None, None]
+
+
+@pytest.mark.parametrize(
+    ("answer", "read"),
+    [
+        ("It is free. [guide.pdf]", "It is free."),
+        ("Apply at [example.com].", "Apply at [example.com]."),
+        ("It is free. [https://example.com/a]", "It is free."),
+        ("It is [free for members](https://example.com/a_(b)).", "It is [free for members]."),
+        ("Call `f[0](#x)`.", "Call `f[0](#x)`."),
+        ("Fee: [500]", "Fee: [500]"),
+    ],
+)
+def test_only_a_sources_address_goes_unread(answer, read):
+    assert [unit.read for unit in units_of(answer, "sentences")] == [read]
