@@ -14,6 +14,7 @@ from grm_rerank.text.overlap import Novelty
 _PRIOR = 1.0
 # Its pull towards the weight that an earlier head had, which rests on far more examples than feedback has.
 _TRUST = 10.0
+_TRUST_IN_VOTES = 100.0  # Their features say much the same, so that each one's small step adds up.
 # Whatever a few noisy examples suggest, a higher score is better, and a word that the context lacks is worse.
 _BOUNDS: dict[str, tuple[float | None, float | None]] = {
     **dict.fromkeys(("score", "claim", "refusal"), (0.01, None)),
@@ -42,7 +43,8 @@ def fit_linear(
     prior, centre = np.append(np.full(len(features), _PRIOR), 0.0), np.zeros(len(features) + 1)
     if earlier:
         before = np.array([earlier.weights.get(name, 0.0) for name in features])
-        prior, centre = np.full(len(centre), _TRUST), np.append(before * spread, earlier.bias + before @ mean)
+        prior = np.full(len(prior), _TRUST_IN_VOTES if "seconded" in features else _TRUST)
+        centre = np.append(before * spread, earlier.bias + before @ mean)
 
     def loss_and_gradient(trial: Array) -> tuple[float, Array]:
         logits, moved = design @ trial, trial - centre
