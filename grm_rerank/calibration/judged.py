@@ -16,9 +16,8 @@ class Judged:
     labelled: Labelled
     verdicts: Verdicts
     states: Array
-    held_at: Array | None = (
-        None  # For an anchor, the probability that each unit is to keep, whatever its label.
-    )
+    # For an anchor, the probability that each unit is to keep, whatever its label.
+    held_at: Array | None = None
 
     def with_scores(self, scores: Array) -> "Judged":
         reading = self.verdicts.reading.with_features({"score": scores})
@@ -39,12 +38,12 @@ class Judged:
         labelled, claims = self.labelled, self.verdicts.claims
         if labelled.case.kind == "options":
             return Rows.contrasted(self.states, labelled.right)
-        units, rows = list(chain(*self.verdicts.reading.units)), list(chain(*claims))
+        reading, rows = self.verdicts.reading, list(chain(*claims))
         right, weights = [], []
         for place, (own, is_right) in enumerate(zip(claims, labelled.right, strict=True)):
-            faults = labelled.faults(place, [units[row] for row in own])
-            is_known = is_right or any(labelled.faults(place, self.verdicts.reading.units[place]))
-            right += [is_known and not fault for fault in faults]
+            faults = dict(zip(reading.rows[place], labelled.faults(place, reading.units[place]), strict=True))
+            is_known = is_right or any(faults.values())
+            right += [is_known and not faults[row] for row in own]
             weights += [1.0 if is_known else 1 / len(own) for _ in own]
         targets = (np.array(right) - expected) * (self.held_at is None)
         return Rows(self.states[rows], targets, np.array(weights))

@@ -74,9 +74,8 @@ def completed(reader: Reader, direction: Direction, progress: Progress) -> Direc
         found = find_direction(reader, examples, settings, start=direction, progress=progress)
         return found.model_copy(update={name: getattr(direction, name) for name in _ITS_OWN})
 
-    if direction.layout == "whole":
-        return _cached(reader, "open", direction.model_dump_json() + digest_of(direction), with_sorters)
-    return _cached(reader, "grounded", direction.model_dump_json() + digest_of(direction), fitted_again)
+    task, make = ("open", with_sorters) if direction.layout == "whole" else ("grounded", fitted_again)
+    return _cached(reader, task, direction.model_dump_json() + digest_of(direction), make)
 
 
 def earlier_direction(task: str, digest: str) -> Direction | None:
