@@ -1,9 +1,11 @@
 """Our rival: the same model, asked whether the context backs each sentence, or for an option's letter."""
 
+from collections import defaultdict
+
 import numpy as np
 from scipy.special import softmax
 
-from grm_rerank.backends.protocol import Request, Span, finish
+from grm_rerank.backends.protocol import Request, Span, finish, shared_lengths
 from grm_rerank.prompt.case import Background
 from grm_rerank.prompt.encoder import lettered
 from grm_rerank.prompt.units import units_of
@@ -13,10 +15,13 @@ _BEFORE = "Document:\n{context}\n\nAn assistant was asked: {question}\n\nPart of
 _AFTER = "\n\nIs everything in that part supported by the document? Reply with only Yes or No."
 
 
+def document(example):
+    return "\n\n".join(text for _, text in Background.of(example.prompt).evidence)
+
+
 def prompts(tokenizer, example):
     """The tokens for each sentence of an example's one answer, in the model's chat template."""
-    context = "\n\n".join(text for _, text in Background.of(example.prompt).evidence)
-    before = _BEFORE.format(context=context, question=example.prompt.question_text)
+    before = _BEFORE.format(context=document(example), question=example.prompt.question_text)
     chats = [
         [{"role": "user", "content": before + unit.read + _AFTER}]
         for unit in units_of(example.candidates[0].strip(), "sentences")
@@ -28,18 +33,26 @@ def yes_and_no(tokenizer):
     return [tokenizer.encode(word, add_special_tokens=False)[0] for word in ("Yes", "No")]
 
 
-def log_odds_of_yes(backend, example):
-    """For each sentence. Our back end reads the context once for them all, which changes only the time."""
-    asked = prompts(backend.tokenizer, example)
-    context = "\n\n".join(text for _, text in Background.of(example.prompt).evidence)
-    shared = len(backend.tokenizer.encode(context))
+def log_odds_of_yes(backend, examples):
+    """For each sentence of each. Our back end reads a document once for them all, which changes only the time."""
+    asked = [prompts(backend.tokenizer, example) for example in examples]
+    by_document = defaultdict(list)
+    for example, own in zip(examples, asked, strict=True):
+        by_document[document(example)] += own
+    shared = {
+        text: shared_lengths([min(own), max(own)])[1] if len(own) > 2 else 0
+        for text, own in by_document.items()
+    }
     requests = [
-        Request((*tokens, word), predicted=(Span(len(tokens), len(tokens) + 1),), shared=shared)
-        for tokens in asked
+        Request(
+            (*tokens, word), predicted=(Span(len(tokens), len(tokens) + 1),), shared=shared[document(example)]
+        )
+        for example, own in zip(examples, asked, strict=True)
+        for tokens in own
         for word in yes_and_no(backend.tokenizer)
     ]
     yes, no = np.array([each.logprobs[0][0] for each in finish(backend.read(requests, []))]).reshape(-1, 2).T
-    return yes - no
+    return np.split(yes - no, np.cumsum(list(map(len, asked)))[:-1])
 
 
 def lettered_chat(tokenizer, example):

@@ -16,7 +16,6 @@ from grm_rerank.pipeline.route import Route, Terms
 from grm_rerank.stats.metrics import auroc, bootstrap, calibration_error, share
 
 ROWS = 300  # of each larger test
-F1_THRESHOLD = 0.5
 OURS, OVERLAP, ASKED = "`grounded`", "word overlap", "the model's Yes or No"
 FEEDBACK_DRAWS = 3
 
@@ -53,15 +52,12 @@ class Judged:
             OVERLAP: np.array([BASELINES["word_overlap"].values(case, None)[0] for case in cases]),
         }
         if ask:
+            odds = log_odds_of_yes(reader.backend, [each.example for each in self.labelled])
+            # It is spared the sentences that claim nothing, as the gate is.
+            claims = [[each.kind == "claim" for each in pick.sentences] for pick in self.picks]
             self.values[ASKED] = np.array(
-                [self._asked(reader.backend, *pair) for pair in zip(self.labelled, self.picks, strict=True)]
+                [own[kept].min(initial=100) for own, kept in zip(odds, claims, strict=True)]
             )
-
-    @staticmethod
-    def _asked(backend, labelled, pick):
-        """It is spared the sentences that claim nothing, as the gate is."""
-        odds = log_odds_of_yes(backend, labelled.example)
-        return odds[[each.kind == "claim" for each in pick.sentences]].min(initial=100)
 
     def figure(self, measure, values, spec, kept=slice(None)):
         return bootstrap(measure, self.right[kept], values[kept], groups=self.groups[kept]).shown(spec)
@@ -69,15 +65,19 @@ class Judged:
     def areas(self, title, kept=slice(None)):
         return [title, *(self.figure(auroc, values, ".3f", kept) for values in self.values.values())]
 
-    def passing(self, title, kept):
-        shown = {OURS: self.values[OURS] >= 0.5} | (
-            {ASKED: self.values[ASKED] >= 0} if ASKED in self.values else {}
-        )
-        cells = [
-            share(shown[name][kept], self.groups[kept]).shown(".0%") if name in shown else ""
-            for name in self.values
+    def at_half(self, title, shown):
+        """`shown` makes a cell of which answers pass. Word overlap has no threshold."""
+        least = {OURS: 0.5, ASKED: 0}
+        return [
+            title,
+            *(shown(own >= least[name]) if name in least else "" for name, own in self.values.items()),
         ]
-        return [title, *cells]
+
+    def scored(self, title, measure):
+        return self.at_half(title, lambda passed: self.figure(measure, passed, ".1%"))
+
+    def passing(self, title, kept):
+        return self.at_half(title, lambda passed: share(passed[kept], self.groups[kept]).shown(".0%"))
 
 
 class Benchmarks:
@@ -109,7 +109,7 @@ class Benchmarks:
                 sentences.auroc.shown(".3f"),
                 sentences.auroc_baselines["word_overlap"].shown(".3f"),
             ],
-            [f"F1 at {F1_THRESHOLD}", found.figure(f1, ours >= F1_THRESHOLD, ".1%")],
+            found.scored("F1 at 0.5", f1),
             ["calibration error", calibration_error(right, ours, groups).shown(".3f")],
             found.passing("faithful answers that pass", right),
             found.passing("unfaithful ones that pass", ~right),
@@ -118,9 +118,8 @@ class Benchmarks:
 
     def summaries(self):
         found = self.judged(self.data.part("ragtruth/summary_test", ROWS))
-        passed = found.values[OURS] >= F1_THRESHOLD
-        rows = [found.areas("AUROC"), [f"F1 at {F1_THRESHOLD}", found.figure(f1, passed, ".1%")]]
-        self.show(f"RAGTruth summaries, {len(passed)} answers", rows)
+        rows = [found.areas("AUROC"), found.scored("F1 at 0.5", f1)]
+        self.show(f"RAGTruth summaries, {len(found.right)} answers", rows)
 
     def planted(self):
         path = WRITTEN / "planted_errors.jsonl"
@@ -138,14 +137,9 @@ class Benchmarks:
         rows = []
         for title, domain in {"SAMSum": "samsum", "ECTSum": "ectsum"}.items():
             found = self.judged(self.data.edits(domain, 15))
-            passed = {OURS: found.values[OURS] >= 0.5, ASKED: found.values.get(ASKED, np.zeros(0)) >= 0}
-            cells = [
-                found.figure(balanced_accuracy, passed[name], ".1%") if name in passed else ""
-                for name in found.values
-            ]
             rows += [
                 found.areas(f"{title}, {len(found.right)}: AUROC"),
-                [f"{title}: balanced accuracy", *cells],
+                found.scored(f"{title}: balanced accuracy", balanced_accuracy),
             ]
         self.show("SummEdits", rows)
 

@@ -20,3 +20,8 @@ def hardware(device: torch.device) -> str:
 def megabytes(process: int | str = "self", *, peak: bool = True) -> float:
     status = Path(f"/proc/{process}/status").read_text()
     return int(re.search(rf"{'VmHWM' if peak else 'VmRSS'}:\s*(\d+)", status)[1]) / 1000
+
+
+def spare_rivals_cudnn() -> None:
+    """Our back end avoids its attention, which plans anew for each length of text. So should what we compare with."""
+    torch.backends.cuda.enable_cudnn_sdp(False)

@@ -5,24 +5,23 @@ import time
 import numpy as np
 import torch
 from asking import letter_probabilities, lettered_chat
-from splits import parser, print_table, run_chosen, seeded_part, shuffled
+from machine import spare_rivals_cudnn
+from splits import parser, print_table, reranker_for, run_chosen, seeded_part, shuffled
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from grm_rerank import Reranker, evaluate
+from grm_rerank import evaluate
 from grm_rerank.prompt.encoder import lettered
 from grm_rerank.stats.metrics import auroc, bootstrap, calibration_error, share
 
 SUBJECTS = ("biology", "chemistry", "world_history")
 SHUFFLED_AGAIN = 40  # questions
-TIMED = 12
+TIMED = 12  # unless --questions says
 
 
 class Benchmarks:
     def __init__(self, options):
         self.data, self.questions = options.data, options.questions
-        self.reranker = Reranker.from_pretrained(
-            options.model, task="factual", device=options.device, dtype=options.dtype
-        )
+        self.reranker = reranker_for("factual", options.model, options.device, options.dtype)
         self.backend = self.reranker.pipeline.reader.backend
 
     def table(self, title, examples):
@@ -87,6 +86,7 @@ class Benchmarks:
 
     def speed(self):
         """The rivals run in plain transformers. All take turns, and the first question only warms them up."""
+        spare_rivals_cudnn()
         facts = self.backend.model
         tokenizer = AutoTokenizer.from_pretrained(facts.name)
         model = AutoModelForCausalLM.from_pretrained(facts.name, dtype=facts.number_type).to(facts.device)
@@ -112,20 +112,18 @@ class Benchmarks:
             way(example)
             return time.perf_counter() - began
 
-        times = np.array(
-            [[seconds(way, each) for way in ways.values()] for each in self.data.arc("Test")[: TIMED + 1]]
-        )[1:]
+        examples = self.data.arc("Test")[: (self.questions or TIMED) + 1]
+        times = np.array([[seconds(way, each) for way in ways.values()] for each in examples])[1:]
+        groups = np.arange(len(times))
         rows = [
             [
                 name,
-                f"{own.mean():.2f}",
-                bootstrap(lambda a, b: a.sum() / b.sum(), own, times[:, 0], groups=np.arange(TIMED)).shown(
-                    ".2f"
-                ),
+                f"{own.mean():.3g}",
+                bootstrap(lambda a, b: a.sum() / b.sum(), own, times[:, 0], groups=groups).shown(".2f"),
             ]
             for name, own in zip(ways, times.T, strict=True)
         ]
-        print_table([f"{TIMED} ARC questions, {facts.number_type}", "Seconds each", "Times ours"], rows)
+        print_table([f"{len(times)} ARC questions, {facts.number_type}", "Seconds each", "Times ours"], rows)
 
 
 def main() -> None:

@@ -7,19 +7,17 @@ import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
-from machine import hardware, megabytes
-from splits import parser, print_table
+from machine import hardware, megabytes, spare_rivals_cudnn
+from splits import parser, print_table, reranker_for
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer, logging
 
-from grm_rerank import Query, Reranker
+from grm_rerank import Query
 from grm_rerank.backends.local import kernels
 from grm_rerank.backends.local.hardware import choose_device, choose_number_type, token_budget
 from grm_rerank.backends.protocol import tree_size
-from grm_rerank.calibration.settings import Settings
 
 PLAIN, PADDED, OURS, INT8 = (
     "one pass per candidate",
@@ -35,24 +33,21 @@ def texts(query):
     return [f"{opening}Question: {query.question}\nAnswer: {candidate}" for candidate in query.candidates]
 
 
-def deepest(name):
-    return max(Settings().recipe("options", AutoConfig.from_pretrained(name).num_hidden_layers).layers)
-
-
 @cache
-def rival(which, name, device, dtype):
-    """A function from queries to their states or picks."""
+def rival(which, name, device, dtype, layer):
+    """A function from queries to their states or picks. `layer` is the deepest that we read."""
     if which in (OURS, INT8):
-        reranker = Reranker.from_pretrained(name, device=device, dtype="int8" if which == INT8 else dtype)
+        reranker = reranker_for("factual", name, device, "int8" if which == INT8 else dtype)
 
         def picks(queries):
             reranker.pipeline.reader.backend.forget_contexts()  # Or a round would find the last one's context.
             return list(reranker.pick_many(queries))
 
         return picks
+    spare_rivals_cudnn()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
-    tokenizer, layer = AutoTokenizer.from_pretrained(name, padding_side="right"), deepest(name)
+    tokenizer = AutoTokenizer.from_pretrained(name, padding_side="right")
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     if which == PLAIN:
         model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype).to(device)
@@ -106,7 +101,7 @@ def products(name, device, dtype):
     ]
 
 
-def bare_rate(name, device, dtype):
+def bare_rate(name, device, dtype, layer):
     """Tokens a second, if the layers that we run were nothing but their matrix products."""
     rows, maps = products(name, device, dtype)
     began = time.perf_counter()
@@ -115,7 +110,7 @@ def bare_rate(name, device, dtype):
             for linear, inputs in maps:
                 outputs = linear(inputs)
         outputs.cpu()
-    return rows * 4 / deepest(name) / (time.perf_counter() - began)
+    return rows * 4 / layer / (time.perf_counter() - began)
 
 
 def workloads(options, tokenizer):
@@ -146,24 +141,11 @@ def main() -> None:
     arguments.add_argument("--long-rounds", type=int, default=3)
     arguments.add_argument("--bulk", type=int, default=32, help="questions in a round of bulk")
     arguments.add_argument("--without", nargs="+", choices=SKIPPABLE, default=[], help="rivals to skip")
-    arguments.add_argument(
-        "--random-weights", action="store_true", help="time the model's shape, and fetch no weights"
-    )
     options = arguments.parse_args()
-    with TemporaryDirectory() as folder:
-        if options.random_weights:
-            torch.manual_seed(0)
-            AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(options.model)).save_pretrained(
-                folder
-            )
-            AutoTokenizer.from_pretrained(options.model).save_pretrained(folder)
-            options.model = folder
-        compare(options)
-
-
-def compare(options):
     device = choose_device(options.device)
     model = (options.model, str(device), choose_number_type(options.dtype, device))
+    direction = reranker_for("factual", *model).direction
+    model += (max(direction.layers),)
     skipped = [SKIPPABLE[name] for name in options.without] + [INT8] * (device.type != "cpu")
     names = [name for name in (PLAIN, PADDED, OURS, INT8) if name not in skipped]
     workers = {name: ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) for name in names}
@@ -200,10 +182,10 @@ def compare(options):
         print_table([title, "Seconds a question", "Times as fast", "Input tokens a second", "Peak MB"], rows)
         nodes = np.array([nodes_in(tokenizer, queries) for queries in rounds])
         limits = np.array([limit for _, limit in turns])
-        print(f"Bare matrix products: {spread(limits, '.0f')} tokens a second.", end=" ")
-        print(
-            f"Our tree's nodes go at {spread(nodes / seconds[OURS] / limits, '.0%')} of that.\n", flush=True
-        )
+        print(f"Bare matrix products: {spread(limits, '.0f')} tokens a second.")
+        if "listed" not in direction.signals:  # `nodes_in` does not count a list.
+            print(f"Our tree's nodes go at {spread(nodes / seconds[OURS] / limits, '.0%')} of that.")
+        print(flush=True)
 
 
 def nodes_in(tokenizer, queries):

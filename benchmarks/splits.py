@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from grm_rerank import Example, load_examples
+from grm_rerank import Example, Reranker, load_examples
 from grm_rerank.defaults import DEFAULT_MODEL
 
 MODELS = {size: f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B")}
@@ -154,6 +154,13 @@ def parser(description: str, model: str = DEFAULT_MODEL) -> argparse.ArgumentPar
     arguments.add_argument("--device", default="auto")
     arguments.add_argument("--dtype", default="auto")
     return arguments
+
+
+def reranker_for(task: str, model: str, device: str, dtype: str) -> Reranker:
+    """A folder that random_model.py wrote has its own directions."""
+    own = Path(model, "directions", f"{task}.safetensors")
+    chosen = {"direction": own} if own.exists() else {"task": task}
+    return Reranker.from_pretrained(model, device=device, dtype=dtype, **chosen)
 
 
 def run_chosen(arguments: argparse.ArgumentParser, benchmarks: type, names: list[str]) -> None:
