@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from splits import WRITTEN, parser, shuffled
+from splits import MODELS, WRITTEN, parser, shuffled
 
 from grm_rerank import load_examples
 from grm_rerank.backends.local.backend import LocalBackend
@@ -12,8 +12,12 @@ from grm_rerank.defaults import DEFAULT_MODEL
 from grm_rerank.pipeline.reader import Reader
 from grm_rerank.storage import starter_path
 
+SMOLLM3 = "HuggingFaceTB/SmolLM3-3B"
 # Any other model is read at the usual shares of its depth.
-LAYERS = {DEFAULT_MODEL: {"grounded": [16, 18, 20], "others": [18, 20, 22]}}
+LAYERS = {
+    DEFAULT_MODEL: {"grounded": [16, 18, 20], "others": [18, 20, 22]},
+    SMOLLM3: {"grounded": [18, 20, 22]},
+}
 # RAGTruth's answers are the only real ones, and count for more in the probabilities. Its training answers are from
 # weak models, and 42% are wrong. These weights make that a quarter.
 RAGTRUTH_WEIGHTS = {True: 3.9, False: 1.8}
@@ -90,6 +94,15 @@ def grounded(data):
 
 
 def grounded_on_less(data):
+    examples = written() + data.part("ragtruth/qa_train", 120) + data.part("symmetric_fever/dev", 480)
+    description = (
+        "parts of RAGTruth (Niu et al. 2024) and Symmetric FEVER (Schuster et al. 2019), and model-written, "
+        "model-labelled answers"
+    )
+    return examples, "single", description
+
+
+def grounded_for_a_small_model(data):
     """Without the starter set's minimal pairs, which would only teach a small model to doubt everything."""
     examples = [each for each in written() if each.group.startswith(("kinds", "web", "documents", "brief"))]
     description = "a part of RAGTruth (Niu et al. 2024), and model-written, model-labelled answers"
@@ -105,11 +118,12 @@ SOURCES = {
     "calls": calls,
     "grounded": grounded,
 }
+GATES = {SMOLLM3: grounded_on_less} | dict.fromkeys(MODELS.values(), grounded_for_a_small_model)
 
 
 def build(reader, data, task):
     model = reader.model.name
-    source = grounded_on_less if task == "grounded" and "SmolLM2" in model else SOURCES[task]
+    source = GATES.get(model, grounded) if task == "grounded" else SOURCES[task]
     examples, kind, description = source(data)
     layers = LAYERS.get(model, {}).get(task if task == "grounded" else "others")
     real = {each.question for each in data.part("ragtruth/qa_train")}
