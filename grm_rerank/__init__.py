@@ -4,7 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from grm_rerank.errors import (
-    CertificationError,
     DirectionError,
     GeneratorError,
     GrmError,
@@ -15,6 +14,7 @@ from grm_rerank.errors import (
 
 if TYPE_CHECKING:
     from grm_rerank.calibration import calibrate
+    from grm_rerank.calibration.finding import CertificationError
     from grm_rerank.data import load_examples, load_queries
     from grm_rerank.direction.direction import Direction
     from grm_rerank.evaluation import evaluate
@@ -48,6 +48,7 @@ __all__ = [
 
 # Imported on first use, which keeps `import grm_rerank` and `--help` quick.
 _HOMES = {
+    "CertificationError": "calibration.finding",
     "Chunk": "pipeline.listener",
     "Correction": "pipeline.relay",
     "Direction": "direction.direction",

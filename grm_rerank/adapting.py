@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from grm_rerank.calls import as_json, calls_of, function_of
 from grm_rerank.data import row_query
-from grm_rerank.defaults import FALLBACK, GATE_THRESHOLD, RETRIES
+from grm_rerank.defaults import FALLBACK, GATE_THRESHOLD, RETRIES, Key, KeyName
 from grm_rerank.direction.direction import digest_of, model_of
 from grm_rerank.errors import needs_extra
 from grm_rerank.gating import (
@@ -22,7 +22,6 @@ from grm_rerank.generators.rounds import next_round
 from grm_rerank.pipeline.route import Terms, checks_contexts
 from grm_rerank.records import Context, Pick, Prompt, Question, Sample, Tools
 from grm_rerank.reranker import Reranker
-from grm_rerank.text.keys import Key, KeyName
 from grm_rerank.text.traces import final_answer, is_all_trace
 
 __all__ = [

@@ -1,13 +1,14 @@
 """Defaults that `--help` shows, kept where it need import nothing to read them."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 from grm_rerank.errors import InputError
 
-if TYPE_CHECKING:
-    from grm_rerank.text.keys import Key
-
+KeyFunction: TypeAlias = Callable[[str], Hashable | None]
+KeyName: TypeAlias = Literal["auto", "math", "final_line", "json"]
+Key: TypeAlias = KeyFunction | KeyName | None
 OutputFormat: TypeAlias = Literal["jsonl", "json", "csv", "tsv", "xlsx", "parquet"]
 
 DEFAULT_MODEL = "ibm-granite/granite-3.3-2b-instruct"
@@ -29,7 +30,7 @@ class ServerSettings:
 
     threshold: float | None = None
     forbid_lower_threshold: bool = False
-    key: "Key" = None
+    key: Key = None
     upstream: str | None = None
     n: int = 8
     stop_early: bool = False

@@ -1,11 +1,7 @@
-"""Every error that the library raises on purpose."""
+"""The errors that the library raises on purpose. `CertificationError` holds a direction, and lives with calibration."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from grm_rerank.direction.direction import Direction
 
 
 class GrmError(Exception):
@@ -30,21 +26,6 @@ class GeneratorError(GrmError):
 
 class MissingExtraError(GrmError, ImportError):
     """An optional dependency is not installed."""
-
-
-class CertificationError(GrmError):
-    """The examples cannot certify `max_error`.
-
-    `direction` is the fit, without a threshold. `best_error` estimates the lowest rate that they can certify.
-    """
-
-    def __init__(self, message: str, direction: "Direction", best_error: float) -> None:
-        super().__init__(message, direction, best_error)  # All in `args`, so that it survives pickling.
-        self.direction = direction
-        self.best_error = best_error
-
-    def __str__(self) -> str:
-        return str(self.args[0])
 
 
 class GrmWarning(UserWarning):

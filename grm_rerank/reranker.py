@@ -12,7 +12,7 @@ from grm_rerank.calibration.finding import Progress, no_progress
 from grm_rerank.calibration.settings import Settings
 from grm_rerank.calibration.shipped import check_match, shipped_direction
 from grm_rerank.calibration.tasks import completed, task_direction
-from grm_rerank.defaults import AUTO, CONTEXT_CACHE_GB, DEFAULT_MODEL, FALLBACK, RETRIES
+from grm_rerank.defaults import AUTO, CONTEXT_CACHE_GB, DEFAULT_MODEL, FALLBACK, RETRIES, Key
 from grm_rerank.direction.direction import Direction, model_of
 from grm_rerank.errors import DirectionError, GrmError, InputError
 from grm_rerank.gating import Unsupported, checked_retries, checked_unsupported, gated
@@ -39,7 +39,6 @@ from grm_rerank.records import (
     Sentence,
     Tools,
 )
-from grm_rerank.text.keys import Key
 
 if TYPE_CHECKING:
     from grm_rerank.backends.local.hardware import Device, Dtype

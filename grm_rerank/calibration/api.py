@@ -13,7 +13,7 @@ from grm_rerank.calibration.sampling import with_samples
 from grm_rerank.calibration.settings import NamedSignal, Settings
 from grm_rerank.calibration.shipped import check_match, shipped_direction
 from grm_rerank.calibration.tasks import STARTER_TASKS, completed, task_direction
-from grm_rerank.defaults import AUTO
+from grm_rerank.defaults import AUTO, Key
 from grm_rerank.direction.direction import Direction
 from grm_rerank.errors import InputError
 from grm_rerank.generators.base import Generator, check_count
@@ -24,7 +24,7 @@ from grm_rerank.pipeline.reader import Reader
 from grm_rerank.prompt.recipe import Method
 from grm_rerank.records import Example, Kind
 from grm_rerank.storage import shipped_paths
-from grm_rerank.text.keys import Key, check_key
+from grm_rerank.text.keys import check_key
 
 if TYPE_CHECKING:
     from grm_rerank.backends.local.hardware import Device, Dtype

@@ -23,8 +23,9 @@ from grm_rerank.calibration.labelled import (
 from grm_rerank.calibration.settings import Settings, pieces_signal
 from grm_rerank.calibration.sorters import sorters_for
 from grm_rerank.calibration.vector import ridge_for
+from grm_rerank.defaults import Key
 from grm_rerank.direction.direction import Direction, HeldOut, question_hash, recipe_of, without_path
-from grm_rerank.errors import CertificationError, InputError
+from grm_rerank.errors import GrmError, InputError
 from grm_rerank.generators.rounds import stopped_early
 from grm_rerank.limits import MAX_LISTED
 from grm_rerank.pipeline.reader import Reader
@@ -33,9 +34,24 @@ from grm_rerank.prompt.recipe import Recipe, view_of
 from grm_rerank.records import Example, Kind
 from grm_rerank.stats.bound import Outcomes, best_error, certify, groups_needed
 from grm_rerank.stats.metrics import auroc
-from grm_rerank.text.keys import Key, key_name, key_named
+from grm_rerank.text.keys import key_name, key_named
 
 Progress: TypeAlias = Callable[[str, int, int], None]
+
+
+class CertificationError(GrmError):
+    """The examples cannot certify `max_error`.
+
+    `direction` is the fit, without a threshold. `best_error` estimates the lowest rate that they can certify.
+    """
+
+    def __init__(self, message: str, direction: Direction, best_error: float) -> None:
+        super().__init__(message, direction, best_error)  # All in `args`, so that it survives pickling.
+        self.direction = direction
+        self.best_error = best_error
+
+    def __str__(self) -> str:
+        return str(self.args[0])
 
 
 def no_progress(stage: str, done: int, total: int) -> None:

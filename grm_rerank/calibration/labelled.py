@@ -14,6 +14,7 @@ from scipy.sparse.csgraph import connected_components
 from grm_rerank.calls import calls_in
 from grm_rerank.data import load_examples
 from grm_rerank.data.labels import checked_labels, with_labels
+from grm_rerank.defaults import Key
 from grm_rerank.direction.direction import question_hash
 from grm_rerank.direction.heads import Form
 from grm_rerank.errors import InputError
@@ -22,7 +23,6 @@ from grm_rerank.prompt.case import Background, Case, prepare
 from grm_rerank.prompt.reading import Reading
 from grm_rerank.prompt.units import Unit
 from grm_rerank.records import Array, Example, Kind, Query
-from grm_rerank.text.keys import Key
 
 logger = logging.getLogger(__name__)
 

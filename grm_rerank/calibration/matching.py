@@ -5,7 +5,8 @@ from contextlib import suppress
 from typing import TypeAlias
 
 from grm_rerank.calls import calls_in, written
-from grm_rerank.text.keys import Key, key_function
+from grm_rerank.defaults import Key
+from grm_rerank.text.keys import key_function
 from grm_rerank.text.maths import final_value, is_worked_solution, states_a_result
 from grm_rerank.text.words import words
 

@@ -20,12 +20,12 @@ from grm_rerank.calibration.samples_file import (
     identity_of,
     read_saved,
 )
+from grm_rerank.defaults import Key
 from grm_rerank.errors import GrmError
 from grm_rerank.generators.base import Generator, conversation, draw
 from grm_rerank.generators.openai import CONCURRENT_REQUESTS, OpenAIGenerator
 from grm_rerank.records import Example, Sample
 from grm_rerank.storage import cache_folder, short_digest, write_atomically
-from grm_rerank.text.keys import Key
 from grm_rerank.text.traces import final_answers
 
 logger = logging.getLogger(__name__)

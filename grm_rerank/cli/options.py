@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from grm_rerank.defaults import CONTEXT_CACHE_GB, DEFAULT_MODEL
+from grm_rerank.defaults import CONTEXT_CACHE_GB, DEFAULT_MODEL, Key
 from grm_rerank.errors import InputError
 from grm_rerank.limits import MAX_CANDIDATES
 
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from grm_rerank.generators.embedded import OwnModel
     from grm_rerank.records import Example
     from grm_rerank.reranker import Reranker
-    from grm_rerank.text.keys import Key
 
 _MODEL_FILES = ("model*", "adapter_*", "*config.json", "tokenizer*", "vocab.*", "merges.txt")
 
@@ -156,7 +155,7 @@ def open_generator(
     return generators.TransformersGenerator(name, device=device, dtype=dtype, **sampling)
 
 
-def named_key(name: str | None) -> "Key":
+def named_key(name: str | None) -> Key:
     from grm_rerank.text.keys import key_named
 
     if name is not None and key_named(name) is None:

@@ -17,6 +17,7 @@ from grm_rerank.calibration.labelled import (
 from grm_rerank.calibration.matching import Judge
 from grm_rerank.calibration.sampling import with_samples
 from grm_rerank.calibration.settings import Settings
+from grm_rerank.defaults import Key
 from grm_rerank.direction.direction import question_hash, recipe_of
 from grm_rerank.direction.verdicts import Verdicts, scores_of, verdicts_of
 from grm_rerank.errors import InputError
@@ -43,7 +44,6 @@ from grm_rerank.prompt.reading import Reading
 from grm_rerank.prompt.recipe import Recipe
 from grm_rerank.records import Array, Example, Kind
 from grm_rerank.reranker import Reranker
-from grm_rerank.text.keys import Key
 
 
 def evaluate(

@@ -4,8 +4,8 @@ from base64 import b64encode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from grm_rerank.evaluation.figures import Figures, QuestionResult
 from grm_rerank.evaluation.plots import as_bytes, report_figure
-from grm_rerank.evaluation.report import QuestionResult, Report
 from grm_rerank.evaluation.sentences import is_touched
 from grm_rerank.evaluation.tables import heading, report_tables
 from grm_rerank.records import Sentence
@@ -19,7 +19,7 @@ def _marked(result: QuestionResult) -> list[tuple[Sentence, bool]]:
     return [(each, is_touched(each, spans)) for each in result.pick.sentences]
 
 
-def render(report: Report) -> str:
+def render(report: Figures) -> str:
     templates = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
     )

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.metrics import roc_curve
 
 from grm_rerank.errors import needs_extra
-from grm_rerank.evaluation.report import Report
+from grm_rerank.evaluation.figures import Figures
 from grm_rerank.records import Array
 from grm_rerank.stats.metrics import auroc, reliability
 
@@ -75,7 +75,7 @@ def draw_series(
         axes.legend(fontsize="small", ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False)
 
 
-def report_figure(report: Report) -> Figure:
+def report_figure(report: Figures) -> Figure:
     figure, (distributions, roc, coverage, calibration) = new_figure(2, 2)
     answers = [
         (each.index in result.correct, each.score)

@@ -6,7 +6,7 @@ import numpy as np
 
 from grm_rerank.calibration.labelled import Labelled
 from grm_rerank.evaluation.baselines import backed_by_words
-from grm_rerank.evaluation.report import SentenceFigures
+from grm_rerank.evaluation.figures import SentenceFigures
 from grm_rerank.records import Array, Pick, Sentence
 from grm_rerank.stats.metrics import auroc, bootstrap
 

@@ -8,7 +8,8 @@ from scipy.stats import norm, t
 
 from grm_rerank.calibration.labelled import Labelled, groups_of
 from grm_rerank.evaluation.baselines import BASELINES, CEILING, CONTROL, TITLES, YOURS, credit
-from grm_rerank.evaluation.report import Comparison, OperatingPoint, QuestionResult, Report
+from grm_rerank.evaluation.figures import Comparison, OperatingPoint, QuestionResult
+from grm_rerank.evaluation.report import Report
 from grm_rerank.evaluation.sentences import sentence_figures
 from grm_rerank.records import Array, Kind, Pick
 from grm_rerank.stats.estimate import Estimate

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from grm_rerank.evaluation.baselines import CONTROL, TITLES
-from grm_rerank.evaluation.report import Report
+from grm_rerank.evaluation.figures import Figures
 from grm_rerank.stats.estimate import Estimate
 
 
@@ -19,7 +19,7 @@ def _shown(figure: Estimate | None, style: str) -> str:
     return "" if figure is None else figure.shown(style)
 
 
-def heading(report: Report) -> str:
+def heading(report: Figures) -> str:
     left_out = f" Left out {report.left_out} that the direction was calibrated on." * bool(report.left_out)
     left_out += f" Left out {report.refusals} answers that decline to answer." * bool(report.refusals)
     judge = f"the task '{report.task}'" if report.task else "your direction"
@@ -27,7 +27,7 @@ def heading(report: Report) -> str:
     return f"{measured}.{left_out} Intervals are 95%."
 
 
-def report_tables(report: Report) -> list[Table]:
+def report_tables(report: Figures) -> list[Table]:
     accuracies = report.baselines | (
         {} if report.question_removed is None else {CONTROL: report.question_removed}
     )
@@ -72,7 +72,7 @@ def report_tables(report: Report) -> list[Table]:
     return [accuracy, separation, *_sentence_tables(report), thresholds]
 
 
-def _sentence_tables(report: Report) -> list[Table]:
+def _sentence_tables(report: Figures) -> list[Table]:
     if (figures := report.sentences) is None:
         return []
     aurocs = {"grm-rerank": figures.auroc} | {

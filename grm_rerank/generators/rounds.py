@@ -6,10 +6,10 @@ The rule looks only at votes. So it costs no forward pass, and can be replayed o
 from collections.abc import Sequence
 
 from grm_rerank.backends.protocol import Steps
+from grm_rerank.defaults import Key
 from grm_rerank.generators.base import Generator, conversation, draw
 from grm_rerank.prompt.case import prepare
 from grm_rerank.records import Example, Prompt, Sample
-from grm_rerank.text.keys import Key
 
 _SURE_LEAD = 3  # votes over the runner-up
 _ENOUGH_TO_GIVE_UP = 4  # samples, or half of `n` if that is more

@@ -9,7 +9,7 @@ import numpy as np
 
 from grm_rerank.backends.protocol import Steps, finish
 from grm_rerank.calls import calls_in
-from grm_rerank.defaults import AUTO
+from grm_rerank.defaults import AUTO, Key
 from grm_rerank.direction.direction import Direction, recipe_of
 from grm_rerank.direction.features import lone_signals
 from grm_rerank.direction.verdicts import Verdicts, scores_of, verdicts_of
@@ -30,7 +30,7 @@ from grm_rerank.prompt.case import Case
 from grm_rerank.prompt.plan import Plan
 from grm_rerank.prompt.reading import Reading
 from grm_rerank.records import Array, Pick, Query, Sample
-from grm_rerank.text.keys import Key, key_named
+from grm_rerank.text.keys import key_named
 from grm_rerank.text.traces import final_answer
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from grm_rerank.backends.cache import StateCache
 from grm_rerank.backends.protocol import Backend, Request, Result, Span, Steps, finish
+from grm_rerank.defaults import Key
 from grm_rerank.direction.fingerprint import FINGERPRINT_TEXTS
 from grm_rerank.errors import InputError
 from grm_rerank.prompt.case import Case, prepare
@@ -19,7 +20,6 @@ from grm_rerank.prompt.reading import Reading
 from grm_rerank.prompt.recipe import Recipe
 from grm_rerank.prompt.units import Unit, units_of
 from grm_rerank.records import Array, Kind, Query
-from grm_rerank.text.keys import Key
 
 _CASES_PER_SAVE = 16
 _CONTEXTS_REMEMBERED = 32  # by their passages' states, which take up to some 10 MB

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from grm_rerank.calls import calls_in
-from grm_rerank.defaults import GATE_THRESHOLD
+from grm_rerank.defaults import GATE_THRESHOLD, Key
 from grm_rerank.direction.direction import Direction
 from grm_rerank.errors import InputError
 from grm_rerank.records import Kind, Query, Sample, checked_threshold
 from grm_rerank.text.citations import citation_spans
-from grm_rerank.text.keys import Key, check_key, key_named
+from grm_rerank.text.keys import check_key, key_named
 from grm_rerank.text.maths import is_worked_solution
 from grm_rerank.text.sentences import sentence_spans
 from grm_rerank.text.traces import final_answer

@@ -7,10 +7,11 @@ from functools import cached_property
 from itertools import takewhile
 
 from grm_rerank.calls import calls_in, calls_of, written
+from grm_rerank.defaults import Key
 from grm_rerank.prompt.tools import are_allowed, described
 from grm_rerank.records import Kind, Prompt, Query, SentenceKind, message_text
 from grm_rerank.text.escapes import unescaped
-from grm_rerank.text.keys import Key, grouped
+from grm_rerank.text.keys import grouped
 from grm_rerank.text.maths import is_worked_solution
 from grm_rerank.text.overlap import Sources
 from grm_rerank.text.sentences import sentence_spans

@@ -13,7 +13,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import StrictBool, StrictInt
 from starlette.exceptions import HTTPException
 
-from grm_rerank.defaults import ServerSettings
+from grm_rerank.defaults import KeyName, ServerSettings
 from grm_rerank.errors import GeneratorError, GrmError, InputError
 from grm_rerank.gating import gated
 from grm_rerank.pipeline.route import Terms
@@ -29,7 +29,6 @@ from grm_rerank.server.responses import responses_routes
 from grm_rerank.server.scorer import Scorer, Task, Threshold
 from grm_rerank.server.tracing import NO_FASTAPI_TELEMETRY, Traced
 from grm_rerank.server.upstream import Upstream
-from grm_rerank.text.keys import KeyName
 
 _STATUSES = {InputError: 422, GeneratorError: 502, WorkerStoppedError: 503, GrmError: 500}
 

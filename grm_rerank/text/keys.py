@@ -5,16 +5,13 @@ import re
 import unicodedata
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Literal, TypeAlias, get_args
+from typing import get_args
 
 from grm_rerank.calls import calls_in, json_value, written
+from grm_rerank.defaults import Key, KeyFunction, KeyName
 from grm_rerank.errors import InputError
 from grm_rerank.records import Kind
 from grm_rerank.text.maths import final_value, is_worked_solution, states_a_result
-
-KeyFunction: TypeAlias = Callable[[str], Hashable | None]
-KeyName: TypeAlias = Literal["auto", "math", "final_line", "json"]
-Key: TypeAlias = KeyFunction | KeyName | None
 
 NAMES: tuple[KeyName, ...] = get_args(KeyName)
 

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Callable, Hashable, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, Self
 
-from grm_rerank.integrations.langchain.sampling import Chat, Outcome, adraw, draw, is_greedy
+from grm_rerank.integrations.langchain.sampling import Outcome, adraw, draw, is_greedy
 from grm_rerank.integrations.langchain.values import (
     as_calls,
     as_candidate,
@@ -94,11 +94,10 @@ class BestOfN(BaseChatModel):
         run_manager: Any = None,
         **kwargs: Any,
     ) -> ChatResult:
-        llm = self._with_options(stop, kwargs)
-        outcomes: list[Outcome] = []
-        while numbers := self._next_numbers(llm, messages, outcomes):
-            outcomes += draw(llm, messages, numbers)
-        return self._result(messages, outcomes)
+        best, outcomes = self._with_options(stop, kwargs), list[Outcome]()
+        while numbers := best._next_numbers(messages, outcomes):
+            outcomes += draw(best.llm, messages, numbers)
+        return best._result(messages, outcomes)
 
     async def _agenerate(
         self,
@@ -107,20 +106,22 @@ class BestOfN(BaseChatModel):
         run_manager: Any = None,
         **kwargs: Any,
     ) -> ChatResult:
-        llm = self._with_options(stop, kwargs)
-        outcomes: list[Outcome] = []
-        while numbers := await run_in_executor(None, self._next_numbers, llm, messages, outcomes):
-            outcomes += await adraw(llm, messages, numbers)
-        return await run_in_executor(None, self._result, messages, outcomes)
+        best, outcomes = self._with_options(stop, kwargs), list[Outcome]()
+        while numbers := await run_in_executor(None, best._next_numbers, messages, outcomes):
+            outcomes += await adraw(best.llm, messages, numbers)
+        return await run_in_executor(None, best._result, messages, outcomes)
 
-    def _with_options(self, stop: list[str] | None, others: dict[str, Any]) -> Chat:
-        """An absent `stop` must not override one that is bound to the inner model."""
+    def _with_options(self, stop: list[str] | None, others: dict[str, Any]) -> Self:
+        """A copy for one call. An absent `stop` must not override one that is bound to the inner model."""
         options = others | {"stop": stop} if stop else others
-        return self.llm.bind(**options) if options else self.llm
+        copy = self.model_copy(update={"llm": self.llm.bind(**options)} if options else None)
+        if "tools" in options:  # They replace those of `bind_tools`.
+            copy._tools = None
+        return copy
 
-    def _next_numbers(self, llm: Chat, messages: list[BaseMessage], outcomes: list[Outcome]) -> range:
+    def _next_numbers(self, messages: list[BaseMessage], outcomes: list[Outcome]) -> range:
         """Those of the samples to draw next. Copies of one greedy sample would be no votes."""
-        n = 1 if is_greedy(llm) else self.n
+        n = 1 if is_greedy(self.llm) else self.n
         wanted = self._wanted(messages, _replies(outcomes) if outcomes else []) if self.stop_early else n
         return range(len(outcomes), min(n, len(outcomes) + wanted))
 

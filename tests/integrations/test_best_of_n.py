@@ -113,6 +113,21 @@ def test_it_chooses_among_calls_and_abstains_without_one(best_of, ask, reranker)
     assert called(get, get, threshold=1) == called(unlisted) == ([], "I don't know.")
 
 
+@pytest.mark.parametrize("given", ["bind", "invoke", "inner"])
+def test_a_call_is_held_to_its_tools_however_they_were_given(best_of, ask, reranker, given):
+    unlisted, broken, sound = (
+        AIMessage("", tool_calls=[{"name": name, "args": {"order_id": order}, "id": "1"}])
+        for name, order in [("delete_account", 41), ("get_order", "the last"), ("get_order", 41)]
+    )
+    lines = [*[unlisted, broken] * 3, sound]
+    best = best_of(*lines, reranker=reranker)
+    if given == "inner":
+        best = best_of(*lines, reranker=reranker, llm=Seeded(lines=lines).bind_tools(TOOLS))
+    options = {"tools": TOOLS} if given == "invoke" else {}
+    reply = ask(best.bind(tools=TOOLS) if given == "bind" else best, "Where is order 41?", **options)
+    assert reply.tool_calls == sound.tool_calls
+
+
 @pytest.mark.parametrize(
     ("lines", "count", "most"),
     [
