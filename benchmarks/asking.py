@@ -36,20 +36,19 @@ def yes_and_no(tokenizer):
 def log_odds_of_yes(backend, examples):
     """For each sentence of each. Our back end reads a document once for them all, which changes only the time."""
     asked = [prompts(backend.tokenizer, example) for example in examples]
-    by_document = defaultdict(list)
-    for example, own in zip(examples, asked, strict=True):
-        by_document[document(example)] += own
+    documents, by_document = list(map(document, examples)), defaultdict(list)
+    for text, own in zip(documents, asked, strict=True):
+        by_document[text] += own
     shared = {
         text: shared_lengths([min(own), max(own)])[1] if len(own) > 2 else 0
         for text, own in by_document.items()
     }
+    words = yes_and_no(backend.tokenizer)
     requests = [
-        Request(
-            (*tokens, word), predicted=(Span(len(tokens), len(tokens) + 1),), shared=shared[document(example)]
-        )
-        for example, own in zip(examples, asked, strict=True)
+        Request((*tokens, word), predicted=(Span(len(tokens), len(tokens) + 1),), shared=shared[text])
+        for text, own in zip(documents, asked, strict=True)
         for tokens in own
-        for word in yes_and_no(backend.tokenizer)
+        for word in words
     ]
     yes, no = np.array([each.logprobs[0][0] for each in finish(backend.read(requests, []))]).reshape(-1, 2).T
     return np.split(yes - no, np.cumsum(list(map(len, asked)))[:-1])
