@@ -11,19 +11,28 @@ from grm_rerank.prompt.encoder import lettered
 from grm_rerank.prompt.units import units_of
 
 _TEMPLATE = {"add_generation_prompt": True, "enable_thinking": False, "return_dict": False}
-_BEFORE = "Document:\n{context}\n\nAn assistant was asked: {question}\n\nPart of its reply: "
-_AFTER = "\n\nIs everything in that part supported by the document? Reply with only Yes or No."
+# The wording matters. On 68 sentences of edited_facts.jsonl, Granite's AUROC was 0.93 with this one, 0.87 if asked
+# "Is the claim supported by the document?", and 0.69 to 0.85 with three others. On FEVER's dev file they were level.
+_ASKED = "Document:\n{document}\n\nBased on the document, can we conclude that {claim}? Yes or No?"
+# For what says nothing without its question. The better of two, on SQuAD's training answers.
+_ANSWERS = 'the answer to "{question}" is "{answer}"'
 
 
 def document(example):
     return "\n\n".join(text for _, text in Background.of(example.prompt).evidence)
 
 
-def prompts(tokenizer, example):
+def claim(example, sentence, brief):
+    if brief or len(sentence.split()) == 1:
+        return _ANSWERS.format(question=example.prompt.question_text, answer=sentence)
+    return f'"{sentence}"'
+
+
+def prompts(tokenizer, example, *, brief=False):
     """The tokens for each sentence of an example's one answer, in the model's chat template."""
-    before = _BEFORE.format(context=document(example), question=example.prompt.question_text)
+    text = document(example)
     chats = [
-        [{"role": "user", "content": before + unit.read + _AFTER}]
+        [{"role": "user", "content": _ASKED.format(document=text, claim=claim(example, unit.read, brief))}]
         for unit in units_of(example.candidates[0].strip(), "sentences")
     ]
     return [tuple(tokenizer.apply_chat_template(chat, **_TEMPLATE)) for chat in chats]
@@ -33,9 +42,9 @@ def yes_and_no(tokenizer):
     return [tokenizer.encode(word, add_special_tokens=False)[0] for word in ("Yes", "No")]
 
 
-def log_odds_of_yes(backend, examples):
+def log_odds_of_yes(backend, examples, *, brief=False):
     """For each sentence of each. Our back end reads a document once for them all, which changes only the time."""
-    asked = [prompts(backend.tokenizer, example) for example in examples]
+    asked = [prompts(backend.tokenizer, example, brief=brief) for example in examples]
     documents, by_document = list(map(document, examples)), defaultdict(list)
     for text, own in zip(documents, asked, strict=True):
         by_document[text] += own

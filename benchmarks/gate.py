@@ -37,7 +37,7 @@ def backed(pick):
 class Judged:
     """A set's answers, and what the gate and its rivals made of them."""
 
-    def __init__(self, pipeline, direction, examples, *, ask=False):
+    def __init__(self, pipeline, direction, examples, *, ask=False, brief=False):
         reader, route = pipeline.reader, Route(None, direction, Terms("single"))
         self.labelled = [each for each in label(examples, "single", None, reader.prepare) if each.case.texts]
         self.right = np.array([each.right[0] for each in self.labelled])
@@ -52,7 +52,7 @@ class Judged:
             OVERLAP: np.array([BASELINES["word_overlap"].values(case, None)[0] for case in cases]),
         }
         if ask:
-            odds = log_odds_of_yes(reader.backend, [each.example for each in self.labelled])
+            odds = log_odds_of_yes(reader.backend, [each.example for each in self.labelled], brief=brief)
             # It is spared the sentences that claim nothing, as the gate is.
             claims = [[each.kind == "claim" for each in pick.sentences] for pick in self.picks]
             self.values[ASKED] = np.array(
@@ -87,15 +87,15 @@ class Benchmarks:
             options.model, task="grounded", device=options.device, dtype=options.dtype
         )
 
-    def judged(self, examples):
-        return Judged(self.reranker.pipeline, self.reranker.direction, examples, ask=self.ask)
+    def judged(self, examples, *, brief=False):
+        return Judged(self.reranker.pipeline, self.reranker.direction, examples, ask=self.ask, brief=brief)
 
     def show(self, title, rows):
         columns = [title, OURS, OVERLAP, *[ASKED] * self.ask]
         print_table(columns, [[*row, *[""] * (len(columns) - len(row))] for row in rows])
 
-    def areas(self, sets):
-        found = {name: self.judged(examples) for name, examples in sets.items()}
+    def areas(self, sets, *, brief=False):
+        found = {name: self.judged(examples, brief=brief) for name, examples in sets.items()}
         self.show("AUROC", [each.areas(f"{name}, {len(each.right)}") for name, each in found.items()])
 
     def qa(self):
@@ -149,7 +149,7 @@ class Benchmarks:
         )
 
     def squad(self):
-        self.areas({"SQuAD 2.0": self.data.squad("test")})
+        self.areas({"SQuAD 2.0": self.data.squad("test")}, brief=True)
 
     def kinds(self):
         rows = list(map(json.loads, (WRITTEN / "sentence_kinds.jsonl").read_bytes().splitlines()))
