@@ -12,7 +12,8 @@ from grm_rerank.prompt.units import units_of
 
 _TEMPLATE = {"add_generation_prompt": True, "enable_thinking": False, "return_dict": False}
 # The wording matters. On 68 sentences of edited_facts.jsonl, Granite's AUROC was 0.93 with this one, 0.87 if asked
-# "Is the claim supported by the document?", and 0.69 to 0.85 with three others. On FEVER's dev file they were level.
+# "Is the claim supported by the document?", and 0.69 to 0.85 with three others.
+# On 32 rows of FEVER's dev file, all five got 0.83 to 0.90.
 _ASKED = "Document:\n{document}\n\nBased on the document, can we conclude that {claim}? Yes or No?"
 # For what says nothing without its question. The better of two, on SQuAD's training answers.
 _ANSWERS = 'the answer to "{question}" is "{answer}"'
