@@ -155,6 +155,34 @@ def test_tiny_models_are_close_in_int8(name, tokenizer, tmp_path):
     assert_matches(reader, model, tokenizer, Recipe((1,), READOUTS), tolerance=0.25)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+@pytest.mark.parametrize("name", ["llama", "gemma2"])
+def test_half_precision_weights_are_widened_a_layer_at_a_time_to_the_same_states(
+    name, dtype, tokenizer, tmp_path, monkeypatch
+):
+    architecture, settings = ARCHITECTURES[name]
+    model = tiny_model(architecture, **settings | {"intermediate_size": 512}).bfloat16()
+    model.save_pretrained(tmp_path / "half")
+    model.float().save_pretrained(tmp_path / "full")
+    loaded_as, convert = [], kernels.convert
+
+    def watched(layers, kernel):
+        loaded_as.append({each.weight.dtype for each in layers.modules() if type(each) is torch.nn.Linear})
+        convert(layers, kernel)
+
+    monkeypatch.setattr(kernels, "convert", watched)
+    half, full = (
+        read(
+            local_reader(tmp_path / each, tokenizer=tokenizer, device="cpu", dtype=dtype),
+            Recipe((4,), READOUTS),
+        )
+        for each in ("half", "full")
+    )
+    assert loaded_as == [{torch.bfloat16}, {torch.float32}]
+    for one, other in zip(half, full, strict=True):
+        np.testing.assert_array_equal(one.states, other.states)
+
+
 def test_a_model_that_ignores_position_ids_is_found_out_on_loading(tokenizer):
     model = tiny_model()
     model.model.rotary_emb.register_forward_pre_hook(

@@ -11,6 +11,7 @@ from transformers.utils.import_utils import is_accelerate_available
 
 from grm_rerank.backends.local.quantised import OTHER_RELEASE, quantisation
 from grm_rerank.backends.local.taps import find_layers
+from grm_rerank.backends.local.widening import leave_as_stored, stored_half
 from grm_rerank.errors import ModelError
 
 # Stored with some layers, and no part of their weights: masks, frequencies, and scales for rounding activations.
@@ -21,8 +22,17 @@ _NOT_WEIGHTS = re.compile(
 
 
 def load_checkpoint(
-    name: str, folder: Path, config: Any, *, layers: int, head: bool, dtype: torch.dtype, device: torch.device
+    name: str,
+    folder: Path,
+    config: Any,
+    *,
+    layers: int,
+    head: bool,
+    dtype: torch.dtype,
+    device: torch.device,
+    widens_later: bool,
 ) -> Any:
+    """With `widens_later`, the layers' linear weights may stay in half precision, for the caller to convert."""
     config = copy.deepcopy(config)
     text, quantised = config.get_text_config(), quantisation(config)
     whole = _model_class(name, config, head=head)
@@ -30,7 +40,8 @@ def load_checkpoint(
         config = text
         if quantised:
             config.quantization_config = quantised
-    model, report = _shallow(whole, layers).from_pretrained(
+    half = stored_half(folder) if widens_later and not quantised else None
+    model, report = _shallow(whole, layers, half).from_pretrained(
         folder,
         config=config,
         dtype=dtype,
@@ -69,7 +80,7 @@ def _model_class(name: str, config: Any, *, head: bool) -> Any:
     return (saved or classes)[0]
 
 
-def _shallow(whole: Any, layers: int) -> Any:
+def _shallow(whole: Any, layers: int, half: torch.dtype | None) -> Any:
     """A class that drops its later layers before any weight is read.
 
     A smaller `num_hidden_layers` would not do: some models size tables or scale states by it.
@@ -78,6 +89,8 @@ def _shallow(whole: Any, layers: int) -> Any:
     def build(self: Any, *args: Any, **kwargs: Any) -> None:
         whole.__init__(self, *args, **kwargs)
         drop_layers(self, layers)
+        if half:
+            leave_as_stored(self.get_submodule(find_layers(self, layers)), half)
 
     # transformers looks up by a class's name and module how its weights are renamed, and what it can run.
     return type(whole.__name__, (whole,), {"__init__": build, "__module__": whole.__module__})

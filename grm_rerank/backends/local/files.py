@@ -67,9 +67,13 @@ class ModelFiles:
             model = self._load(layers, head=head).eval()
             settle(model, self.device)
         tapped = TappedModel(model, depth=self.depth, loaded=layers)
-        if self.device.type == "cpu" and self.dtype == torch.float32 and not self._adapter:
+        if self._has_own_kernels:
             kernels.speed_up(model.get_submodule(find_layers(model, layers)), int8=self.number_type == "int8")
         return tapped
+
+    @property
+    def _has_own_kernels(self) -> bool:
+        return self.device.type == "cpu" and self.dtype == torch.float32 and not self._adapter
 
     def _load(self, layers: int, *, head: bool) -> Any:
         model = load_checkpoint(
@@ -81,6 +85,7 @@ class ModelFiles:
             head=head or self._adapter is not None,
             dtype=self.dtype,
             device=self.device,
+            widens_later=self._has_own_kernels,
         )
         if self.device.type == "cpu" and (self.number_type == "int8" or kernels.cpu_has_bfloat16()):
             use_own_attention(model, self.number_type)

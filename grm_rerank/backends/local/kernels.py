@@ -7,7 +7,8 @@ import torch
 from scipy.linalg import hadamard
 from torch import Tensor, nn
 
-from grm_rerank.backends.local.taps import Stand, dense_mlp, is_plain
+from grm_rerank.backends.local.taps import Stand, dense_mlp
+from grm_rerank.backends.local.widening import convert
 
 _TOKENS_IN_A_PIECE = 192
 _ROTATED_TOGETHER = 64
@@ -134,17 +135,12 @@ def _in_pieces(mlp: nn.Module, hidden: Tensor) -> Tensor:
 
 
 def speed_up(layers: nn.Module, *, int8: bool) -> None:
-    """Replace the linear layers in place, one by one, so that the weights are never held twice."""
+    """Replace the linear layers in place."""
     kernel = Int8Linear if int8 else PackedLinear
     if not kernel.is_available():
+        convert(layers, lambda linear: linear)
         return
-    # A quantiser may leave a linear layer its class, and give it another `forward`.
-    for path in [
-        path for path, module in layers.named_modules() if type(module) is nn.Linear and is_plain(module)
-    ]:
-        linear = layers.get_submodule(path)
-        assert isinstance(linear, nn.Linear)
-        layers.set_submodule(path, kernel(linear))
+    convert(layers, kernel)
     for layer in layers.children():
         if mlp := dense_mlp(layer):
             layer.mlp = Stand(mlp, partial(_in_pieces, mlp))
