@@ -7,16 +7,16 @@ from splits import parser, print_table, run_chosen
 
 from grm_rerank import Direction, Reranker, evaluate
 from grm_rerank.backends.local.backend import LocalBackend
-from grm_rerank.calibration.finding import find_direction, no_progress
-from grm_rerank.calibration.settings import Settings
-from grm_rerank.calibration.tasks import task_direction
-from grm_rerank.data import load_examples
 from grm_rerank.evaluation.baselines import BASELINES, TITLES
-from grm_rerank.pipeline.pipeline import Pipeline
-from grm_rerank.pipeline.reader import Reader
-from grm_rerank.pipeline.route import Terms, fitting_task
-from grm_rerank.stats.metrics import bootstrap, share
-from grm_rerank.storage import starter_path
+from grm_rerank.files.examples import load_examples
+from grm_rerank.files.storage import starter_path
+from grm_rerank.fit.finding import find_direction, no_progress
+from grm_rerank.fit.settings import Settings
+from grm_rerank.fit.stats.metrics import bootstrap, share
+from grm_rerank.fit.tasks import task_direction
+from grm_rerank.judge.pipeline import Pipeline
+from grm_rerank.judge.route import Terms, fitting_task
+from grm_rerank.read.reader import Reader
 
 DRAWS = 5
 LOGPROBS = [name for name, baseline in BASELINES.items() if baseline.signal == "logprob"]

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.special import softmax
 
 from grm_rerank.backends.protocol import Request, Span, finish, shared_lengths
-from grm_rerank.prompt.case import Background
-from grm_rerank.prompt.encoder import lettered
-from grm_rerank.prompt.units import units_of
+from grm_rerank.read.case import Background
+from grm_rerank.read.encoder import lettered
+from grm_rerank.read.units import units_of
 
 _TEMPLATE = {"add_generation_prompt": True, "enable_thinking": False, "return_dict": False}
 # The wording matters. On 68 sentences of edited_facts.jsonl, Granite's AUROC was 0.93 with this one, 0.87 if asked

@@ -6,11 +6,11 @@ from splits import MODELS, WRITTEN, parser, shuffled
 
 from grm_rerank import load_examples
 from grm_rerank.backends.local.backend import LocalBackend
-from grm_rerank.calibration.finding import find_direction
-from grm_rerank.calibration.settings import Settings
-from grm_rerank.defaults import DEFAULT_MODEL
-from grm_rerank.pipeline.reader import Reader
-from grm_rerank.storage import starter_path
+from grm_rerank.files.storage import starter_path
+from grm_rerank.fit.finding import find_direction
+from grm_rerank.fit.settings import Settings
+from grm_rerank.read.reader import Reader
+from grm_rerank.records.defaults import DEFAULT_MODEL
 
 SMOLLM3 = "HuggingFaceTB/SmolLM3-3B"
 # Any other model is read at the usual shares of its depth.

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from splits import CHAT_QUESTIONS, parser
 
-from grm_rerank.calibration.sampling import with_samples
+from grm_rerank.fit.sampling import with_samples
 from grm_rerank.generators import VLLMGenerator
 
 

@@ -7,7 +7,7 @@ from machine import hardware, megabytes
 from splits import MODELS, parser, print_table
 
 from grm_rerank import Query, Reranker
-from grm_rerank.pipeline.route import Terms
+from grm_rerank.judge.route import Terms
 
 
 def seconds(work, *arguments, **options):

@@ -5,9 +5,9 @@ import argparse
 from splits import MODELS, print_table
 
 from grm_rerank.backends.local.backend import LocalBackend
-from grm_rerank.direction.fingerprint import MIN_SIMILARITY, similarity
-from grm_rerank.pipeline.reader import Reader
-from grm_rerank.prompt.recipe import layer_at
+from grm_rerank.read.fingerprint import MIN_SIMILARITY, similarity
+from grm_rerank.read.reader import Reader
+from grm_rerank.read.recipe import layer_at
 
 
 def fingerprint(model: str, dtype: str):

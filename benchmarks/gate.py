@@ -7,13 +7,13 @@ from asking import log_odds_of_yes
 from splits import WRITTEN, parser, print_table, run_chosen
 
 from grm_rerank import Example, Reranker, calibrate, load_examples
-from grm_rerank.calibration.labelled import groups_of, label
 from grm_rerank.direction.direction import recipe_of
-from grm_rerank.direction.verdicts import verdicts_of
 from grm_rerank.evaluation.baselines import BASELINES
 from grm_rerank.evaluation.sentences import sentence_figures
-from grm_rerank.pipeline.route import Route, Terms
-from grm_rerank.stats.metrics import auroc, bootstrap, calibration_error, share
+from grm_rerank.fit.labelled import groups_of, label
+from grm_rerank.fit.stats.metrics import auroc, bootstrap, calibration_error, share
+from grm_rerank.judge.route import Route, Terms
+from grm_rerank.judge.verdicts import verdicts_of
 
 ROWS = 300  # of each larger test
 OURS, OVERLAP, ASKED = "`grounded`", "word overlap", "the model's Yes or No"

@@ -10,12 +10,12 @@ from splits import WRITTEN, parser, print_table, run_chosen
 
 from grm_rerank import Reranker, load_examples
 from grm_rerank.backends.protocol import finish
-from grm_rerank.calibration.labelled import label
 from grm_rerank.direction.direction import recipe_of
-from grm_rerank.direction.verdicts import verdicts_of
-from grm_rerank.pipeline.route import Terms
-from grm_rerank.records import Query
-from grm_rerank.stats.metrics import auroc, bootstrap, share
+from grm_rerank.fit.labelled import label
+from grm_rerank.fit.stats.metrics import auroc, bootstrap, share
+from grm_rerank.judge.route import Terms
+from grm_rerank.judge.verdicts import verdicts_of
+from grm_rerank.records.queries import Query
 
 WORDS_A_SECOND = 3  # of the stand-in: about what the default model writes on two CPU cores
 

@@ -18,7 +18,8 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
-from grm_rerank.data import load_examples, load_queries
+from grm_rerank.files.examples import load_examples
+from grm_rerank.files.queries import load_queries
 
 FORMATS = ["jsonl", "json", "csv", "tsv", "parquet", "xlsx"]
 HEADER = ["id", "question", "A", "B", "C", "D", "answer"]

@@ -12,9 +12,9 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from grm_rerank import Direction
 from grm_rerank.backends.local.backend import LocalBackend
 from grm_rerank.backends.local.hardware import choose_device
-from grm_rerank.defaults import DEFAULT_MODEL
-from grm_rerank.pipeline.reader import Reader
-from grm_rerank.storage import shipped_folder
+from grm_rerank.files.storage import shipped_folder
+from grm_rerank.read.reader import Reader
+from grm_rerank.records.defaults import DEFAULT_MODEL
 
 
 def main() -> None:

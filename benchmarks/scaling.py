@@ -10,7 +10,7 @@ from splits import MODELS, print_table
 from transformers import AutoModelForCausalLM, LlamaConfig
 
 from grm_rerank import Example, Query, Reranker, calibrate
-from grm_rerank.pipeline.route import Terms
+from grm_rerank.judge.route import Terms
 
 
 def measure(candidates, context_tokens):

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from grm_rerank import Example, Reranker, load_examples
-from grm_rerank.defaults import DEFAULT_MODEL
+from grm_rerank.records.defaults import DEFAULT_MODEL
 
 MODELS = {size: f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B")}
 

@@ -7,7 +7,7 @@ from splits import MODELS, parser, print_table
 from grm_rerank.backends.local.backend import LocalBackend
 from grm_rerank.evaluation import studies
 from grm_rerank.evaluation.lab import Lab
-from grm_rerank.pipeline.reader import Reader
+from grm_rerank.read.reader import Reader
 
 
 def main() -> None:

@@ -13,14 +13,17 @@ from grm_rerank.errors import (
 )
 
 if TYPE_CHECKING:
-    from grm_rerank.calibration import calibrate
-    from grm_rerank.calibration.finding import CertificationError
-    from grm_rerank.data import load_examples, load_queries
+    from grm_rerank.chat.relay import Correction
     from grm_rerank.direction.direction import Direction
     from grm_rerank.evaluation import evaluate
-    from grm_rerank.pipeline.listener import Chunk
-    from grm_rerank.pipeline.relay import Correction
-    from grm_rerank.records import Example, Pick, Query, Sample, Sentence
+    from grm_rerank.files.examples import load_examples
+    from grm_rerank.files.queries import load_queries
+    from grm_rerank.fit.api import calibrate
+    from grm_rerank.fit.finding import CertificationError
+    from grm_rerank.judge.listener import Chunk
+    from grm_rerank.records.examples import Example
+    from grm_rerank.records.picks import Pick, Sentence
+    from grm_rerank.records.queries import Query, Sample
     from grm_rerank.reranker import Reranker
 
 __all__ = [
@@ -48,20 +51,20 @@ __all__ = [
 
 # Imported on first use, which keeps `import grm_rerank` and `--help` quick.
 _HOMES = {
-    "CertificationError": "calibration.finding",
-    "Chunk": "pipeline.listener",
-    "Correction": "pipeline.relay",
+    "CertificationError": "fit.finding",
+    "Chunk": "judge.listener",
+    "Correction": "chat.relay",
     "Direction": "direction.direction",
-    "Example": "records",
-    "Pick": "records",
-    "Query": "records",
+    "Example": "records.examples",
+    "Pick": "records.picks",
+    "Query": "records.queries",
     "Reranker": "reranker",
-    "Sample": "records",
-    "Sentence": "records",
-    "calibrate": "calibration",
+    "Sample": "records.queries",
+    "Sentence": "records.picks",
+    "calibrate": "fit.api",
     "evaluate": "evaluation",
-    "load_examples": "data",
-    "load_queries": "data",
+    "load_examples": "files.examples",
+    "load_queries": "files.queries",
 }
 
 

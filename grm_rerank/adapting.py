@@ -2,12 +2,7 @@
 
 from collections.abc import Sequence
 
-from grm_rerank.calls import as_json, calls_of, function_of
-from grm_rerank.data import row_query
-from grm_rerank.defaults import FALLBACK, GATE_THRESHOLD, RETRIES, Key, KeyName
-from grm_rerank.direction.direction import digest_of, model_of
-from grm_rerank.errors import needs_extra
-from grm_rerank.gating import (
+from grm_rerank.chat.gating import (
     Unsupported,
     checked_retries,
     checked_unsupported,
@@ -18,9 +13,15 @@ from grm_rerank.gating import (
     reply_text,
     summary,
 )
-from grm_rerank.generators.rounds import next_round
-from grm_rerank.pipeline.route import Terms, checks_contexts
-from grm_rerank.records import Context, Pick, Prompt, Question, Sample, Tools
+from grm_rerank.direction.direction import digest_of, model_of
+from grm_rerank.errors import needs_extra
+from grm_rerank.files.queries import row_query
+from grm_rerank.judge.rounds import next_round
+from grm_rerank.judge.route import Terms, checks_contexts
+from grm_rerank.records.calls import as_json, calls_of, function_of
+from grm_rerank.records.defaults import FALLBACK, GATE_THRESHOLD, RETRIES, Key, KeyName
+from grm_rerank.records.picks import Pick
+from grm_rerank.records.queries import Context, Prompt, Question, Sample, Tools
 from grm_rerank.reranker import Reranker
 from grm_rerank.text.traces import final_answer, is_all_trace
 

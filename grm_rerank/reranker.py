@@ -8,37 +8,28 @@ from typing import TYPE_CHECKING, Any, Literal, Self, overload
 from grm_rerank.backends.opening import is_url, open_backend
 from grm_rerank.backends.protocol import Steps, finish
 from grm_rerank.backends.vllm.remote import RemoteEngine
-from grm_rerank.calibration.finding import Progress, no_progress
-from grm_rerank.calibration.settings import Settings
-from grm_rerank.calibration.shipped import check_match, shipped_direction
-from grm_rerank.calibration.tasks import completed, task_direction
-from grm_rerank.defaults import AUTO, CONTEXT_CACHE_GB, DEFAULT_MODEL, FALLBACK, RETRIES, Key
+from grm_rerank.chat.answering import answering
+from grm_rerank.chat.checking import AsyncChunks, AsyncStream, Chunks, Stream, achecked, checked
+from grm_rerank.chat.gating import Unsupported, checked_retries, checked_unsupported, gated
+from grm_rerank.chat.relay import AsyncWrite, Relay, Write, arelayed, relayed
 from grm_rerank.direction.direction import Direction, model_of
 from grm_rerank.errors import DirectionError, GrmError, InputError
-from grm_rerank.gating import Unsupported, checked_retries, checked_unsupported, gated
+from grm_rerank.fit.finding import Progress, no_progress
+from grm_rerank.fit.settings import Settings
+from grm_rerank.fit.shipped import check_match, shipped_direction
+from grm_rerank.fit.tasks import completed, task_direction
 from grm_rerank.generators.base import Generator, check_count
 from grm_rerank.generators.embedded import resolved
-from grm_rerank.pipeline.answering import answering
-from grm_rerank.pipeline.awaiting import Awaited, in_a_thread
-from grm_rerank.pipeline.checking import AsyncChunks, AsyncStream, Chunks, Stream, achecked, checked
-from grm_rerank.pipeline.listener import Listener
-from grm_rerank.pipeline.many import pick_each, raising, without_pauses
-from grm_rerank.pipeline.pipeline import Pipeline
-from grm_rerank.pipeline.reader import Reader
-from grm_rerank.pipeline.relay import AsyncWrite, Relay, Write, arelayed, relayed
-from grm_rerank.pipeline.route import Terms
-from grm_rerank.records import (
-    Array,
-    Candidates,
-    Context,
-    Pick,
-    Prompt,
-    Query,
-    Question,
-    Sample,
-    Sentence,
-    Tools,
-)
+from grm_rerank.judge.awaiting import Awaited, in_a_thread
+from grm_rerank.judge.listener import Listener
+from grm_rerank.judge.many import pick_each, raising, without_pauses
+from grm_rerank.judge.pipeline import Pipeline
+from grm_rerank.judge.route import Terms
+from grm_rerank.read.reader import Reader
+from grm_rerank.records.base import Array
+from grm_rerank.records.defaults import AUTO, CONTEXT_CACHE_GB, DEFAULT_MODEL, FALLBACK, RETRIES, Key
+from grm_rerank.records.picks import Pick, Sentence
+from grm_rerank.records.queries import Candidates, Context, Prompt, Query, Question, Sample, Tools
 
 if TYPE_CHECKING:
     from grm_rerank.backends.local.hardware import Device, Dtype

@@ -17,10 +17,10 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from grm_rerank import Example, load_examples
 from grm_rerank.backends.local.backend import LocalBackend
-from grm_rerank.defaults import ServerSettings
-from grm_rerank.pipeline.reader import Reader
+from grm_rerank.files.storage import starter_path
+from grm_rerank.read.reader import Reader
+from grm_rerank.records.defaults import ServerSettings
 from grm_rerank.server import bind, create_app
-from grm_rerank.storage import starter_path
 
 ROOT = Path(__file__).parent.parent
 PLAIN = "distilbert/distilgpt2"  # for plumbing that needs real weights

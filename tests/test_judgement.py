@@ -10,7 +10,7 @@ import pytest
 from support import TOOLS, call, run_example
 
 from grm_rerank import Example, Reranker, calibrate
-from grm_rerank.gating import gated
+from grm_rerank.chat.gating import gated
 
 pytestmark = pytest.mark.default_model
 

@@ -206,7 +206,7 @@ def test_the_awaitable_twins(tiny_reranker):
     ],
 )
 def test_bad_input_is_refused_before_any_tokenising(tiny_reranker, monkeypatch, arguments, cause):
-    monkeypatch.delattr("grm_rerank.prompt.encoder.Encoder.encode")
+    monkeypatch.delattr("grm_rerank.read.encoder.Encoder.encode")
     with pytest.raises(InputError, match=cause) as caught:
         tiny_reranker.pick(**{"question": "Why?", "candidates": ["so"]} | arguments)
     assert "\n" not in str(caught.value)

@@ -14,8 +14,8 @@ import safetensors.numpy
 
 from grm_rerank.backends.protocol import Request, Result, Span, Tokens
 from grm_rerank.errors import GrmWarning, InputError
-from grm_rerank.records import Array
-from grm_rerank.storage import cache_folder, write_atomically
+from grm_rerank.files.storage import cache_folder, write_atomically
+from grm_rerank.records.base import Array
 
 _DEFAULT_GIGABYTES = 4.0
 _ENTRY_NAME = re.compile(r"[0-9a-f]{64}")

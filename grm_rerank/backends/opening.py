@@ -7,8 +7,8 @@ from grm_rerank.backends.protocol import Backend
 from grm_rerank.backends.vllm.backend import VLLMBackend
 from grm_rerank.backends.vllm.remote import RemoteEngine
 from grm_rerank.backends.vllm.trial import try_out
-from grm_rerank.defaults import CONTEXT_CACHE_GB
 from grm_rerank.errors import InputError
+from grm_rerank.records.defaults import CONTEXT_CACHE_GB
 
 if TYPE_CHECKING:
     from grm_rerank.backends.local.hardware import Device, Dtype

@@ -6,7 +6,7 @@ from itertools import pairwise, takewhile
 from operator import eq
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
-from grm_rerank.records import Array
+from grm_rerank.records.base import Array
 
 _Value = TypeVar("_Value")
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from grm_rerank.data.rows import Shown, Tidied, Unreadable
+from grm_rerank.files.rows import Shown, Tidied, Unreadable
 
 
 def as_value(cell: Any) -> Any:

@@ -11,8 +11,8 @@ from openpyxl.cell import WriteOnlyCell
 
 from grm_rerank.batch.cells import as_text, as_value
 from grm_rerank.batch.tables import PICK_COLUMNS, Table
-from grm_rerank.data.rows import Shown, Unreadable
 from grm_rerank.errors import InputError
+from grm_rerank.files.rows import Shown, Unreadable
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_CHARACTERS, _MOST_DIGITS = 1_048_576, 16_384, 32_767, 15
 # What XML cannot hold, and an underscore that Excel would take to begin such a character's escape.

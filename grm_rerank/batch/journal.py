@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from grm_rerank.batch.output import not_ours
-from grm_rerank.data import QueryRow
 from grm_rerank.errors import GrmError
-from grm_rerank.records import Pick
-from grm_rerank.storage import is_torn, mend_last_line
+from grm_rerank.files.queries import QueryRow
+from grm_rerank.files.storage import is_torn, mend_last_line
+from grm_rerank.records.picks import Pick
 
 Line: TypeAlias = dict[str, Any]
 

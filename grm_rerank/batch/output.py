@@ -8,9 +8,9 @@ from typing import Self, get_args
 
 from filelock import FileLock, Timeout
 
-from grm_rerank.defaults import OutputFormat
 from grm_rerank.errors import GrmError, InputError
-from grm_rerank.storage import check_writable
+from grm_rerank.files.storage import check_writable
+from grm_rerank.records.defaults import OutputFormat
 
 _NOT_WRITTEN = (".xls", ".xlsm", ".xlsb", ".ods", ".numbers", ".feather", ".arrow", ".gz", ".zip", ".zst")
 

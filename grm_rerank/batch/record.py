@@ -10,14 +10,14 @@ from typing import Any, Literal, NamedTuple
 from pydantic import Field
 
 from grm_rerank.batch.output import has_content, not_ours
-from grm_rerank.data import Joining
-from grm_rerank.defaults import AUTO, DEFAULT_MODEL, OutputFormat
+from grm_rerank.chat.gating import Unsupported
 from grm_rerank.direction.direction import Direction
 from grm_rerank.errors import InputError
-from grm_rerank.gating import Unsupported
-from grm_rerank.pipeline.route import AUTO_TASKS
-from grm_rerank.records import Record
-from grm_rerank.storage import write_atomically
+from grm_rerank.files.queries import Joining
+from grm_rerank.files.storage import write_atomically
+from grm_rerank.judge.route import AUTO_TASKS
+from grm_rerank.records.base import Record
+from grm_rerank.records.defaults import AUTO, DEFAULT_MODEL, OutputFormat
 
 VERSION = 3
 ACCEPT = "give --accept-new-scores"

@@ -21,19 +21,20 @@ from grm_rerank.batch.record import (
 )
 from grm_rerank.batch.tables import Table
 from grm_rerank.batch.writers import write_table
-from grm_rerank.calibration.tasks import earlier_direction
-from grm_rerank.data import Joining, QueryRow, scan_queries
-from grm_rerank.defaults import AUTO, GATE_THRESHOLD
+from grm_rerank.chat.gating import Unsupported, gated
 from grm_rerank.direction.direction import digest_of
 from grm_rerank.errors import DirectionError, GrmError, InputError
-from grm_rerank.folders import is_folder
-from grm_rerank.gating import Unsupported, gated
-from grm_rerank.pipeline.decide import applied_threshold
-from grm_rerank.pipeline.many import pick_each, without_pauses
-from grm_rerank.pipeline.pipeline import Pipeline
-from grm_rerank.pipeline.route import Terms
-from grm_rerank.records import Pick, Query
-from grm_rerank.storage import replacing, short_digest
+from grm_rerank.files.folders import is_folder
+from grm_rerank.files.queries import Joining, QueryRow, scan_queries
+from grm_rerank.files.storage import replacing, short_digest
+from grm_rerank.fit.tasks import earlier_direction
+from grm_rerank.judge.decide import applied_threshold
+from grm_rerank.judge.many import pick_each, without_pauses
+from grm_rerank.judge.pipeline import Pipeline
+from grm_rerank.judge.route import Terms
+from grm_rerank.records.defaults import AUTO, GATE_THRESHOLD
+from grm_rerank.records.picks import Pick
+from grm_rerank.records.queries import Query
 from grm_rerank.text.keys import key_name
 
 # Rows are scored in fixed blocks. A resumed run then rounds exactly as an unbroken one, and gives the same bytes.

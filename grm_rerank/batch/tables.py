@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from grm_rerank.batch.journal import Line, whole_lines
-from grm_rerank.data.columns import Columns
-from grm_rerank.data.rows import Row
-from grm_rerank.data.sources import read_rows
+from grm_rerank.files.columns import Columns
+from grm_rerank.files.rows import Row
+from grm_rerank.files.sources import read_rows
 
 PICK_COLUMNS: dict[str, type] = {
     "answer": str,

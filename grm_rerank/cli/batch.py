@@ -7,8 +7,8 @@ import typer
 
 from grm_rerank.cli import options
 from grm_rerank.cli.output import progress_bars, say
-from grm_rerank.defaults import CONTEXT_CACHE_GB, OutputFormat
 from grm_rerank.errors import DirectionError, InputError
+from grm_rerank.records.defaults import CONTEXT_CACHE_GB, OutputFormat
 
 
 def batch(
@@ -53,9 +53,9 @@ def batch(
     from grm_rerank.batch.output import Output, has_content
     from grm_rerank.batch.tables import Table
     from grm_rerank.batch.writers import check_fits
-    from grm_rerank.data import scan_queries
-    from grm_rerank.data.parts import files_of
-    from grm_rerank.records import checked_threshold
+    from grm_rerank.files.parts import files_of
+    from grm_rerank.files.queries import scan_queries
+    from grm_rerank.records.base import checked_threshold
 
     output = Output.named(out.expanduser(), out_format)
     for path in output.files:
@@ -77,7 +77,7 @@ def batch(
 
     from grm_rerank.batch.record import check_default_model
     from grm_rerank.batch.run import Batch
-    from grm_rerank.pipeline.route import Terms
+    from grm_rerank.judge.route import Terms
 
     with output.held(), progress_bars() as bar:
         if has_content(output.journal) and not (model or scorer_url or direction or accept_new_scores):

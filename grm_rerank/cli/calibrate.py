@@ -8,7 +8,7 @@ import typer
 from grm_rerank.cli import options
 from grm_rerank.cli.directions import show_direction
 from grm_rerank.cli.output import progress_bars, say
-from grm_rerank.defaults import AUTO, DEFAULT_MODEL, MAX_TOKENS, SHORT_ANSWERS, TEMPERATURE
+from grm_rerank.records.defaults import AUTO, DEFAULT_MODEL, MAX_TOKENS, SHORT_ANSWERS, TEMPERATURE
 
 
 def calibrate(
@@ -67,7 +67,7 @@ def calibrate(
 ) -> None:
     """Find a direction from about 50 labelled questions, or more."""
     from grm_rerank.direction.direction import why_precious
-    from grm_rerank.storage import check_replaceable
+    from grm_rerank.files.storage import check_replaceable
 
     out = out.expanduser()
     options.check_not_an_input(out, [model, generator], *files, labels, samples)
@@ -76,7 +76,7 @@ def calibrate(
     examples = options.read_examples(files, column, index_base, sheet, right, labels)
 
     from grm_rerank import calibration
-    from grm_rerank.calibration.labelled import sample_of
+    from grm_rerank.fit.labelled import sample_of
 
     examples = sample_of(examples, limit, seed)
     with progress_bars() as progress:

@@ -8,12 +8,12 @@ import typer
 from grm_rerank.cli import options
 from grm_rerank.cli.output import one_line, progress_bars
 from grm_rerank.cli.pick import ABSTAINED
-from grm_rerank.defaults import GATE_THRESHOLD
 from grm_rerank.errors import InputError
-from grm_rerank.limits import MAX_TEXT_CHARACTERS
+from grm_rerank.records.defaults import GATE_THRESHOLD
+from grm_rerank.records.limits import MAX_TEXT_CHARACTERS
 
 if TYPE_CHECKING:
-    from grm_rerank.records import Pick
+    from grm_rerank.records.picks import Pick
 
 _UNCHECKED = {"none": "no claim", "refusal": "refusal"}
 
@@ -46,7 +46,8 @@ def check(
     as_json: options.Json = False,
 ) -> None:
     """Check an answer against its passages, and mark the sentences that they do not back."""
-    from grm_rerank.records import Query, checked_threshold
+    from grm_rerank.records.base import checked_threshold
+    from grm_rerank.records.queries import Query
 
     passages = [*(context or []), *map(_read, context_file or [])] or None
     Query(question=question, candidates=[answer], context=passages)
@@ -73,7 +74,7 @@ def check(
 
 
 def _read(path: Path) -> str:
-    from grm_rerank.data.text_files import open_text
+    from grm_rerank.files.text_files import open_text
 
     try:
         with open_text(path.expanduser()) as file:

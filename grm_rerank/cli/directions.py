@@ -29,7 +29,7 @@ def _without_subcommand(context: typer.Context, as_json: options.Json = False) -
 def shipped(as_json: options.Json = False) -> None:
     """List the shipped directions."""
     from grm_rerank.direction.direction import Direction
-    from grm_rerank.storage import shipped_paths
+    from grm_rerank.files.storage import shipped_paths
 
     found = [(path, Direction.load(path)) for path in shipped_paths()]
     if as_json:
@@ -61,7 +61,7 @@ def card(
     """Write a direction's card for the Hugging Face Hub."""
     from grm_rerank.direction.card import card_of
     from grm_rerank.direction.direction import Direction
-    from grm_rerank.storage import write_atomically
+    from grm_rerank.files.storage import write_atomically
 
     out = out.expanduser()
     text = card_of(Direction.load(file), file)

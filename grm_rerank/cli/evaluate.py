@@ -8,7 +8,7 @@ import typer
 
 from grm_rerank.cli import options
 from grm_rerank.cli.output import one_line, progress_bars, say, show_table
-from grm_rerank.defaults import MAX_TOKENS, SHORT_ANSWERS, TEMPERATURE
+from grm_rerank.records.defaults import MAX_TOKENS, SHORT_ANSWERS, TEMPERATURE
 
 
 def evaluate(
@@ -58,7 +58,7 @@ def evaluate(
     examples = options.read_examples(files, column, index_base, sheet, right, labels)
     if report:
         from grm_rerank.evaluation.report import why_precious
-        from grm_rerank.storage import check_replaceable
+        from grm_rerank.files.storage import check_replaceable
 
         report = report.expanduser()
         options.check_not_an_input(report, [model, generator], *files, labels, samples, direction)

@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from grm_rerank.defaults import CONTEXT_CACHE_GB, DEFAULT_MODEL, Key
 from grm_rerank.errors import InputError
-from grm_rerank.limits import MAX_CANDIDATES
+from grm_rerank.records.defaults import CONTEXT_CACHE_GB, DEFAULT_MODEL, Key
+from grm_rerank.records.limits import MAX_CANDIDATES
 
 if TYPE_CHECKING:
-    from grm_rerank.calibration.finding import Progress
+    from grm_rerank.fit.finding import Progress
     from grm_rerank.generators import Generator
     from grm_rerank.generators.embedded import OwnModel
-    from grm_rerank.records import Example
+    from grm_rerank.records.examples import Example
     from grm_rerank.reranker import Reranker
 
 _MODEL_FILES = ("model*", "adapter_*", "*config.json", "tokenizer*", "vocab.*", "merges.txt")
@@ -171,7 +171,7 @@ def column_names(pairs: list[str] | None) -> dict[str, str]:
 
 
 def labels_in(path: Path | None) -> list[str] | None:
-    from grm_rerank.data.labels import read_labels
+    from grm_rerank.files.labels import read_labels
 
     return read_labels(path) if path else None
 
@@ -184,7 +184,7 @@ def read_examples(
     right: list[str] | None = None,
     labels: Path | None = None,
 ) -> "list[Example]":
-    from grm_rerank.data import load_examples
+    from grm_rerank.files.examples import load_examples
 
     return load_examples(
         paths,
@@ -197,7 +197,7 @@ def read_examples(
 
 
 def check_not_a_part(out: Path | None, inputs: list[Path]) -> None:
-    from grm_rerank.data.parts import is_data
+    from grm_rerank.files.parts import is_data
 
     folders = [each.expanduser().resolve() for each in inputs]
     if out and is_data(out) and out.expanduser().resolve().parent in folders:
@@ -206,7 +206,7 @@ def check_not_a_part(out: Path | None, inputs: list[Path]) -> None:
 
 def check_not_an_input(out: Path, models: list[str | None], *inputs: Path | str | None) -> None:
     """Not even `--force` writes over what a command reads, which a local model's files and saved samples are too."""
-    from grm_rerank.storage import cache_folder
+    from grm_rerank.files.storage import cache_folder
 
     read = [Path(each).expanduser() for each in inputs if each] + list(cache_folder().glob("samples/*.jsonl"))
     check_not_a_part(out, read)

@@ -6,10 +6,10 @@ import typer
 
 from grm_rerank.cli import options
 from grm_rerank.cli.output import one_line, progress_bars, show_rows
-from grm_rerank.defaults import MAX_TOKENS, SHORT_ANSWERS, TEMPERATURE
+from grm_rerank.records.defaults import MAX_TOKENS, SHORT_ANSWERS, TEMPERATURE
 
 if TYPE_CHECKING:
-    from grm_rerank.records import Pick
+    from grm_rerank.records.picks import Pick
 
 ABSTAINED = 3
 
@@ -29,7 +29,8 @@ def pick(
     as_json: options.Json = False,
 ) -> None:
     """Pick the right answer among candidates."""
-    from grm_rerank.records import Query, checked_threshold
+    from grm_rerank.records.base import checked_threshold
+    from grm_rerank.records.queries import Query
 
     # Bad input should not have to wait for a model to load.
     query = Query(question=question, candidates=candidates or [], context=context)
@@ -67,7 +68,8 @@ def answer(
     as_json: options.Json = False,
 ) -> None:
     """Sample answers to a question, and pick the best."""
-    from grm_rerank.records import Prompt, checked_threshold
+    from grm_rerank.records.base import checked_threshold
+    from grm_rerank.records.queries import Prompt
 
     Prompt(question=question, context=context)
     threshold, chosen_key = checked_threshold(threshold), options.named_key(key)

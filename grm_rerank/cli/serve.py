@@ -7,12 +7,12 @@ from typer import Option
 
 from grm_rerank.cli import options
 from grm_rerank.cli.output import progress_bars, say
-from grm_rerank.defaults import CONTEXT_CACHE_GB, ServerSettings
 from grm_rerank.errors import DirectionError, InputError, ModelError
-from grm_rerank.limits import MAX_RETRIES
+from grm_rerank.records.defaults import CONTEXT_CACHE_GB, ServerSettings
+from grm_rerank.records.limits import MAX_RETRIES
 
 if TYPE_CHECKING:
-    from grm_rerank.calibration.finding import Progress
+    from grm_rerank.fit.finding import Progress
     from grm_rerank.reranker import Reranker
 
 _USUAL = ServerSettings()
@@ -83,8 +83,8 @@ def serve(
     if forbid_lower_threshold and threshold is None and direction is None:
         raise InputError("--forbid-lower-threshold needs --threshold, or a direction that has one")
 
-    from grm_rerank.clients import checked_url
-    from grm_rerank.records import checked_threshold
+    from grm_rerank.backends.clients import checked_url
+    from grm_rerank.records.base import checked_threshold
     from grm_rerank.server import bind, create_app, run
 
     settings = ServerSettings(

@@ -9,8 +9,8 @@ import typer
 
 from grm_rerank.cli import options
 from grm_rerank.cli.output import progress_bars, say, show_table
-from grm_rerank.defaults import DEFAULT_MODEL
 from grm_rerank.errors import InputError
+from grm_rerank.records.defaults import DEFAULT_MODEL
 
 _STUDIES = {
     "contrast": "Standard against contrastive direction, with SNR. FILES: CALIBRATION [TEST].",
@@ -55,17 +55,17 @@ def _command(name: str) -> Callable[..., None]:
         sets = [options.read_examples([file], column, index_base, sheet) for file in files]
         if plot:
             from grm_rerank.evaluation.plots import why_precious
-            from grm_rerank.storage import check_replaceable
+            from grm_rerank.files.storage import check_replaceable
 
             plot = plot.expanduser()
             options.check_not_an_input(plot, [model], *files)
             check_replaceable(plot, why_precious, force=force)
 
         from grm_rerank.backends.opening import open_backend
-        from grm_rerank.calibration.labelled import halves, sample_of
         from grm_rerank.evaluation import studies
         from grm_rerank.evaluation.lab import Lab
-        from grm_rerank.pipeline.reader import Reader
+        from grm_rerank.fit.labelled import halves, sample_of
+        from grm_rerank.read.reader import Reader
 
         titles = [file.stem for file in files]
         titles = titles if len(set(titles)) == len(files) else list(map(str, files))

@@ -9,7 +9,7 @@ from huggingface_hub import ModelCard, ModelCardData
 
 from grm_rerank.direction.direction import Direction, why_lapsed
 from grm_rerank.direction.hub import PROTOCOL, hub_uri
-from grm_rerank.folders import public_name
+from grm_rerank.files.folders import public_name
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _PURPOSES = {

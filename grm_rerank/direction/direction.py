@@ -10,11 +10,12 @@ import numpy as np
 from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
 
 from grm_rerank.direction import file
-from grm_rerank.direction.features import features_of, lone_signals
 from grm_rerank.direction.heads import Heads
+from grm_rerank.direction.signals import features_of, lone_signals
 from grm_rerank.errors import DirectionError, InputError
-from grm_rerank.folders import is_folder, public_name, remember_folder, remembered_folder
-from grm_rerank.prompt.recipe import (
+from grm_rerank.files.folders import is_folder, public_name, remember_folder, remembered_folder
+from grm_rerank.files.storage import check_replaceable
+from grm_rerank.read.recipe import (
     CONTEXT_TEMPLATE,
     TEMPLATE,
     Layout,
@@ -24,8 +25,9 @@ from grm_rerank.prompt.recipe import (
     Signal,
     view_of,
 )
-from grm_rerank.records import Array, Example, Kind, Record, message_text
-from grm_rerank.storage import check_replaceable
+from grm_rerank.records.base import Array, Record
+from grm_rerank.records.examples import Example
+from grm_rerank.records.queries import Kind, message_text
 
 Share = Annotated[float, Field(ge=0, le=1)]
 

@@ -14,8 +14,8 @@ from safetensors import SafetensorError, safe_open
 from grm_rerank.direction import hub
 from grm_rerank.direction.migrations import MIGRATIONS
 from grm_rerank.errors import DirectionError, GrmError, first_line
-from grm_rerank.records import Array
-from grm_rerank.storage import write_atomically
+from grm_rerank.files.storage import write_atomically
+from grm_rerank.records.base import Array
 
 VERSION = 3
 _VECTOR = "vector."  # and its name

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, FiniteFloat
 from scipy.special import expit, softmax
 
-from grm_rerank.records import Array, Record
+from grm_rerank.records.base import Array, Record
 
 Form: TypeAlias = Literal["softmax", "softmax_or_none", "logistic"]
 # Whether a unit claims something; whether one that does not is a refusal; and whether one that does is about the

@@ -10,7 +10,7 @@ from typing import Self
 from urllib.parse import unquote
 
 from grm_rerank.errors import DirectionError, first_line
-from grm_rerank.storage import cache_folder, write_atomically
+from grm_rerank.files.storage import cache_folder, write_atomically
 
 PROTOCOL = "hf://"
 USUAL_NAME = "direction.safetensors"

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from grm_rerank.direction.features import lone_signals
+from grm_rerank.direction.signals import lone_signals
 
 Stored: TypeAlias = dict[str, Any]
 

@@ -5,21 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from statistics import mode
 
-from grm_rerank.calibration.finding import Progress, no_progress
-from grm_rerank.calibration.labelled import (
-    Labelled,
-    as_examples,
-    infer_kind,
-    label,
-    mostly_have_context,
-    sample_of,
-)
-from grm_rerank.calibration.matching import Judge
-from grm_rerank.calibration.sampling import with_samples
-from grm_rerank.calibration.settings import Settings
-from grm_rerank.defaults import Key
 from grm_rerank.direction.direction import question_hash, recipe_of
-from grm_rerank.direction.verdicts import Verdicts, scores_of, verdicts_of
 from grm_rerank.errors import InputError
 from grm_rerank.evaluation.baselines import (
     BASELINES,
@@ -33,16 +19,25 @@ from grm_rerank.evaluation.baselines import (
 )
 from grm_rerank.evaluation.report import Report
 from grm_rerank.evaluation.summary import Trial, summarise
-from grm_rerank.folders import public_name
+from grm_rerank.files.folders import public_name
+from grm_rerank.fit.finding import Progress, no_progress
+from grm_rerank.fit.labelled import Labelled, as_examples, infer_kind, label, mostly_have_context, sample_of
+from grm_rerank.fit.matching import Judge
+from grm_rerank.fit.sampling import with_samples
+from grm_rerank.fit.settings import Settings
 from grm_rerank.generators.base import Generator
 from grm_rerank.generators.embedded import OwnModel, resolved
-from grm_rerank.generators.rounds import stopped_early
-from grm_rerank.pipeline.pipeline import Pipeline
-from grm_rerank.pipeline.route import Route, Terms
-from grm_rerank.prompt.case import Background, Case
-from grm_rerank.prompt.reading import Reading
-from grm_rerank.prompt.recipe import Recipe
-from grm_rerank.records import Array, Example, Kind
+from grm_rerank.judge.pipeline import Pipeline
+from grm_rerank.judge.rounds import stopped_early
+from grm_rerank.judge.route import Route, Terms
+from grm_rerank.judge.verdicts import Verdicts, scores_of, verdicts_of
+from grm_rerank.read.case import Background, Case
+from grm_rerank.read.reading import Reading
+from grm_rerank.read.recipe import Recipe
+from grm_rerank.records.base import Array
+from grm_rerank.records.defaults import Key
+from grm_rerank.records.examples import Example
+from grm_rerank.records.queries import Kind
 from grm_rerank.reranker import Reranker
 
 

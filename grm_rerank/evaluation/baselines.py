@@ -7,13 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import log_softmax
 
-from grm_rerank.calibration.labelled import Labelled
 from grm_rerank.errors import InputError
-from grm_rerank.prompt.case import Case
-from grm_rerank.prompt.reading import Reading
-from grm_rerank.prompt.recipe import Signal
-from grm_rerank.prompt.units import units_of
-from grm_rerank.records import Array, Kind
+from grm_rerank.fit.labelled import Labelled
+from grm_rerank.read.case import Case
+from grm_rerank.read.reading import Reading
+from grm_rerank.read.recipe import Signal
+from grm_rerank.read.units import units_of
+from grm_rerank.records.base import Array
+from grm_rerank.records.queries import Kind
 from grm_rerank.text.overlap import Sources, likeness
 
 BEST_POSITION = "best_position"

@@ -4,8 +4,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from grm_rerank.records import Kind, Pick, Record
-from grm_rerank.stats.estimate import Estimate
+from grm_rerank.fit.stats.estimate import Estimate
+from grm_rerank.records.base import Record
+from grm_rerank.records.picks import Pick
+from grm_rerank.records.queries import Kind
 
 
 class Comparison(Record):

@@ -5,17 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from grm_rerank.calibration.finding import Progress, no_progress
-from grm_rerank.calibration.labelled import Labelled, label, usable
-from grm_rerank.calibration.settings import Settings
-from grm_rerank.calibration.vector import Rows, fit_vectors, ridge_for
 from grm_rerank.direction.direction import question_hash
 from grm_rerank.errors import InputError
 from grm_rerank.evaluation.baselines import BASELINES, credit
-from grm_rerank.pipeline.reader import Reader
-from grm_rerank.prompt.reading import Reading
-from grm_rerank.prompt.recipe import Method, Readout, Recipe, layer_at
-from grm_rerank.records import Array, Example
+from grm_rerank.fit.finding import Progress, no_progress
+from grm_rerank.fit.labelled import Labelled, label, usable
+from grm_rerank.fit.settings import Settings
+from grm_rerank.fit.vector import Rows, fit_vectors, ridge_for
+from grm_rerank.read.reader import Reader
+from grm_rerank.read.reading import Reading
+from grm_rerank.read.recipe import Method, Readout, Recipe, layer_at
+from grm_rerank.records.base import Array
+from grm_rerank.records.examples import Example
 
 FRACTIONS = (0.5, 0.6, 0.65, 0.7, 0.75, 0.8, 0.9)
 PAPER_FRACTION = 0.7

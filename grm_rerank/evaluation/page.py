@@ -8,7 +8,7 @@ from grm_rerank.evaluation.figures import Figures, QuestionResult
 from grm_rerank.evaluation.plots import as_bytes, report_figure
 from grm_rerank.evaluation.sentences import is_touched
 from grm_rerank.evaluation.tables import heading, report_tables
-from grm_rerank.records import Sentence
+from grm_rerank.records.picks import Sentence
 
 _MISTAKES_SHOWN = 20
 

@@ -10,8 +10,8 @@ from sklearn.metrics import roc_curve
 
 from grm_rerank.errors import needs_extra
 from grm_rerank.evaluation.figures import Figures
-from grm_rerank.records import Array
-from grm_rerank.stats.metrics import auroc, reliability
+from grm_rerank.fit.stats.metrics import auroc, reliability
+from grm_rerank.records.base import Array
 
 with needs_extra("plots"):
     from matplotlib.axes import Axes

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from grm_rerank.errors import GrmError
 from grm_rerank.evaluation.figures import Figures
-from grm_rerank.storage import check_replaceable, write_atomically
+from grm_rerank.files.storage import check_replaceable, write_atomically
 
 
 class Report(Figures):

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from grm_rerank.calibration.labelled import Labelled
 from grm_rerank.evaluation.baselines import backed_by_words
 from grm_rerank.evaluation.figures import SentenceFigures
-from grm_rerank.records import Array, Pick, Sentence
-from grm_rerank.stats.metrics import auroc, bootstrap
+from grm_rerank.fit.labelled import Labelled
+from grm_rerank.fit.stats.metrics import auroc, bootstrap
+from grm_rerank.records.base import Array
+from grm_rerank.records.picks import Pick, Sentence
 
 
 def sentence_figures(

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from grm_rerank.calibration.vector import differences, unit
 from grm_rerank.errors import GrmError, first_line
 from grm_rerank.evaluation.lab import (
     FRACTIONS,
@@ -22,9 +21,10 @@ from grm_rerank.evaluation.lab import (
     logprobs,
 )
 from grm_rerank.evaluation.tables import Table
-from grm_rerank.records import Array
-from grm_rerank.stats.metrics import auroc
-from grm_rerank.storage import write_atomically
+from grm_rerank.files.storage import write_atomically
+from grm_rerank.fit.stats.metrics import auroc
+from grm_rerank.fit.vector import differences, unit
+from grm_rerank.records.base import Array
 
 _STYLES = {"AUROC": ".3f", "cosine": ".2f", "questions": ".0f"}
 _SIZES = (10, 25, 50, 100, 200, 300)

@@ -6,14 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import norm, t
 
-from grm_rerank.calibration.labelled import Labelled, groups_of
 from grm_rerank.evaluation.baselines import BASELINES, CEILING, CONTROL, TITLES, YOURS, credit
 from grm_rerank.evaluation.figures import Comparison, OperatingPoint, QuestionResult
 from grm_rerank.evaluation.report import Report
 from grm_rerank.evaluation.sentences import sentence_figures
-from grm_rerank.records import Array, Kind, Pick
-from grm_rerank.stats.estimate import Estimate
-from grm_rerank.stats.metrics import auroc, bootstrap, calibration_error, paired_p_value, share
+from grm_rerank.fit.labelled import Labelled, groups_of
+from grm_rerank.fit.stats.estimate import Estimate
+from grm_rerank.fit.stats.metrics import auroc, bootstrap, calibration_error, paired_p_value, share
+from grm_rerank.records.base import Array
+from grm_rerank.records.picks import Pick
+from grm_rerank.records.queries import Kind
 
 _CURVE_POINTS = 50
 _FEWEST_GROUPS = 10  # Resampling fewer says nothing about the groups that were not seen.

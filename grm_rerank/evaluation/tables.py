@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from grm_rerank.evaluation.baselines import CONTROL, TITLES
 from grm_rerank.evaluation.figures import Figures
-from grm_rerank.stats.estimate import Estimate
+from grm_rerank.fit.stats.estimate import Estimate
 
 
 @dataclass(frozen=True)

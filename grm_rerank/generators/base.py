@@ -12,18 +12,18 @@ from typing import Any, Self, TypeAlias
 from pydantic import Field, PositiveInt
 
 from grm_rerank.errors import GeneratorError, GrmError, GrmWarning, InputError, first_line
-from grm_rerank.limits import MAX_CANDIDATES
-from grm_rerank.records import (
+from grm_rerank.files.storage import short_digest
+from grm_rerank.records.base import Record
+from grm_rerank.records.limits import MAX_CANDIDATES
+from grm_rerank.records.queries import (
     Message,
     Prompt,
-    Record,
     Sample,
     Tools,
     candidate_text,
     message_has_more_than_text,
     message_text,
 )
-from grm_rerank.storage import short_digest
 
 Conversation: TypeAlias = list[dict[str, Any]]
 Generator: TypeAlias = Callable[[Conversation, int], Sequence[str | Sample]]

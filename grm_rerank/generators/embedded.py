@@ -6,10 +6,10 @@ from typing import Any
 from grm_rerank.backends.protocol import Backend
 from grm_rerank.backends.vllm.backend import VLLMBackend
 from grm_rerank.backends.vllm.remote import RemoteEngine
-from grm_rerank.defaults import MAX_TOKENS, SHORT_ANSWERS, TEMPERATURE
 from grm_rerank.generators.base import Generator
 from grm_rerank.generators.openai import OpenAIGenerator
 from grm_rerank.generators.vllm import VLLMGenerator
+from grm_rerank.records.defaults import MAX_TOKENS, SHORT_ANSWERS, TEMPERATURE
 
 # A reasoning model would spend a short answer's tokens on thinking.
 NO_THINKING = {"enable_thinking": False}

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from grm_rerank.clients import NO_KEY, checked_url, is_openais, stranger, without_keys
+from grm_rerank.backends.clients import NO_KEY, checked_url, is_openais, stranger, without_keys
 from grm_rerank.errors import GeneratorError, InputError, needs_extra
-from grm_rerank.folders import public_name
+from grm_rerank.files.folders import public_name
 from grm_rerank.generators.base import (
     ApiSampling,
     Conversation,
@@ -19,7 +19,7 @@ from grm_rerank.generators.base import (
 )
 from grm_rerank.generators.completions import Completions, moved_on
 from grm_rerank.generators.parameters import Parameters
-from grm_rerank.records import Sample, Tools
+from grm_rerank.records.queries import Sample, Tools
 
 CONCURRENT_REQUESTS = 8
 API_KEY = "GRM_RERANK_GENERATOR_API_KEY"

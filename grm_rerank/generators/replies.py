@@ -7,7 +7,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from grm_rerank.errors import GeneratorError
-from grm_rerank.records import Sample, Text, candidate_text
+from grm_rerank.records.base import Text
+from grm_rerank.records.queries import Sample, candidate_text
 
 _DEEPEST = 64  # levels of JSON; much deeper, and whatever walks it next runs out of stack
 _REASONING = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")

@@ -10,9 +10,8 @@ from jinja2 import TemplateError
 
 from grm_rerank.backends.local.hardware import Device, Dtype, without_cudnn_attention
 from grm_rerank.backends.local.weights import Model, open_model
-from grm_rerank.calls import function_of
 from grm_rerank.errors import InputError
-from grm_rerank.folders import public_name
+from grm_rerank.files.folders import public_name
 from grm_rerank.generators.base import (
     Conversation,
     EngineGenerator,
@@ -22,7 +21,8 @@ from grm_rerank.generators.base import (
     options_digest,
     with_one_system,
 )
-from grm_rerank.records import Sample, Tools, message_text
+from grm_rerank.records.calls import function_of
+from grm_rerank.records.queries import Sample, Tools, message_text
 
 _SEQUENCES_PER_BATCH = 32
 _GLOBAL_RANDOM_STATE = threading.Lock()  # `generate` draws from torch's.

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from grm_rerank.errors import GeneratorError, InputError, first_line, needs_extra
-from grm_rerank.folders import is_folder, public_name
+from grm_rerank.files.folders import is_folder, public_name
 from grm_rerank.generators.base import Conversation, EngineGenerator, Identity, Sampling, options_digest
-from grm_rerank.records import Sample, Tools
+from grm_rerank.records.queries import Sample, Tools
 
 
 class VLLMGenerator(EngineGenerator):

@@ -13,12 +13,13 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import StrictBool, StrictInt
 from starlette.exceptions import HTTPException
 
-from grm_rerank.defaults import KeyName, ServerSettings
+from grm_rerank.chat.gating import gated
 from grm_rerank.errors import GeneratorError, GrmError, InputError
-from grm_rerank.gating import gated
-from grm_rerank.pipeline.route import Terms
-from grm_rerank.pipeline.worker import WorkerStoppedError
-from grm_rerank.records import Pick, Prompt, Query, Sample, Text, describe
+from grm_rerank.judge.route import Terms
+from grm_rerank.records.base import Text, describe
+from grm_rerank.records.defaults import KeyName, ServerSettings
+from grm_rerank.records.picks import Pick
+from grm_rerank.records.queries import Prompt, Query, Sample
 from grm_rerank.reranker import Reranker
 from grm_rerank.server.chat import chat_routes
 from grm_rerank.server.errors import UpstreamError, error_response
@@ -29,6 +30,7 @@ from grm_rerank.server.responses import responses_routes
 from grm_rerank.server.scorer import Scorer, Task, Threshold
 from grm_rerank.server.tracing import NO_FASTAPI_TELEMETRY, Traced
 from grm_rerank.server.upstream import Upstream
+from grm_rerank.server.worker import WorkerStoppedError
 
 _STATUSES = {InputError: 422, GeneratorError: 502, WorkerStoppedError: 503, GrmError: 500}
 

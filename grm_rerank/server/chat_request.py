@@ -5,10 +5,11 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, StrictBool
 
+from grm_rerank.chat.gating import Unsupported
 from grm_rerank.errors import InputError
-from grm_rerank.gating import Unsupported
-from grm_rerank.limits import MAX_RETRIES
-from grm_rerank.records import Passages, Text
+from grm_rerank.records.base import Text
+from grm_rerank.records.limits import MAX_RETRIES
+from grm_rerank.records.queries import Passages
 from grm_rerank.server.scorer import Task, Threshold
 
 

@@ -8,7 +8,7 @@ from fastapi import Request, Response
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from grm_rerank.defaults import ServerSettings
+from grm_rerank.records.defaults import ServerSettings
 from grm_rerank.server.errors import error_response
 from grm_rerank.server.hosts import comes_from_a_web_page
 

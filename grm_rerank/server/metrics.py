@@ -5,7 +5,7 @@ import time
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from grm_rerank.records import Pick
+from grm_rerank.records.picks import Pick
 
 _ROUTES = ("/v1/pick", "/v1/check", "/v1/chat/completions", "/v1/responses", "/v1/models")
 

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple, Self
 
 from starlette.exceptions import HTTPException
 
-from grm_rerank.defaults import ServerSettings
-from grm_rerank.errors import GeneratorError, InputError
-from grm_rerank.gating import (
+from grm_rerank.chat.checking import AsyncStream
+from grm_rerank.chat.gating import (
     can_be_mended,
     claimless_majority,
     gated,
@@ -19,14 +18,16 @@ from grm_rerank.gating import (
     reply_text,
     summary,
 )
+from grm_rerank.chat.relay import AsyncWrite, Correction, Relay, arelayed
+from grm_rerank.errors import GeneratorError, InputError
 from grm_rerank.generators.completions import moved_on
 from grm_rerank.generators.replies import Choice, Completion, Reply, merged
-from grm_rerank.generators.rounds import next_round
-from grm_rerank.pipeline.checking import AsyncStream
-from grm_rerank.pipeline.listener import Chunk, Listener
-from grm_rerank.pipeline.relay import AsyncWrite, Correction, Relay, arelayed
-from grm_rerank.pipeline.route import Route, Terms
-from grm_rerank.records import Pick, Prompt, Sample
+from grm_rerank.judge.listener import Chunk, Listener
+from grm_rerank.judge.rounds import next_round
+from grm_rerank.judge.route import Route, Terms
+from grm_rerank.records.defaults import ServerSettings
+from grm_rerank.records.picks import Pick
+from grm_rerank.records.queries import Prompt, Sample
 from grm_rerank.server.chat_request import ChatRequest, RequestTerms
 from grm_rerank.server.scorer import Scorer
 from grm_rerank.server.streaming import SIGNED, Transcript

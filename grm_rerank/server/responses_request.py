@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
 
 from grm_rerank.errors import InputError
 from grm_rerank.generators.base import with_one_system
-from grm_rerank.records import describe
+from grm_rerank.records.base import describe
 from grm_rerank.server.chat_request import ChatRequest, RequestTerms
 
 _NOT_STORED = "this server stores nothing; send the whole conversation as input"

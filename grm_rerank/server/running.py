@@ -10,7 +10,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from grm_rerank.errors import GrmError
-from grm_rerank.pipeline.worker import THREAD_NAME
+from grm_rerank.server.worker import THREAD_NAME
 
 logger = logging.getLogger(__name__)
 

@@ -9,15 +9,16 @@ from typing import Annotated, TypeVar
 from pydantic import Field
 
 from grm_rerank.backends.protocol import Steps
-from grm_rerank.defaults import ServerSettings
 from grm_rerank.direction.direction import Direction
 from grm_rerank.errors import InputError
-from grm_rerank.pipeline.pipeline import Pipeline
-from grm_rerank.pipeline.route import AUTO_TASKS, Route, Terms, checks_contexts
-from grm_rerank.pipeline.worker import THREAD_NAME, Worker
-from grm_rerank.records import Pick, Query
+from grm_rerank.judge.pipeline import Pipeline
+from grm_rerank.judge.route import AUTO_TASKS, Route, Terms, checks_contexts
+from grm_rerank.records.defaults import ServerSettings
+from grm_rerank.records.picks import Pick
+from grm_rerank.records.queries import Query
 from grm_rerank.server.metrics import Metrics
 from grm_rerank.server.tracing import span
+from grm_rerank.server.worker import THREAD_NAME, Worker
 
 _Value = TypeVar("_Value")
 

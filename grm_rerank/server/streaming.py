@@ -12,7 +12,7 @@ from starlette.types import Receive, Scope, Send
 
 from grm_rerank.errors import GrmError
 from grm_rerank.generators.replies import Choice, Completion, Reply, merged
-from grm_rerank.pipeline.listener import Chunk
+from grm_rerank.judge.listener import Chunk
 
 # Signed reasoning, which a provider must get back unchanged with a call's result.
 SIGNED = ("reasoning_details", "thinking_blocks")

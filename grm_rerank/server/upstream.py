@@ -10,12 +10,12 @@ from typing import Any
 import openai
 from opentelemetry.trace import SpanKind
 
-from grm_rerank.clients import stranger, without_keys
-from grm_rerank.defaults import ServerSettings
+from grm_rerank.backends.clients import stranger, without_keys
 from grm_rerank.errors import GeneratorError
 from grm_rerank.generators.completions import Completions, is_rejection
 from grm_rerank.generators.parameters import refused_name
 from grm_rerank.generators.replies import Completion, checked_reply, complaint, completion_of, part_of
+from grm_rerank.records.defaults import ServerSettings
 from grm_rerank.server.errors import UpstreamError
 from grm_rerank.server.tracing import onward_headers, span
 

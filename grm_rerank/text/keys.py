@@ -7,10 +7,10 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import get_args
 
-from grm_rerank.calls import calls_in, json_value, written
-from grm_rerank.defaults import Key, KeyFunction, KeyName
 from grm_rerank.errors import InputError
-from grm_rerank.records import Kind
+from grm_rerank.records.calls import calls_in, json_value, written
+from grm_rerank.records.defaults import Key, KeyFunction, KeyName
+from grm_rerank.records.queries import Kind
 from grm_rerank.text.maths import final_value, is_worked_solution, states_a_result
 
 NAMES: tuple[KeyName, ...] = get_args(KeyName)

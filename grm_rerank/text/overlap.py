@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from grm_rerank.records import Array
+from grm_rerank.records.base import Array
 from grm_rerank.text.values import SCALES
 from grm_rerank.text.words import is_number, words
 

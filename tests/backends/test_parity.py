@@ -10,8 +10,8 @@ from support import OPTIONS, PASSAGE, QUESTION, SMALL, local_reader, tiny_model
 from grm_rerank import InputError, ModelError, Query, Reranker
 from grm_rerank.backends.local import attention, kernels
 from grm_rerank.backends.local.taps import TappedModel
-from grm_rerank.prompt.case import prepare
-from grm_rerank.prompt.recipe import Recipe
+from grm_rerank.read.case import prepare
+from grm_rerank.read.recipe import Recipe
 
 READOUTS = ("last", "mean", "newline")
 QUERIES = [

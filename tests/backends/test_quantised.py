@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 from grm_rerank import ModelError
 from grm_rerank.backends.local.weights import load_tokenizer
 from grm_rerank.generators.transformers import TransformersGenerator
-from grm_rerank.prompt.encoder import Encoder
+from grm_rerank.read.encoder import Encoder
 
 pytestmark = pytest.mark.quantised
 

@@ -14,8 +14,8 @@ from transformers import AutoModelForCausalLM
 
 from grm_rerank import InputError, ModelError, Query
 from grm_rerank.generators.transformers import TransformersGenerator
-from grm_rerank.prompt.case import prepare
-from grm_rerank.prompt.recipe import Recipe
+from grm_rerank.read.case import prepare
+from grm_rerank.read.recipe import Recipe
 
 KEPT = 140  # tokens of context
 

@@ -7,7 +7,7 @@ from filelock import FileLock
 from support import PASSAGE, SMALL, WHEN, marked, wait_until
 
 from grm_rerank import calibrate
-from grm_rerank.pipeline.pipeline import Pipeline
+from grm_rerank.judge.pipeline import Pipeline
 
 
 def write_rows(path, count):

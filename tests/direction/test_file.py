@@ -12,8 +12,8 @@ from safetensors import safe_open
 from support import OPTIONS, QUESTION, SMALL, tiny_model
 
 from grm_rerank import Direction, DirectionError, GrmError, Reranker
-from grm_rerank.defaults import DEFAULT_MODEL
-from grm_rerank.storage import shipped_paths
+from grm_rerank.files.storage import shipped_paths
+from grm_rerank.records.defaults import DEFAULT_MODEL
 
 VERSION_1 = Path(__file__).parent.parent / "fixtures" / "version-1.safetensors"
 

@@ -10,7 +10,7 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from pydantic import BaseModel
 from support import TOOLS
 
-from grm_rerank.pipeline.pipeline import Pipeline
+from grm_rerank.judge.pipeline import Pipeline
 
 USAGE = {"input_tokens": 10, "output_tokens": 2, "total_tokens": 12}
 

@@ -13,8 +13,8 @@ from support import PLAIN, ROOT, SMALL
 from write_fixtures import GOLD, LOADING
 
 from grm_rerank import Direction, Reranker, calibrate, load_examples
+from grm_rerank.files.storage import starter_path
 from grm_rerank.generators import TransformersGenerator
-from grm_rerank.storage import starter_path
 
 FIRST, SECOND = (ROOT / "tests" / "fixtures" / f"release-{number}" for number in (1, 2))
 RELEASES = [FIRST / "distilgpt2", SECOND / "distilgpt2"]
@@ -51,9 +51,7 @@ def _a_smaller_starter_set(monkeypatch, tmp_path):
         rows = starter_path(name).read_bytes().splitlines(keepends=True)
         (folder / f"{name}.jsonl").write_bytes(b"".join(rows[:12]))
     for module in ("tasks", "sorters", "shipped"):
-        monkeypatch.setattr(
-            f"grm_rerank.calibration.{module}.starter_path", lambda name: folder / f"{name}.jsonl"
-        )
+        monkeypatch.setattr(f"grm_rerank.fit.{module}.starter_path", lambda name: folder / f"{name}.jsonl")
 
 
 def assert_holds(found, released):
@@ -120,7 +118,7 @@ def judged_by_wording(fields):
 def test_an_old_gate_is_fitted_again_once_and_what_it_knew_counts(plain_model, monkeypatch):
     path = RELEASES[1] / "gate.safetensors"
     first = Reranker.from_pretrained(plain_model, direction=path).direction
-    monkeypatch.setattr("grm_rerank.calibration.tasks.find_direction", None)
+    monkeypatch.setattr("grm_rerank.fit.tasks.find_direction", None)
     assert Reranker.from_pretrained(plain_model, direction=path).direction == first
     stored = Direction.load(path)
     assert (first.data, set(first.sorters)) == (stored.data, {"claim", "refusal"})

@@ -11,9 +11,9 @@ import pytest
 from support import completion, serving, stand_in
 
 from grm_rerank import InputError
-from grm_rerank.defaults import ServerSettings
 from grm_rerank.generators import OpenAIGenerator
-from grm_rerank.pipeline.pipeline import Pipeline
+from grm_rerank.judge.pipeline import Pipeline
+from grm_rerank.records.defaults import ServerSettings
 from grm_rerank.server import create_app
 
 ASK = {"model": "m", "messages": [{"role": "user", "content": "Item?"}]}

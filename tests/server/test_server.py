@@ -15,7 +15,7 @@ from support import OPTIONS, PASSAGE, QUESTION, serving, wait_until
 
 from grm_rerank import ModelError, Pick, Reranker
 from grm_rerank.backends.local.taps import TappedModel
-from grm_rerank.pipeline.pipeline import Pipeline
+from grm_rerank.judge.pipeline import Pipeline
 
 ASK = {"question": "Item?", "candidates": ["1 no", "2 yes"]}
 

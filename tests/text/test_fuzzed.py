@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import ROOT
 
-from grm_rerank.prompt.units import units_of
+from grm_rerank.read.units import units_of
 from grm_rerank.text.citations import citation_spans, without_citations
 from grm_rerank.text.escapes import unescaped
 from grm_rerank.text.maths import final_value

@@ -1,6 +1,6 @@
 import pytest
 
-from grm_rerank.prompt.units import units_of
+from grm_rerank.read.units import units_of
 from grm_rerank.text.overlap import Sources
 
 

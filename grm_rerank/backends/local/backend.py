@@ -21,10 +21,10 @@ from grm_rerank.backends.local.taps import TappedModel
 from grm_rerank.backends.local.tree import padded_rows, tree_rows
 from grm_rerank.backends.local.weights import Model, open_model
 from grm_rerank.backends.protocol import ModelFacts, Request, Result, Span, Steps, Tokens
-from grm_rerank.defaults import CONTEXT_CACHE_GB
 from grm_rerank.errors import InputError, ModelError, first_line
-from grm_rerank.limits import MAX_WINDOW
-from grm_rerank.records import Array
+from grm_rerank.records.base import Array
+from grm_rerank.records.defaults import CONTEXT_CACHE_GB
+from grm_rerank.records.limits import MAX_WINDOW
 
 logger = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ from grm_rerank.backends.local.tree import Packing, padded_layout, tree_layout
 from grm_rerank.backends.local.weights import Weights
 from grm_rerank.backends.protocol import Request, Result, Tokens
 from grm_rerank.errors import ModelError
-from grm_rerank.records import Array
+from grm_rerank.records.base import Array
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from grm_rerank.backends.protocol import Request, Result, Span
-from grm_rerank.records import Array
+from grm_rerank.records.base import Array
 
 
 @dataclass(frozen=True)

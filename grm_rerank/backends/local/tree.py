@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from grm_rerank.backends.protocol import Tokens, shared_lengths
-from grm_rerank.records import Array
+from grm_rerank.records.base import Array
 
 # When ending a row early, sixteen tokens of unused room weigh as much as one token computed twice.
 _ROOM_PER_TOKEN = 16

@@ -8,7 +8,7 @@ from tokenizers import Tokenizer
 
 from grm_rerank.backends.protocol import Request, Result, Steps, Tokens
 from grm_rerank.backends.vllm.wire import MAX_TEXTS, MAX_TOKENS, Greeting, Order, most_spans
-from grm_rerank.records import Array
+from grm_rerank.records.base import Array
 
 
 class Engine(Protocol):

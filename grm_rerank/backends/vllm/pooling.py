@@ -12,7 +12,7 @@ from torch import Tensor
 from grm_rerank.backends.protocol import Tokens
 from grm_rerank.backends.vllm.wire import Order, first_needed
 from grm_rerank.errors import ModelError, first_line
-from grm_rerank.records import Array
+from grm_rerank.records.base import Array
 
 # A token's logits are as long as the vocabulary, and the engine has set no memory aside for ours.
 _TOKENS_AT_ONCE = 64

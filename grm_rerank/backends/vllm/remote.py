@@ -4,8 +4,8 @@ import os
 from typing import Any
 from urllib.parse import urlsplit
 
+from grm_rerank.backends.clients import checked_url, stranger, without_keys
 from grm_rerank.backends.vllm.wire import PLUGIN, VERSION, Greeting, Order
-from grm_rerank.clients import checked_url, stranger, without_keys
 from grm_rerank.errors import ModelError, first_line, needs_extra
 
 API_KEY = "GRM_RERANK_SCORER_API_KEY"

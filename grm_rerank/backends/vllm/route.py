@@ -15,7 +15,7 @@ from pydantic_core import to_json
 from grm_rerank.backends.vllm import internals
 from grm_rerank.backends.vllm.wire import PLUGIN, Greeting, Order
 from grm_rerank.errors import InputError, ModelError
-from grm_rerank.records import describe
+from grm_rerank.records.base import describe
 
 MAX_BODY_BYTES = 16_000_000
 MAX_HELD = 32  # requests, from their first byte to their reply's last

@@ -4,7 +4,7 @@ import numpy as np
 
 from grm_rerank.backends.protocol import Backend, Request, Span, finish
 from grm_rerank.errors import ModelError
-from grm_rerank.records import Array
+from grm_rerank.records.base import Array
 
 # Longer than a block of the prefix cache, with unlike ends.
 _TEXT = f"Rivers run down to the salty sea.{' And so on.' * 30} Seven times eight makes fifty-six."

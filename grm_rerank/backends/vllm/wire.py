@@ -9,7 +9,7 @@ from pydantic import Field, PositiveInt
 
 from grm_rerank.backends.protocol import ModelFacts, Request, Result
 from grm_rerank.errors import InputError
-from grm_rerank.records import Array, Record
+from grm_rerank.records.base import Array, Record
 
 PLUGIN = "grm_rerank"
 VERSION = 2  # of all that this module defines

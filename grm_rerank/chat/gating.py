@@ -1,0 +1,115 @@
+"""What every gate shares, in the server and in the frameworks: what it hands on."""
+
+from collections.abc import Sequence
+from itertools import takewhile
+from operator import attrgetter
+from typing import Any, Literal, TypeAlias, get_args
+
+from grm_rerank.errors import InputError
+from grm_rerank.records.limits import MAX_RETRIES
+from grm_rerank.records.picks import Pick, Sentence
+from grm_rerank.text.traces import final_answer
+
+# What a gate does with an answer that fails: replace it whole; pass on its supported sentences; pass on those before
+# the first unsupported one; or have the model go on from there.
+Unsupported: TypeAlias = Literal["refuse", "drop", "stop", "retry"]
+
+
+def checked_unsupported(unsupported: Any, *, can_retry: bool = True) -> Unsupported:
+    ways: list[Unsupported] = [each for each in get_args(Unsupported) if can_retry or each != "retry"]
+    if unsupported not in ways:
+        raise InputError(f"unsupported must be one of {', '.join(map(repr, ways))}, not {unsupported!r:.40}")
+    return ways[ways.index(unsupported)]
+
+
+def checked_retries(retries: Any) -> int:
+    if isinstance(retries, bool) or not isinstance(retries, int) or not 0 <= retries <= MAX_RETRIES:
+        raise InputError(f"retries must be a whole number from 0 to {MAX_RETRIES}, not {retries!r:.40}")
+    return retries
+
+
+def passed_text(pick: Pick) -> str | None:
+    """The answer as it was judged. A reasoning trace is not scored, so a gate must not hand it on."""
+    if pick.answer is None:
+        return None
+    judged = final_answer(pick.answer)
+    return pick.answer if judged == pick.answer.strip() else judged
+
+
+def joined(text: str, sentences: Sequence[Sentence]) -> str:
+    """The supported ones among a text's. The widest gap keeps a paragraph or a list item on its own line."""
+    kept, gaps = "", [""]
+    for before, sentence in zip([*sentences[:1], *sentences], sentences, strict=False):
+        gaps.append(text[before.end : sentence.start])
+        if sentence.supported:
+            kept += (max(reversed(gaps), key=lambda gap: gap.count("\n")) if kept else "") + sentence.text
+            gaps = []
+    return kept
+
+
+def can_be_mended(pick: Pick) -> bool:
+    """Whether it failed for some of its sentences. A solution is nothing without one of its steps."""
+    return pick.reason in ("low_confidence", "wrong_citation") and any(
+        not each.step for each in pick.sentences
+    )
+
+
+def gated(pick: Pick, unsupported: Unsupported) -> Pick:
+    """A failed pick answers with the sentences that are left, if any of them claims something."""
+    if unsupported == "refuse" or not can_be_mended(pick):
+        return pick
+    reached = (
+        list(takewhile(attrgetter("supported"), pick.sentences)) if unsupported == "stop" else pick.sentences
+    )
+    if not (kept := [sentence for sentence in reached if sentence.supported]):
+        return pick
+    if not any(sentence.kind == "claim" for sentence in kept):
+        return pick.model_copy(update={"reason": "no_claim"})
+    top = pick.ranking[0]
+    passing = {"answer": joined(top.text, reached), "index": top.index, "abstained": False, "reason": None}
+    # The certificate is for whole answers.
+    return pick.model_copy(
+        update=passing | {"confidence": min(each.probability for each in kept), "certified": False}
+    )
+
+
+def reply_text(pick: Pick, unsupported: Unsupported, fallback: str) -> str:
+    """What a user is shown of a pick that has been `gated`."""
+    if (passed := passed_text(pick)) is None:
+        return fallback
+    was_stopped = unsupported == "stop" and not all(each.supported or each.step for each in pick.sentences)
+    return f"{passed}\n\n{fallback}" if was_stopped and fallback else passed
+
+
+def in_a_chat(pick: Pick) -> Pick:
+    """A reply that never had a claim, such as a greeting, is no answer, and yet goes on as it was written."""
+    has_a_claim = any(sentence.kind == "claim" for sentence in pick.sentences)
+    if pick.reason not in ("no_claim", "refusal") or has_a_claim or not pick.ranking:
+        return pick
+    if pick.reason == "refusal" and all(each.step for each in pick.sentences):
+        return pick  # Only a gate makes sure that no guess follows the apology.
+    top = pick.ranking[0]
+    passing = pick.model_copy(
+        update={"answer": top.text, "index": top.index, "abstained": False, "certified": False}
+    )
+    return passing.model_copy(update={"answer": passed_text(passing)})
+
+
+def claimless_majority(pick: Pick) -> list[int]:
+    """If no claim has passed, and most samples made none, the commonest sort of those: they may yet go on."""
+    claimless = [each for each in pick.ranking if not each.probability]
+    if pick or 2 * sum(each.votes for each in claimless) <= sum(each.votes for each in pick.ranking):
+        return []
+    return max(claimless, key=lambda each: each.votes).indices if len(pick.ranking) > 1 else []
+
+
+def summary(pick: Pick, *, include_rejected: bool = False) -> dict[str, Any]:
+    """The pick for a message's metadata. Unless it is asked for, no text that the gate held back is in it."""
+    fields: dict[str, Any] = pick.model_dump(exclude={"ranking"}) | {"answer": passed_text(pick)}
+    if include_rejected:
+        is_whole = pick and all(sentence.supported for sentence in pick.sentences)
+        return fields | {"rejected": None if is_whole or not pick.ranking else pick.ranking[0].text}
+    for sentence in fields["sentences"]:
+        if not (pick and sentence["supported"]):
+            sentence |= {"text": None, "cited": []}
+    return fields

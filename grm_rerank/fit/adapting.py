@@ -1,0 +1,116 @@
+"""Move a direction only as far as new examples justify, and only where they lie."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import expit
+
+from grm_rerank.direction.direction import Direction
+from grm_rerank.direction.heads import Form, Linear
+from grm_rerank.fit.judged import Judged
+from grm_rerank.fit.labelled import Read, label
+from grm_rerank.fit.shipped import starter_examples
+from grm_rerank.fit.vector import unit
+from grm_rerank.read.reader import Reader
+from grm_rerank.read.recipe import Recipe, view_of
+from grm_rerank.records.base import Array
+from grm_rerank.records.queries import Kind
+
+_ANCHOR_EVERY = 17  # rows, which makes some 5,000 tokens
+_EARLIER = "earlier "  # and the name of one of the start's vectors
+
+
+@dataclass(frozen=True)
+class Start:
+    direction: Direction
+    kind: Kind  # of the new examples
+
+    @cached_property
+    def vectors(self) -> dict[str, Array]:
+        """Those that score a unit, under names that the new vector does not have."""
+        own = self.direction
+        return {
+            _EARLIER + name: vector
+            for name, vector in own.vectors.items()
+            if name not in own.sorters and name not in self.kept
+        }
+
+    @cached_property
+    def kept(self) -> dict[str, Array]:
+        """Those of other views. They took far more examples than feedback has, and stay as they are."""
+        return {name: vector for name, vector in self.direction.vectors.items() if view_of(name) != "units"}
+
+    def head(self, form: Form = "logistic") -> Linear | None:
+        """Its own, if that weighs all its vectors and was fitted for such examples."""
+        head = self.direction.confidence if self.kind == "options" else self.direction.lone_confidence
+        if self.direction.kind != self.kind or len(self.vectors) > 1 or head.form != form:
+            return None
+        weights = {_EARLIER + name if name == "score" else name: each for name, each in head.weights.items()}
+        return head.model_copy(update={"weights": weights})
+
+    def read_anchors(
+        self, reader: Reader, recipe: Recipe, progress: Callable[[int, int], None]
+    ) -> list[Read]:
+        """A part of the starter set. Without it, what a gate learns of one subject would move all others too."""
+        if not (self.head() and recipe.layout == "sentences"):
+            return []
+        labelled = label(
+            starter_examples(reader, "grounded")[::_ANCHOR_EVERY], "single", None, reader.prepare
+        )
+        readings = reader.read(
+            [each.case for each in labelled], recipe, lambda done: progress(done, len(labelled))
+        )
+        return [(each, reading.settled(self.kept)) for each, reading in zip(labelled, readings, strict=True)]
+
+    def chances(self, question: Judged) -> Array:
+        """Its own, for each unit. It has a head, since there are anchors."""
+        head = self.head()
+        assert head is not None
+        chances: Array = expit(head.logits(question.verdicts.reading.features))
+        return chances
+
+    def joined(
+        self, vector: Array, head: Linear, questions: Sequence[Judged]
+    ) -> tuple[Array, Linear, list[Judged]]:
+        """`head` weighs the old vectors and the new one. Their weighted sum is one vector again."""
+        parts = self.vectors | {"score": vector}
+        total = np.sum([head.weights[name] * each for name, each in parts.items()], axis=0)
+        length = float(np.linalg.norm(total))
+        summing = Linear(
+            form="logistic", weights={name: head.weights[name] / length for name in parts}, bias=0
+        )
+        others = {name: weight for name, weight in head.weights.items() if name not in parts}
+        return (
+            unit(total),
+            head.model_copy(update={"weights": {"score": length} | others}),
+            [
+                each.with_feature("score", summing.logits(each.verdicts.reading.features))
+                for each in questions
+            ],
+        )
+
+    def other_heads(self, questions: Sequence[Judged], form: Form) -> list[Linear | None]:
+        """Its `confidence` and its two for listed options, moved to the scale of the questions' joined scores."""
+        own = self.direction
+        if not self.head(form) or "tally" in own.signals:
+            return [None] * 3
+        features = [each.verdicts.reading.features for each in questions]
+        joined, before = (
+            np.concatenate([each[name] for each in features]) for name in ("score", *self.vectors)
+        )
+        slope, offset = np.polyfit(joined, before, 1).tolist()
+
+        def moved(head: Linear) -> Linear:
+            weight = head.weights["score"]
+            return Linear(
+                form=head.form,
+                weights=head.weights | {"score": slope * weight},
+                bias=head.bias + offset * weight,
+            )
+
+        return [
+            head and moved(head)
+            for head in (own.confidence, own.listed_confidence, own.listed_lone_confidence)
+        ]

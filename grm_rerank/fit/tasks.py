@@ -1,0 +1,119 @@
+"""Directions that take no examples from the user: shipped ones, and those fitted on the starter set."""
+
+import hashlib
+import logging
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from grm_rerank.direction.direction import Direction, digest_of, recipe_of
+from grm_rerank.direction.file import VERSION
+from grm_rerank.errors import DirectionError, GrmError, GrmWarning
+from grm_rerank.files.folders import public_name
+from grm_rerank.files.storage import cache_folder, shipped_paths, starter_path
+from grm_rerank.fit.finding import Progress, find_direction
+from grm_rerank.fit.settings import Settings
+from grm_rerank.fit.shipped import mismatch, shipped_direction, starter_examples
+from grm_rerank.fit.sorters import STARTER_FILES, sorters_for
+from grm_rerank.read.reader import Reader
+from grm_rerank.records.queries import Kind
+
+logger = logging.getLogger(__name__)
+
+_KINDS: dict[str, Kind] = {
+    "factual": "options",
+    "open": "samples",
+    "reasoning": "samples",
+    "calls": "samples",
+    "grounded": "single",
+}
+STARTER_TASKS = {
+    task: Settings(
+        kind=kind, description="the starter set, model-written and model-labelled", chooses_layers=True
+    )
+    for task, kind in _KINDS.items()
+}
+# What a migrated gate says of its own making, which fitting it again does not change.
+_ITS_OWN = {"data", "threshold", "max_error", "lapsed", "made_labels", "held_out", "started_from"}
+
+
+def task_direction(reader: Reader, task: str, progress: Progress) -> Direction:
+    if shipped := shipped_direction(reader, task):
+        return completed(reader, shipped, progress)
+    if task in STARTER_TASKS:
+        return _cached(
+            reader, task, repr(STARTER_TASKS[task]), lambda: _from_the_starter(reader, task, progress)
+        )
+    tasks = ", ".join(sorted({path.stem for path in shipped_paths()} | set(STARTER_TASKS)))
+    name = public_name(reader.model.name)  # A server's clients see this.
+    raise DirectionError(
+        f"there is no {task!r} direction for {name} (the tasks are {tasks}). Make one from "
+        f"your own examples with `grm-rerank calibrate examples.jsonl --model {name} --out my.safetensors` "
+        "(for a `vllm serve`, with --scorer-url in place of --model)"
+    )
+
+
+def completed(reader: Reader, direction: Direction, progress: Progress) -> Direction:
+    """One whose sorters are missing gets them from the starter set, and if it is a gate, its head too."""
+    recipe = recipe_of(direction)
+    if direction.sorters or not recipe.sorts_units:
+        return direction
+
+    def with_sorters() -> Direction:
+        lenders = [shipped_direction(reader, "open")]
+        sorters = sorters_for(reader, recipe, [], lenders, partial(progress, "reading"))(slice(None))
+        return direction.model_copy(
+            update={"sorters": sorters.heads, "vectors": direction.vectors | sorters.vectors}
+        )
+
+    def fitted_again() -> Direction:
+        logger.warning("This gate is of an earlier release: fitting it again from its own vectors, once.")
+        examples, settings = starter_examples(reader, "grounded"), Settings(kind="single")
+        found = find_direction(reader, examples, settings, start=direction, progress=progress)
+        return found.model_copy(update={name: getattr(direction, name) for name in _ITS_OWN})
+
+    task, make = ("open", with_sorters) if direction.layout == "whole" else ("grounded", fitted_again)
+    return _cached(reader, task, direction.model_dump_json() + digest_of(direction), make)
+
+
+def earlier_direction(task: str, digest: str) -> Direction | None:
+    """The direction that a model calibrated for itself when a batch was begun, though it now would another."""
+    for path in (cache_folder() / "directions").glob(f"{task}-*.safetensors"):
+        with suppress(DirectionError):
+            if digest_of(found := Direction.load(path)) == digest:
+                return found
+    return None
+
+
+def _from_the_starter(reader: Reader, task: str, progress: Progress) -> Direction:
+    logger.warning(
+        "No '%s' direction ships for %s: calibrating one from the starter set, once. "
+        "Your own examples will do better.",
+        task,
+        reader.model.name,
+    )
+    return find_direction(reader, starter_examples(reader, task), STARTER_TASKS[task], progress=progress)
+
+
+def _cached(reader: Reader, task: str, made_of: str, make: Callable[[], Direction]) -> Direction:
+    # Hashing the weights at every start would be slow. The fingerprint catches new ones under an old name.
+    identity = repr((VERSION, reader.model.name, reader.model.revision, made_of)).encode()
+    data = b"".join(starter_path(name).read_bytes() for name in (task, STARTER_FILES["whole"]))
+    path = (
+        cache_folder()
+        / "directions"
+        / f"{task}-{hashlib.sha256(identity + data).hexdigest()[:16]}.safetensors"
+    )
+    with suppress(DirectionError):
+        if not mismatch(reader, cached := Direction.load(path)):
+            return cached
+    direction = make()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        direction.save(path, force=True)
+    except (OSError, GrmError) as error:
+        warnings.warn(
+            f"cannot cache the direction, so it will be made again: {error}", GrmWarning, stacklevel=2
+        )
+    return direction

@@ -1,0 +1,1 @@
+"""A reading -> verdicts -> a Pick: route, trust, decide."""

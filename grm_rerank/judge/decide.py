@@ -1,0 +1,134 @@
+"""Decide: verdicts -> a Pick."""
+
+from collections.abc import Callable
+
+from grm_rerank.errors import InputError
+from grm_rerank.judge.ranking import none_is_right, passing_alone, rank
+from grm_rerank.judge.route import Route
+from grm_rerank.judge.trust import kind_mismatch, why_uncalibrated, why_uncertified, why_void
+from grm_rerank.judge.verdicts import Verdicts
+from grm_rerank.read.case import Case
+from grm_rerank.records.calls import as_json, calls_in
+from grm_rerank.records.defaults import GATE_THRESHOLD
+from grm_rerank.records.picks import Pick, RankedAnswer, Reason, Sentence
+
+
+def applied_threshold(case: Case, route: Route) -> tuple[float | None, str | None]:
+    """The threshold, or else why the direction's own cannot stand in for the caller's, and nothing passes."""
+    void = why_void(case, route) if route.terms.threshold is None else None
+    return None if void else route.threshold, void
+
+
+def decide(verdicts: Verdicts, route: Route, number_type: str, warn: Callable[[str], None]) -> Pick:
+    case, reading, direction = verdicts.case, verdicts.reading, route.direction
+    is_alone = bool(kind_mismatch(case, route))
+    ranking = rank(verdicts, direction, alone=is_alone)
+    threshold, void = applied_threshold(case, route)
+    reason = _why_abstain(case, ranking, threshold, is_void=bool(void))
+    if reason in (None, "low_confidence") and not is_alone and none_is_right(ranking, direction, route.kind):
+        reason = "no_candidate"
+    relevance = verdicts.relevance(ranking[0].index, direction.sorters) if ranking else None
+    if reason in (None, "low_confidence") and _is_irrelevant(relevance, route):
+        reason = "irrelevant"
+    sentences = sentences_of(verdicts, route, ranking[0].index) if ranking and reason != "uncertified" else []
+    if not reason and route.terms.strict_citations and not all(each.supported for each in sentences):
+        reason = "wrong_citation"
+    winner = None if reason else ranking[0]
+
+    judged = case.texts[case.rows_of([ranking[0].index])[0]] if ranking else None
+    uncalibrated = why_uncalibrated(case, route, judged)
+    certifiable = not uncalibrated and direction.threshold is not None
+    uncertified = why_uncertified(case, route, number_type, reading) if certifiable else None
+    notices = _notices(route, void, uncalibrated, uncertified)
+    for notice in notices:
+        warn(notice)
+
+    answer, labels = winner.text if winner else None, case.query.labels
+    if route.is_gate and answer and answer.strip() != judged:  # A trace is not judged, so it must not go on.
+        answer = judged
+    elif (
+        direction.layout == "calls" and answer and (calls := calls_in(judged or ""))
+    ):  # Nor is prose beside them.
+        answer = as_json(calls)
+    return Pick(
+        answer=answer,
+        index=winner.index if winner else None,
+        label=labels[winner.index] if winner and labels else None,
+        abstained=winner is None,
+        reason=reason,
+        confidence=ranking[0].probability if ranking else 0.0,
+        threshold=threshold,
+        certified=certifiable and not uncertified,
+        calibrated=not uncalibrated,
+        truncated=reading.truncated,
+        id=case.query.id,
+        ranking=ranking,
+        task=route.task,
+        too_long=case.too_long,
+        sentences=sentences,
+        notice="; ".join(notices) or None,
+        selected=[] if void else passing_alone(verdicts, direction, _own_threshold(route)),
+        relevance=relevance,
+    )
+
+
+def sentences_of(verdicts: Verdicts, route: Route, index: int) -> list[Sentence]:
+    direction = route.direction
+    if direction.layout not in ("sentences", "steps"):
+        return []
+    found = verdicts.sentences(
+        index, direction.lone_confidence, _own_threshold(route), as_steps=direction.layout == "steps"
+    )
+    fails = [route.terms.strict_citations and each.citation_supported is False for each in found]
+    return [
+        each.model_copy(update={"supported": False}) if fail else each
+        for each, fail in zip(found, fails, strict=True)
+    ]
+
+
+def _own_threshold(route: Route) -> float:
+    """For a unit by itself. Only a gate's threshold is on that scale."""
+    return route.threshold if route.is_gate and route.threshold is not None else GATE_THRESHOLD
+
+
+def _is_irrelevant(relevance: float | None, route: Route) -> bool:
+    if not route.terms.min_relevance:
+        return False
+    if relevance is None:
+        raise InputError(
+            "min_relevance is for a gate that judges sentences, as 'grounded' does with a context"
+        )
+    return relevance < route.terms.min_relevance
+
+
+def _why_abstain(
+    case: Case, ranking: list[RankedAnswer], threshold: float | None, *, is_void: bool
+) -> Reason | None:
+    api_refused = any(sample.finish_reason == "refusal" for sample in case.query.samples)
+    kinds = {answer.kind for answer in case.answers} | ({"refusal"} if api_refused else set())
+    if kinds and "claim" not in kinds:
+        return "refusal" if "refusal" in kinds else "uncertified" if is_void else "no_claim"
+    if not ranking:
+        return "no_candidate"
+    if is_void:
+        return "uncertified"
+    return "low_confidence" if ranking[0].probability < (threshold or 0.0) else None
+
+
+def _notices(route: Route, void: str | None, uncalibrated: str | None, uncertified: str | None) -> list[str]:
+    if void:
+        return [
+            f"the direction's threshold passes nothing here: {void}. Certify it again on such calls, or give "
+            "threshold= / --threshold"
+        ]
+    notices = []
+    if route.leaves_a_certificate and route.terms.threshold is None:
+        instead = "none is applied" if route.threshold is None else f"its threshold is {route.threshold:g}"
+        notices.append(
+            f"the certified threshold is for your own direction; '{route.task}' judges this call, and {instead}"
+        )
+    if uncalibrated:
+        notices.append(f"the confidence is not calibrated, and only a guide: {uncalibrated}")
+    if uncertified:
+        notices.append(f"the direction's certificate does not cover this call: {uncertified}")
+    return notices

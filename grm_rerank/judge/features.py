@@ -1,0 +1,64 @@
+"""The numbers that a head weighs: of a unit by itself, and of an answer among its rivals."""
+
+from collections.abc import Collection, Mapping
+from itertools import chain
+
+import numpy as np
+from scipy.special import log_expit, logsumexp
+
+from grm_rerank.direction.heads import Linear
+from grm_rerank.direction.signals import FEATURES
+from grm_rerank.read.case import Case
+from grm_rerank.read.reading import Reading
+from grm_rerank.records.base import Array
+from grm_rerank.text.overlap import Novelty, containment, likeness, overlaps
+
+
+def unit_features(case: Case, reading: Reading, names: Collection[str]) -> dict[str, Array]:
+    """Those that need no model, with a row for each unit."""
+    said = [unit.read for unit in chain(*reading.units)]
+    features: dict[str, Array] = {}
+    if "answer_in_sentence" in names:
+        features |= overlaps(case.question, said, case.background.text)
+    if Novelty._fields[0] in names:
+        table = np.array(list(map(case.sources.novelty, said))).reshape(len(said), len(Novelty._fields))
+        features |= dict(zip(Novelty._fields, table.T, strict=True))
+    return features
+
+
+def answer_features(
+    case: Case, own: Mapping[str, Array], names: Collection[str], lone: Linear
+) -> tuple[list[int], dict[str, Array]]:
+    """For each distinct answer, the best scoring candidate that gives it; and their features, a row for each.
+
+    `own` has each text's features by itself, and `lone` weighs each sample's vote.
+    """
+    count, scores = len(case.rows), own["score"]
+    speakers = [
+        answer.contenders[scores[case.rows_of(answer.contenders)].argmax()] for answer in case.answers
+    ]
+    rows = case.rows_of(speakers)
+    features = {name: values[rows] for name, values in own.items()}
+    votes = np.array([len(answer.indices) for answer in case.answers])
+    features |= {"votes": votes / count, "log_votes": np.log(votes)}
+    if "agreement" in names:
+        features["agreement"] = likeness(case.texts)[rows] @ np.bincount(case.rows_of(range(count))) / count
+    if "seconded" in names:
+        features |= _consensus(case, log_expit(lone.logits(own)))
+    return speakers, features
+
+
+def _consensus(case: Case, log_chances: Array) -> dict[str, Array]:
+    """What the other samples say of each answer. None of these can fall when it gets another vote."""
+    alike, found = containment(case.texts, case.question), []
+    claiming = case.rows_of(
+        index for answer in case.answers if not answer.declines for index in answer.indices
+    )
+    for answer in case.answers:
+        voters = np.array(case.rows_of(answer.indices))
+        rivals = np.array(claiming, dtype=int)[~np.isin(claiming, voters)]
+        echoes = alike[np.ix_(voters, rivals)].sum(axis=1).max()
+        # A share leaves out the answer's own first sample, so that few samples prove little.
+        seconded = (len(voters) - 1) / len(case.rows)
+        found.append((seconded, logsumexp(log_chances[voters]), seconded + echoes / len(case.rows)))
+    return dict(zip(FEATURES["consensus"], np.array(found).T, strict=True))

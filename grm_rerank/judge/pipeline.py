@@ -1,0 +1,196 @@
+"""One model and its directions at work: queries become jobs, and jobs that share passes become picks."""
+
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from grm_rerank.backends.protocol import Steps, finish
+from grm_rerank.direction.direction import Direction, recipe_of
+from grm_rerank.direction.signals import lone_signals
+from grm_rerank.errors import GrmError, GrmWarning
+from grm_rerank.judge.decide import decide
+from grm_rerank.judge.route import (
+    AUTO_TASKS,
+    Route,
+    Terms,
+    checks_contexts,
+    fitting_task,
+    has_passages,
+    needs_a_gate,
+)
+from grm_rerank.judge.trust import kind_mismatch
+from grm_rerank.judge.verdicts import Verdicts, scores_of, verdicts_of
+from grm_rerank.read.case import Case
+from grm_rerank.read.plan import Plan
+from grm_rerank.read.reader import Reader
+from grm_rerank.read.reading import Reading
+from grm_rerank.records.base import Array
+from grm_rerank.records.calls import calls_in
+from grm_rerank.records.defaults import AUTO, Key
+from grm_rerank.records.picks import Pick
+from grm_rerank.records.queries import Query, Sample
+from grm_rerank.text.keys import key_named
+from grm_rerank.text.traces import final_answer
+
+
+@dataclass(frozen=True)
+class Job:
+    route: Route
+    case: Case
+    plan: Plan
+
+
+class Pipeline:
+    """`default` is a task or the user's own direction. `find` gives a task's direction when it is first used."""
+
+    def __init__(self, reader: Reader, default: str | Direction, find: Callable[[str], Direction]) -> None:
+        self.reader = reader
+        self.default = default
+        self.directions: dict[str, Direction] = {}
+        self._find = find
+        # Only those of `auto` may have to be calibrated, and the rest can share a lock.
+        self._finding = {task: threading.Lock() for task in (*AUTO_TASKS, None)}
+        self._warned: set[str] = set()
+
+    @property
+    def own(self) -> Direction | None:
+        return self.default if isinstance(self.default, Direction) else None
+
+    @property
+    def is_certified(self) -> bool:
+        return self.own is not None and self.own.threshold is not None
+
+    def direction(self, task: str | None = None) -> Direction:
+        """That of `task`, or of the default. For `auto` it is the one for options."""
+        chosen = task or self.default
+        if isinstance(chosen, Direction):
+            return chosen
+        chosen = AUTO_TASKS[0] if chosen == AUTO else chosen
+        if chosen not in self.directions:
+            with self._finding[chosen if chosen in AUTO_TASKS else None]:
+                if chosen not in self.directions:
+                    self.directions[chosen] = self._find(chosen)
+        return self.directions[chosen]
+
+    def task_to_find(self, query: Query, terms: Terms) -> str | None:
+        """One that the call may need, and whose direction has yet to be found."""
+        task = self._asked_for(query, terms)
+        if task is None or task in self.directions:
+            may_gate_replies = self.direction(task).layout == "calls" and has_passages(query)
+            task = "grounded" if may_gate_replies else self.task_for(query, terms)
+        return None if task in self.directions else task
+
+    def warm_up(self) -> None:
+        """Find now what `auto` may need: calibrating from the starter set would hold up every client."""
+        for task in AUTO_TASKS if self.default == AUTO else ():
+            self.direction(task)
+
+    def task_for(self, query: Query, terms: Terms) -> str | None:
+        """None stands for the user's own direction."""
+        task = self._asked_for(query, terms)
+        if not needs_a_gate(query, terms, self.direction(task)):
+            return task
+        return None if self.own and checks_contexts(self.own) else "grounded"
+
+    def _asked_for(self, query: Query, terms: Terms) -> str | None:
+        chosen = terms.task or self.default
+        if isinstance(chosen, Direction):
+            return None
+        return fitting_task(query, terms) if chosen == AUTO else chosen
+
+    def stopping_key(self, terms: Terms) -> Key:
+        """The key by which to stop sampling early: for the user's own direction, the one that was certified."""
+        own = None if terms.task else self.own
+        return terms.key or (key_named(own.key) if own else None)
+
+    def terms_for_calls(self, threshold: float | None) -> Terms:
+        """For a chat, whose task or direction is for its answers, unless that was fitted on calls."""
+        return Terms("samples", threshold, task=None if self.own and self.own.layout == "calls" else "calls")
+
+    def route(self, query: Query, terms: Terms) -> Route:
+        task = self.task_for(query, terms)
+        return Route(
+            task, self.direction(task), terms, leaves_a_certificate=self.is_certified and task is not None
+        )
+
+    def job(self, query: Query, terms: Terms) -> Job:
+        """Everything that can be wrong with a query shows here, before it has neighbours."""
+        route = self.route(query, terms)
+        case = self.reader.prepare(query, route.kind, route.key)
+        recipe = recipe_of(route.direction)
+        if kind_mismatch(case, route):
+            recipe = replace(recipe, signals=lone_signals(recipe.signals))
+        return Job(route, case, self.reader.plan(case, recipe))
+
+    def picks(self, jobs: Sequence[Job]) -> Steps[list[Pick]]:
+        """Jobs of one direction share passes."""
+        readings: dict[int, Reading] = {}
+        for direction in {id(job.route.direction): job.route.direction for job in jobs}.values():
+            own = {place: job.plan for place, job in enumerate(jobs) if job.route.direction is direction}
+            found = yield from self.reader.score(list(own.values()), direction.vectors)
+            readings.update(zip(own, found, strict=True))
+        picks = []
+        for place, job in enumerate(jobs):
+            pick = self.decide(verdicts_of(job.case, readings[place], job.route.direction), job.route)
+            if replies := _replies_to_gate(job, pick):
+                pick = yield from self.picking(
+                    replies, replace(job.route.terms, kind="samples", task="grounded")
+                )
+            picks.append(pick)
+        return picks
+
+    def outcomes(self, jobs: Sequence[Job]) -> Steps[list[Pick | GrmError]]:
+        """One text that overflows spoils its whole row, so a failed batch is tried again job by job."""
+        try:
+            return list((yield from self.picks(jobs)))
+        except GrmError as error:
+            if len(jobs) == 1:
+                return [error]
+        outcomes = []
+        for job in jobs:
+            outcomes += yield from self.outcomes([job])
+        return outcomes
+
+    def decide(self, verdicts: Verdicts, route: Route) -> Pick:
+        return decide(verdicts, route, self.reader.model.number_type, self.warn)
+
+    def picking(self, query: Query, terms: Terms) -> Steps[Pick]:
+        return (yield from self.picks([self.job(query, terms)]))[0]
+
+    def pick(self, query: Query, terms: Terms) -> Pick:
+        return finish(self.picking(query, terms))
+
+    def score(self, query: Query, terms: Terms) -> Array:
+        """With `auto`, the candidates have no say in the task, so that none can change another's score."""
+        task = self._asked_for(query, terms)
+        if (terms.task or self.default) == AUTO:
+            task = "calls" if query.tools else fitting_task(query.answered_by(), Terms("single"))
+        route = Route(task, self.direction(task), terms)
+        case = self.reader.prepare(query, route.kind)
+        plan = self.reader.plan(case, recipe_of(route.direction).for_the_score)
+        [reading] = finish(self.reader.score([plan], route.direction.vectors))
+        scores = scores_of(verdicts_of(case, reading, route.direction), route.direction)
+        return np.array([-np.inf if row is None else scores[row] for row in case.rows], dtype=np.float32)
+
+    def warn(self, message: str) -> None:
+        """Each message once."""
+        if message not in self._warned:
+            self._warned.add(message)
+            warnings.warn(message, GrmWarning, stacklevel=2)
+
+
+def _replies_to_gate(job: Job, pick: Pick) -> Query | None:
+    """If not to call has won, the replies must still be backed by what there is to back them."""
+    query = job.case.query
+    if job.route.direction.layout != "calls" or pick.answer is None or calls_in(final_answer(pick.answer)):
+        return None
+    if not has_passages(query):
+        return None
+    replies = pick.ranking[0].indices
+    samples = [each if index in replies else Sample("") for index, each in enumerate(query.samples)]
+    return query.model_copy(
+        update={"candidates": dict(zip(query.labels, samples, strict=True)) if query.labels else samples}
+    )

@@ -1,0 +1,86 @@
+"""Whether a direction's confidence and its certificate hold for a call, and if not, why."""
+
+from grm_rerank.direction.direction import why_lapsed
+from grm_rerank.judge.ranking import lacks_rivals
+from grm_rerank.judge.route import Route
+from grm_rerank.read.case import Case
+from grm_rerank.read.reading import Reading
+from grm_rerank.records.queries import message_has_more_than_text
+from grm_rerank.text.keys import key_name
+
+# An answer is unlike the fitted ones once it is this many times longer or shorter, give or take a few words.
+_LENGTH_FACTOR = 2
+_LENGTH_SLACK = 40
+
+
+def kind_mismatch(case: Case, route: Route) -> str | None:
+    """When there is one, the lone confidence judges each answer."""
+    direction = route.direction
+    # A gate's confidence is that the context backs an answer, which its rivals do not change.
+    gates_samples = direction.kind == "single" and direction.context and route.kind == "samples"
+    if route.kind != direction.kind and not gates_samples:
+        return f"the direction was fitted on the kind '{direction.kind}', and this call is of '{route.kind}'"
+    if lacks_rivals(case, direction.kind):
+        return f"the direction compares {direction.kind}, and this call has only one"
+    return None
+
+
+def why_void(case: Case, route: Route) -> str | None:
+    """Why the direction's certified threshold means nothing here, since the confidence is on another scale."""
+    direction, count = route.direction, len(case.answers)
+    if direction.threshold is None or not count:
+        return None
+    if reason := why_lapsed(direction) or kind_mismatch(case, route):
+        return reason
+    if direction.option_counts and count not in direction.option_counts:
+        counts = " or ".join(map(str, direction.option_counts))
+        return f"it was certified on questions with {counts} options, and this one has {count}"
+    return None
+
+
+def why_uncalibrated(case: Case, route: Route, winner: str | None) -> str | None:
+    direction = route.direction
+    if reason := kind_mismatch(case, route):
+        return reason
+    if any(message_has_more_than_text(message) for message in case.query.messages):
+        return "the question has an image or another part that the scorer cannot read"
+    if "tally" in direction.signals:
+        return f"{direction.lapsed}; calibrate it again"
+    if direction.layout == "calls" and not case.query.tools:
+        return "the direction judges calls against their tools, and this call has no tools="
+    read = case.background.evidence if direction.layout == "sentences" else case.background.text
+    if direction.context and not read:
+        return "the direction was fitted with contexts, and this call has none"
+    if direction.context is False and case.background.passages:
+        return "the direction was fitted without contexts, and this call has one"
+    if direction.answer_lengths and winner and direction.layout != "calls":
+        shortest, longest = direction.answer_lengths
+        fitted = f"the direction was fitted on answers of {shortest} to {longest} characters"
+        if len(winner) > _LENGTH_FACTOR * longest + _LENGTH_SLACK:
+            return f"{fitted}, and this one is much longer"
+        if shortest > _LENGTH_FACTOR * len(winner) + _LENGTH_SLACK:
+            return f"{fitted}, and this one is much shorter"
+    return None
+
+
+def why_uncertified(case: Case, route: Route, number_type: str, reading: Reading) -> str | None:
+    """For a calibrated call to a direction that has a certified threshold."""
+    direction = route.direction
+    if reason := why_void(case, route):
+        return reason
+    count = route.terms.stopped_short_of or len(case.rows)
+    reasons = {
+        "the threshold is not the direction's own": route.threshold != direction.threshold,
+        "the key is not the one that it was certified with": key_name(route.key) != direction.key,
+        f"it was certified for {direction.n} candidate(s) a question": direction.n not in (None, count),
+        f"it was certified with stop_early={direction.stop_early}": (
+            direction.stop_early != bool(route.terms.stopped_short_of)
+        ),
+        f"it was certified in {direction.number_type}, and the model runs in {number_type}": (
+            direction.number_type not in (None, number_type)
+        ),
+        "the context was trimmed": reading.truncated,
+        "the context was read in parts": len(reading.parts) > 1,
+        "a candidate was too long to read": bool(case.too_long),
+    }
+    return next((reason for reason, applies in reasons.items() if applies), None)

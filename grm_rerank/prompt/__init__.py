@@ -1,1 +1,0 @@
-"""A query -> the tokens to read, and the spans to read out."""

@@ -1,0 +1,1 @@
+"""A conversation and its candidates -> units -> tokens and spans -> states."""

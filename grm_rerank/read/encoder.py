@@ -1,0 +1,296 @@
+"""Texts -> tokens, with the places of the question and the answer among them."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from itertools import accumulate, chain, pairwise
+from string import ascii_uppercase
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from grm_rerank.backends.protocol import Span, Tokens
+from grm_rerank.errors import InputError, ModelError
+from grm_rerank.read.case import Background
+from grm_rerank.read.recipe import CONTEXT_TEMPLATE, TEMPLATE, Readout
+from grm_rerank.records.limits import MAX_LISTED
+from grm_rerank.text.sentences import sentence_spans
+
+_BEFORE_CONTEXT = len("Context: ")
+_BEFORE_QUESTION = len("Question: ")
+_BEFORE_ANSWER = len("Answer: ")
+_JOIN_TOKENS = 3  # that joining two passages may add
+_MOST_PARTS_IN_A_WINDOW = 8  # With less room than that, the answer would be read too many times.
+_SHARE_FOR_A_CONTEXT = 0.75  # of the window, with the question. The rest is for sentences.
+_PIECE_TOKENS = 2
+_TEMPLATE_TOKENS = 32  # at most, with the special ones
+
+
+@dataclass(frozen=True)
+class Opening:
+    """The tokens before "Answer:", which all of a question's answers share."""
+
+    tokens: Tokens
+    question: Span
+    truncated: bool
+    ends: list[int] = field(compare=False, repr=False)  # of its tokens, in characters
+
+    def in_the_context(self, start: int, stop: int) -> Span:
+        return _covering(self.ends, _BEFORE_CONTEXT + start, _BEFORE_CONTEXT + stop)
+
+
+@dataclass(frozen=True)
+class Ending:
+    """The tokens of one unit, and a newline. The first unit's begin with "Answer:"."""
+
+    tokens: Tokens
+    ends: list[int]  # where each token but the newline ends, in characters from the unit's start
+
+    def covering(self, start: int, offset: int) -> Span:
+        """Its tokens from this character on, if `offset` tokens come before it."""
+        return _covering(self.ends, start, self.ends[-1] + 1, offset)
+
+    def pieces(self, offset: int) -> list[Span]:
+        """The unit and its newline, a few tokens at a time."""
+        stop = offset + len(self.tokens)
+        starts = range(self.covering(0, offset).start, stop, _PIECE_TOKENS)
+        return [Span(start, min(start + _PIECE_TOKENS, stop)) for start in starts]
+
+    @property
+    def piece_ends(self) -> list[int]:
+        return [self.ends[min(piece.stop, len(self.ends)) - 1] for piece in self.pieces(0)]
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """One text for the model: an answer whole, or its sentences in turn."""
+
+    opening: Opening
+    endings: tuple[Ending, ...]
+
+    @property
+    def tokens(self) -> Tokens:
+        return (*self.opening.tokens, *chain.from_iterable(each.tokens for each in self.endings))
+
+    @property
+    def continuation(self) -> Span:
+        """The first unit and the space before it, which before a digit may be a token by itself."""
+        return self.endings[0].covering(-1, len(self.opening.tokens))
+
+    def spans(self, readouts: Sequence[Readout]) -> tuple[Span, ...]:
+        """Each readout's of the first unit, then of the next, and so on."""
+        return tuple(self._span(readout, *placed) for placed in self._placed() for readout in readouts)
+
+    @property
+    def pieces(self) -> list[Span]:
+        return [piece for ending, offset in self._placed() for piece in ending.pieces(offset)]
+
+    def after(self, count: int) -> "Encoded":
+        """The same tokens, but so many of its units have become a part of its opening."""
+        tokens = Encoded(self.opening, self.endings[:count]).tokens
+        return Encoded(replace(self.opening, tokens=tokens), self.endings[count:])
+
+    def _placed(self) -> Iterator[tuple[Ending, int]]:
+        offsets = accumulate((len(each.tokens) for each in self.endings), initial=len(self.opening.tokens))
+        return zip(self.endings, offsets, strict=False)
+
+    def _span(self, readout: Readout, ending: Ending, offset: int) -> Span:
+        end, question = offset + len(ending.ends), self.opening.question
+        match readout:
+            case "last":
+                return Span(end - 1, end)
+            case "mean":
+                return ending.covering(0, offset)
+            case "newline":
+                return Span(end, end + 1)
+            case "prompt":  # the bare question
+                return Span(self.continuation.start - 1, self.continuation.start)
+            case "question_last":
+                return Span(question.stop - 1, question.stop)
+            case "question_mean":
+                return question
+
+
+def _covering(ends: list[int], start: int, stop: int, offset: int = 0) -> Span:
+    """A token can span the join of two parts, so the parts are found by their characters."""
+    first, last = (min(bisect_left(ends, place), len(ends) - 1) for place in (start + 1, stop))
+    return Span(offset + first, offset + last + 1)
+
+
+def lettered(question: str, options: Sequence[str]) -> tuple[str, list[str]]:
+    """The question with its options listed, and the letters that answer it."""
+    if len(options) > MAX_LISTED:
+        raise InputError(f"the lettered signal lists at most 26 options, and there are {len(options)}")
+    letters = list(ascii_uppercase[: len(options)])
+    return "\n".join([question, *map("{}. {}".format, letters, options)]), letters
+
+
+class Encoder:
+    """Fills the template, and trims a context until the text fits `window` tokens."""
+
+    def __init__(self, tokenizer: Any, window: int) -> None:
+        if not hasattr(tokenizer, "backend_tokenizer"):
+            raise ModelError(f"{type(tokenizer).__name__} gives no offsets; pass a fast tokenizer")
+        # A copy whose settings never change is safe across threads, and leaves the caller's alone.
+        self._tokenizer = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
+        self._tokenizer.encode_special_tokens = True  # A user's "<|im_end|>" is plain text.
+        if not (newline := self._tokenizer.encode("\n", add_special_tokens=False).ids):
+            raise ModelError(
+                f"{type(tokenizer).__name__} has no token for a newline, which the template needs"
+            )
+        self._newline: int = newline[-1]
+        self.window = window
+
+    def token_starts(self, text: str) -> list[int]:
+        return [start for start, _ in self._tokenizer.encode(text, add_special_tokens=False).offsets]
+
+    def too_long(self, question: str, answers: Sequence[str]) -> set[str]:
+        """The answers that would not fit even without a context. It is an error if that is all of them."""
+        room = self.window - _TEMPLATE_TOKENS - len(question.encode())
+        doubtful = [answer for answer in answers if len(answer.encode()) > room]  # A token is a byte or more.
+        if not doubtful:
+            return set()
+        room = 0
+        if not self._begins_too_long(question):
+            room = self.window - len(self._whole("", question, "?").opening.tokens)
+        unread = {
+            answer
+            for answer in doubtful
+            if room <= 0 or self._begins_too_long(answer) or len(self._ending(answer).tokens) > room
+        }
+        if unread.issuperset(answers):
+            raise InputError(
+                f"the question and answer take too many tokens: the model reads at most {self.window:,}"
+            )
+        return unread
+
+    def _begins_too_long(self, text: str) -> bool:
+        """Whether its beginning alone fills the window, which spares tokenising the rest."""
+        length = 2 * self.window
+        while length < len(text):
+            if len(self.token_starts(text[:length])) > self.window + _TEMPLATE_TOKENS:
+                return True
+            length *= 2
+        return False
+
+    def parts(self, question: str, passages: Sequence[str]) -> list[str]:
+        """The passages joined, in as many parts as it takes. No answer has a say in where they are cut."""
+        whole, allowed = "\n\n".join(passages), int(self.window * _SHARE_FOR_A_CONTEXT)
+        if _TEMPLATE_TOKENS + len(f"{whole}{question}".encode()) <= allowed:
+            return [whole]
+        room = allowed - len(self._whole("?", question, "?").tokens) - _JOIN_TOKENS
+        if room < self.window // _MOST_PARTS_IN_A_WINDOW:
+            return [whole]  # It is trimmed.
+        parts, used = [""], 0
+        for passage in passages:
+            for place, (piece, size) in enumerate(self._pieces(passage, room)):
+                if used + size > room and used:
+                    parts, used = [*parts, ""], 0
+                parts[-1] += f"\n\n{piece}" if used and not place else piece
+                used += size + _JOIN_TOKENS * (not place)
+        return parts
+
+    def _pieces(self, passage: str, room: int) -> Iterator[tuple[str, int]]:
+        """With their sizes: the passage if it fits, else its sentences, and an endless one cut where it must be."""
+        starts = self.token_starts(passage)
+        breaks = (
+            [0] if len(starts) <= room else [bisect_left(starts, end) for _, end in sentence_spans(passage)]
+        )
+        for first, last in pairwise(sorted({0, *breaks, len(starts)})):
+            for start in range(first, last, room):
+                stop = min(start + room, last)
+                yield passage[starts[start] : starts[stop] if stop < len(starts) else None], stop - start
+
+    def encode(
+        self, question: str, answers: Sequence[str], background: Background | None = None
+    ) -> list[Encoded]:
+        """The context is tokenised and trimmed once, so that the answers share it.
+
+        Only answers that take more than half the window are trimmed for apart, to spare the others' context.
+        """
+        background = background or Background()
+        endings = {answer: self._ending(answer) for answer in answers}
+        encoded: dict[str, Encoded] = {}
+        for is_long in (False, True):
+            group = [each for each, own in endings.items() if (2 * len(own.tokens) > self.window) == is_long]
+            if not group:
+                continue
+            longest = max(group, key=lambda answer: len(endings[answer].tokens))
+            fitted = self._fitted(background, question, longest)
+            if fitted.endings == (endings[longest],):
+                encoded |= {answer: Encoded(fitted.opening, (endings[answer],)) for answer in group}
+            else:  # This tokenizer merges across the line break.
+                encoded |= {answer: self._fitted(background, question, answer) for answer in group}
+        return [encoded[answer] for answer in answers]
+
+    def encode_sentences(
+        self, question: str, answers: Sequence[Sequence[str]], background: Background
+    ) -> list[list[Encoded]]:
+        """Each answer with a sentence on each line, so that no later one can change an earlier one's tokens.
+
+        A sentence for which the window has no more room begins a new text, straight after the question.
+        """
+        usual = self._fitted(background, question, "?").opening
+
+        def begun(sentence: str) -> Encoded:
+            text = Encoded(usual, (self._ending(sentence),))
+            return text if len(text.tokens) <= self.window else self._fitted(background, question, sentence)
+
+        def texts(sentences: Sequence[str]) -> Iterator[Encoded]:
+            lines, place = list(map(self._line, sentences)), 0
+            while place < len(lines):
+                first, stop = begun(sentences[place]), place + 1
+                room = self.window - len(first.tokens)
+                while stop < len(lines) and (room := room - len(lines[stop].tokens)) >= 0:
+                    stop += 1
+                yield Encoded(first.opening, (*first.endings, *lines[place + 1 : stop]))
+                place = stop
+
+        return [list(texts(sentences)) for sentences in answers]
+
+    def _line(self, sentence: str) -> Ending:
+        encoding = self._tokenizer.encode(sentence, add_special_tokens=False)
+        # A tokenizer may drop every character of it.
+        ids, ends = encoding.ids or [self._newline], [end for _, end in encoding.offsets] or [1]
+        return Ending((*ids, self._newline), ends)
+
+    def _fitted(self, background: Background, question: str, answer: str) -> Encoded:
+        starts = cache(self.token_starts)
+        context, dropped = background.text, 0
+        while True:
+            encoded = self._whole(context, question, answer, truncated=dropped > 0)
+            if (excess := len(encoded.tokens) - self.window) <= 0:
+                return encoded
+            if not context:
+                raise InputError(
+                    f"the question and answer take {len(encoded.tokens):,} tokens, "
+                    f"and the model reads at most {self.window:,}"
+                )
+            dropped += excess
+            context = background.without(dropped, starts).text
+
+    def _ending(self, answer: str) -> Ending:
+        return self._whole("", "?", answer).endings[0]
+
+    def _whole(self, context: str, question: str, answer: str, *, truncated: bool = False) -> Encoded:
+        before = CONTEXT_TEMPLATE.format(context=context) if context else ""
+        text = before + TEMPLATE.format(question=question, candidate=answer)
+        encoding = self._tokenizer.encode(text)
+        ends = [end for _, end in encoding.offsets]
+        while not ends[-1]:  # An added EOS has no offsets.
+            ends.pop()
+        ids = encoding.ids
+        question_start, answer_start = len(before) + _BEFORE_QUESTION, len(text) - len(answer)
+        cut = bisect_left(ends, answer_start - _BEFORE_ANSWER + 1)
+        return Encoded(
+            Opening(
+                tuple(ids[:cut]),
+                _covering(ends, question_start, question_start + len(question)),
+                truncated,
+                ends,
+            ),
+            (Ending((*ids[cut : len(ends)], self._newline), [end - answer_start for end in ends[cut:]]),),
+        )

@@ -1,0 +1,212 @@
+"""A case -> the requests that a back end reads, and its results -> a reading."""
+
+import re
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import accumulate, chain
+
+import numpy as np
+
+from grm_rerank.backends.protocol import Request, Result, Span, tree_size
+from grm_rerank.errors import InputError
+from grm_rerank.read.case import Background, Case
+from grm_rerank.read.encoder import Encoded, Encoder, lettered
+from grm_rerank.read.passages import PassageSpans
+from grm_rerank.read.reading import Reading, Views
+from grm_rerank.read.recipe import EMPTY_CONTEXT, Recipe, View
+from grm_rerank.read.units import Unit, units_of
+from grm_rerank.records.base import Array
+from grm_rerank.records.limits import MAX_LISTED, MAX_PASSAGES_TOLD_APART, MAX_READINGS, MAX_SENTENCES
+from grm_rerank.text.overlap import Sources
+
+# A longer question is shared as a context is. A shorter one is not, so that the next can use the same context.
+_SHORT_QUESTION = 128
+_LONE_CAPITAL = re.compile(r"\b[A-Z]\b")
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    request: Request
+    places: dict[View, list[int]]  # among its spans, which are asked for once each
+
+    @classmethod
+    def of(
+        cls, text: Encoded, views: Mapping[View, Sequence[Span]], shared: int, *, predicted: bool = False
+    ) -> "_Wanted":
+        pooled = {span: place for place, span in enumerate(dict.fromkeys(chain(*views.values())))}
+        shared = min([shared, *(span.start for span in pooled)])
+        request = Request(text.tokens, tuple(pooled), (text.continuation,) * predicted, shared)
+        return cls(request, {view: [pooled[span] for span in spans] for view, spans in views.items()})
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A case's tokens. Making one can fail for the case's own faults; reading it cannot."""
+
+    recipe: Recipe
+    units: list[list[Unit]]
+    parts: list[list[_Wanted]]  # for each part of the context, the texts that hold all the units in order
+    letters: list[Request]
+    truncated: bool
+    piece_ends: list[list[int]]
+    passages: PassageSpans | None
+
+    @classmethod
+    def of(cls, case: Case, recipe: Recipe, encoder: Encoder) -> "Plan":
+        units = [units_of(text, recipe.layout) for text in case.texts]
+        parts = _encoded(case, [[unit.read for unit in own] for own in units], recipe, encoder)
+        wanted = [[_own(text, recipe) for text in part] for part in parts]
+        listed = _listed(case, encoder) if "listed" in recipe.signals else []
+        for text, alone in zip(listed, parts[0], strict=False):
+            # What it shares with the options read alone is their question, and not its list.
+            shared = _shared(alone) if text.opening.question.start == alone.opening.question.start else 0
+            wanted[0].append(_Wanted.of(text, {"listed": text.spans(recipe.readouts)}, shared))
+        letters = []
+        if "lettered" in recipe.signals:
+            letters = encoder.encode(*lettered(case.question, case.texts), case.background)
+        return cls(
+            recipe,
+            units,
+            wanted,
+            [_Wanted.of(text, {}, _shared(text), predicted=True).request for text in letters],
+            truncated=any(text.opening.truncated for text in chain(*parts, listed, letters)),
+            piece_ends=[ending.piece_ends for text in parts[0] for ending in text.endings],
+            passages=_passages(case, recipe, parts),
+        )
+
+    @classmethod
+    def of_more(cls, case: Case, recipe: Recipe, encoder: Encoder, units: list[Unit], done: int) -> "Plan":
+        """For a growing answer, of whose sentences the first `done` have been read, and more will follow."""
+        parts = _encoded(case, [[unit.read for unit in units]], recipe, encoder)
+        unread = [list(_after(part, done)) for part in parts]
+
+        def kept(text: Encoded) -> _Wanted:
+            wanted = _own(text, recipe)
+            return replace(
+                wanted,
+                request=replace(wanted.request, shared=len(text.opening.tokens), keep=len(text.tokens)),
+            )
+
+        return cls(
+            recipe,
+            [units[done:]],
+            [list(map(kept, part)) for part in unread],
+            letters=[],
+            truncated=any(text.opening.truncated for text in chain(*unread)),
+            piece_ends=[ending.piece_ends for text in unread[0] for ending in text.endings],
+            passages=_passages(case, recipe, parts),
+        )
+
+    @property
+    def requests(self) -> list[Request]:
+        return [*(each.request for each in chain(*self.parts)), *self.letters]
+
+    @property
+    def size(self) -> int:
+        """About how many tokens it adds to a pass."""
+        shared = sum(map(len, {request.tokens[: request.shared] for request in self.requests}))
+        return shared + tree_size(sorted(request.tokens[request.shared :] for request in self.requests))
+
+    def reading(self, results: Sequence[Result], width: int) -> Reading:
+        """From whole states of this width."""
+        return self._reading(results, (len(self.recipe.layers), width))
+
+    def projected_reading(self, results: Sequence[Result], vectors: Mapping[str, Array]) -> Reading:
+        """From each span's product with every readout's part of every vector, of which its own readout's counts."""
+        bounds = list(accumulate(map(len, vectors.values()), initial=0))
+        firsts = dict(zip(vectors, bounds, strict=False))
+        return self._reading(results, (bounds[-1],)).named(
+            vectors, lambda name, products: np.trace(products, firsts[name], axis1=1, axis2=2)
+        )
+
+    def _reading(self, results: Sequence[Result], of_a_span: tuple[int, ...]) -> Reading:
+        features, answers = {}, results[: len(self.units)]
+        if "logprob" in self.recipe.signals:
+            features["logprob"] = np.array([result.logprobs[0].sum() for result in answers])
+            features["logprob_per_token"] = np.array([result.logprobs[0].mean() for result in answers])
+        if "lettered" in self.recipe.signals:
+            letters = results[len(results) - len(self.letters) :]
+            features["lettered"] = np.array([result.logprobs[0].sum() for result in letters])
+        remaining = iter(results)
+        parts = [self._views(list(zip(part, remaining, strict=False)), of_a_span) for part in self.parts]
+        return Reading(self.units, features, self.truncated, parts, self.piece_ends)
+
+    def _views(self, found: Sequence[tuple[_Wanted, Result]], of_a_span: tuple[int, ...]) -> Views:
+        views: Views = {}
+        for view in self.recipe.views:
+            having = [(each.places[view], result) for each, result in found if view in each.places]
+            if having or view != "listed":
+                spans = [np.zeros(0, np.float32), *(result.states[at].ravel() for at, result in having)]
+                count, readouts = sum(len(at) for at, _ in having), self.recipe.readouts_in(view)
+                views[view] = np.concatenate(spans).reshape(count // (readouts or 1), readouts, *of_a_span)
+        return views
+
+
+def _encoded(case: Case, answers: list[list[str]], recipe: Recipe, encoder: Encoder) -> list[list[Encoded]]:
+    if recipe.layout in ("whole", "calls"):
+        return [encoder.encode(case.question, list(chain(*answers)), case.background)]
+    if (count := sum(map(len, answers))) > MAX_SENTENCES:
+        raise InputError(f"the answers have {count:,} sentences; the limit is {MAX_SENTENCES:,}")
+    backgrounds = [case.background] if recipe.layout == "steps" else _parts_of_the_evidence(case, encoder)
+    return [list(chain(*encoder.encode_sentences(case.question, answers, each))) for each in backgrounds]
+
+
+def _parts_of_the_evidence(case: Case, encoder: Encoder) -> list[Background]:
+    parts = encoder.parts(case.question, [text for _, text in case.background.evidence] or [EMPTY_CONTEXT])
+    if len(parts) * len(case.texts) > MAX_READINGS:
+        raise InputError(
+            f"{len(case.texts):,} candidates would each be read with {len(parts):,} parts of the context; "
+            f"the limit is {MAX_READINGS:,} readings"
+        )
+    # A fit learns from the first part alone.
+    if len(parts) > 1:
+        parts.insert(0, parts.pop(Sources(parts).likeliest(" ".join(case.texts)) or 0))
+    return [Background(passages=part) for part in parts]
+
+
+def _after(texts: Sequence[Encoded], done: int) -> Iterator[Encoded]:
+    for text in texts:
+        if done < len(text.endings):
+            yield text.after(max(done, 0))
+        done -= len(text.endings)
+
+
+def _passages(case: Case, recipe: Recipe, parts: list[list[Encoded]]) -> PassageSpans | None:
+    """If there are several to tell apart, and the model sees them all at once."""
+    evidence = case.background.evidence
+    if recipe.layout != "sentences" or len(parts) > 1 or not parts[0] or parts[0][0].opening.truncated:
+        return None
+    if not 1 < len(evidence) <= MAX_PASSAGES_TOLD_APART or all(index is None for index, _ in evidence):
+        return None
+    return PassageSpans.of(parts[0][0].opening, [text for _, text in evidence])
+
+
+def _listed(case: Case, encoder: Encoder) -> list[Encoded]:
+    """Each option with its letter, after the list of them all, unless there is no such list or no room for it.
+
+    The list has an order of its own, so that the caller's cannot count, unless an option speaks of letters.
+    """
+    places = list(range(len(case.texts)))
+    if not any(len(_LONE_CAPITAL.findall(text)) > 1 for text in case.texts):
+        places.sort(key=lambda place: (zlib.crc32(case.texts[place].encode()), case.texts[place]))
+    if 1 < len(places) <= MAX_LISTED:
+        with suppress(InputError):
+            lines = [" ".join(case.texts[place].split()) for place in places]
+            question, letters = lettered(case.question, lines)
+            texts = encoder.encode(question, list(map("{}. {}".format, letters, lines)), case.background)
+            return [texts[place] for place in np.argsort(places)]
+    return []
+
+
+def _own(text: Encoded, recipe: Recipe) -> _Wanted:
+    views: dict[View, Sequence[Span]] = {"units": text.spans(recipe.readouts)}
+    if "pieces" in recipe.signals:
+        views["pieces"] = text.pieces
+    return _Wanted.of(text, views, _shared(text), predicted="logprob" in recipe.signals)
+
+
+def _shared(text: Encoded) -> int:
+    question = text.opening.question
+    return question.stop if question.stop - question.start > _SHORT_QUESTION else question.start

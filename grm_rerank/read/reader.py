@@ -1,0 +1,144 @@
+"""Prepare and read: the one door to a back end."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from grm_rerank.backends.cache import StateCache
+from grm_rerank.backends.protocol import Backend, Request, Result, Span, Steps, finish
+from grm_rerank.errors import InputError
+from grm_rerank.read.case import Case, prepare
+from grm_rerank.read.encoder import Encoder
+from grm_rerank.read.fingerprint import FINGERPRINT_TEXTS
+from grm_rerank.read.passages import PassageSpans
+from grm_rerank.read.plan import Plan
+from grm_rerank.read.reading import Reading
+from grm_rerank.read.recipe import Recipe
+from grm_rerank.read.units import Unit, units_of
+from grm_rerank.records.base import Array
+from grm_rerank.records.defaults import Key
+from grm_rerank.records.queries import Kind, Query
+
+_CASES_PER_SAVE = 16
+_CONTEXTS_REMEMBERED = 32  # by their passages' states, which take up to some 10 MB
+
+_Remembered = tuple[PassageSpans, tuple[int, ...]]  # and the layers
+
+
+class Reader:
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.model = backend.model
+        self._encoder = Encoder(backend.tokenizer, backend.model.window)
+        self._passage_states: dict[_Remembered, Array] = {}  # It is replaced and never changed, for threads.
+
+    def prepare(self, query: Query, kind: Kind, key: Key = None) -> Case:
+        return prepare(query, kind, key, self._encoder.too_long)
+
+    def can_read(self, query: Query) -> bool:
+        """Whether every candidate fits the window."""
+        with suppress(InputError):
+            return not self._encoder.too_long(query.question_text, [sample.text for sample in query.samples])
+        return False
+
+    def plan(self, case: Case, recipe: Recipe) -> Plan:
+        return Plan.of(case, recipe, self._encoder)
+
+    def plan_more(self, case: Case, recipe: Recipe, units: list[Unit], done: int) -> Plan:
+        return Plan.of_more(case, recipe, self._encoder, units, done)
+
+    def forget_contexts(self) -> None:
+        """So that earlier requests cannot change the next one's rounding."""
+        self.backend.forget_contexts()
+        self._passage_states = {}
+
+    def score(self, plans: Sequence[Plan], vectors: Mapping[str, Array]) -> Steps[list[Reading]]:
+        """Readings that are already projected on one direction's `vectors`."""
+        if any(plan.passages for plan in plans):
+            return (yield from self._score_with_passages(plans, vectors))
+        requests = [request for plan in plans for request in plan.requests]
+        by_readout = np.concatenate(list(vectors.values()))
+        results = iter((yield from self.backend.read(requests, plans[0].recipe.layers, by_readout)))
+        return [plan.projected_reading(list(islice(results, len(plan.requests))), vectors) for plan in plans]
+
+    def read_ahead(self, case: Case, recipe: Recipe) -> Steps[None]:
+        """All that comes before the answer, for `plan_more` to go on from. Several parts might not all be kept."""
+        plan = self.plan_more(case, recipe, units_of(case.texts[0], recipe.layout), 0)
+        if len(plan.requests) == 1:
+            [request] = plan.requests
+            opening, last = request.tokens[: request.shared], Span(request.shared - 1, request.shared)
+            yield from self._read_whole([(plan, [Request(opening, (last,), (), last.start, len(opening))])])
+
+    def _score_with_passages(
+        self, plans: Sequence[Plan], vectors: Mapping[str, Array]
+    ) -> Steps[list[Reading]]:
+        readings, found = [], (yield from self._read_whole([(plan, plan.requests) for plan in plans]))
+        for plan, (results, states) in zip(plans, found, strict=True):
+            reading = plan.reading(results, self.model.width)
+            if plan.passages and states is not None:
+                means = reading.states[:, plan.recipe.readouts.index("mean")]
+                reading = replace(reading, nearness=plan.passages.nearness(means, states))
+            readings.append(reading.projected(vectors))
+        return readings
+
+    def _read_whole(
+        self, orders: Sequence[tuple[Plan, list[Request]]]
+    ) -> Steps[list[tuple[list[Result], Array | None]]]:
+        """With each plan's passages' states. Those that are not remembered come with its first request."""
+        layers, known = orders[0][0].recipe.layers, dict(self._passage_states)
+        requests: list[Request] = []
+        carriers: dict[_Remembered, int] = {}
+        for plan, own in orders:
+            if plan.passages and (key := (plan.passages, layers)) not in known and key not in carriers:
+                carriers[key], first = len(requests), own[0]
+                spans = first.pooled + plan.passages.spans
+                own = [replace(first, pooled=spans, shared=0, keep=first.keep or first.shared), *own[1:]]
+            requests += own
+        results = yield from self.backend.read(requests, layers)
+        for key, place in carriers.items():
+            known[key] = results[place].states[-len(key[0].spans) :].copy()
+        used = {(plan.passages, layers): None for plan, _ in orders if plan.passages}
+        recent = [each for each in self._passage_states.items() if each[0] not in used]
+        self._passage_states = dict([*recent, *((key, known[key]) for key in used)][-_CONTEXTS_REMEMBERED:])
+        remaining = iter(results)
+        return [
+            (list(islice(remaining, len(own))), known[plan.passages, layers] if plan.passages else None)
+            for plan, own in orders
+        ]
+
+    def read(
+        self, cases: Sequence[Case], recipe: Recipe, progress: Callable[[int], None] = lambda done: None
+    ) -> Iterator[Reading]:
+        """Whole states, by way of the cache on disk. A case that cannot be read fails before any is."""
+        plans = []
+        for case in cases:
+            try:
+                plans.append(self.plan(case, recipe))
+            except InputError as error:
+                raise InputError(f"{case.question!r:.60}: {error}") from None
+        cache = StateCache(self.backend.digest(), self.model.number_type)
+        for start in range(0, len(plans), _CASES_PER_SAVE):
+            chunk = plans[start : start + _CASES_PER_SAVE]
+            results = self._cached(cache, [request for plan in chunk for request in plan.requests], recipe)
+            progress(start + len(chunk))
+            for plan in chunk:
+                yield plan.reading([results[request] for request in plan.requests], self.model.width)
+
+    def fingerprint(self, layer: int) -> Array:
+        texts = [self._encoder.encode(question, [answer])[0] for question, answer in FINGERPRINT_TEXTS]
+        requests = [Request(text.tokens, text.spans(["last"])) for text in texts]
+        states = np.array([result.states[0, 0] for result in finish(self.backend.read(requests, [layer]))])
+        centred: Array = states - states.mean(axis=0)
+        return centred
+
+    def _cached(self, cache: StateCache, requests: list[Request], recipe: Recipe) -> dict[Request, Result]:
+        found = {request: cache.get(request, recipe.layers) for request in dict.fromkeys(requests)}
+        results = {request: result for request, result in found.items() if result is not None}
+        missing = [request for request in found if request not in results]
+        for request, result in zip(missing, finish(self.backend.read(missing, recipe.layers)), strict=True):
+            cache.put(request, recipe.layers, result)
+            results[request] = result
+        return results

@@ -1,0 +1,253 @@
+"""What goes in: a question, its context and tools, and its candidates."""
+
+import json
+from collections.abc import Mapping, Sequence, Set
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    StrictInt,
+    field_validator,
+    model_validator,
+)
+
+from grm_rerank.errors import InputError
+from grm_rerank.records.base import Record, Text, checked_text
+from grm_rerank.records.calls import as_json, calls_of, function_of, schema_of
+from grm_rerank.records.limits import MAX_CANDIDATES, MAX_QUERY_CHARACTERS
+
+Kind: TypeAlias = Literal["options", "samples", "single"]
+Message: TypeAlias = Mapping[str, Any]
+Question: TypeAlias = str | Sequence[Message]
+Tools: TypeAlias = Sequence[Mapping[str, Any]] | None
+Context: TypeAlias = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any] | Sequence[Any]] | None
+
+
+def _structures_as_text(context: Any) -> Any:
+    """A mapping is one passage, and so is each mapping or list among several. An empty one found nothing."""
+    if isinstance(context, Mapping):
+        return _as_json(context) if context else []
+    if isinstance(context, list | tuple):
+        return [_as_json(each) if isinstance(each, Mapping | list | tuple) else each for each in context]
+    return context
+
+
+def _plain_part(part: Any) -> Any:
+    """An array or a frame would be cut short if it were printed."""
+    if hasattr(part, "itertuples"):
+        return part.to_dict("records")
+    return (
+        part.tolist() if hasattr(part, "tolist") else dict(part) if isinstance(part, Mapping) else str(part)
+    )
+
+
+def _as_json(structure: Any) -> str:
+    try:
+        return json.dumps(structure, ensure_ascii=False, default=_plain_part)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ValueError(f"cannot be written as JSON: {error}") from None
+
+
+Passages = Annotated[
+    Text | list[Text] | None,
+    BeforeValidator(_structures_as_text, json_schema_input_type=str | dict[str, Any] | list[Any] | None),
+]
+
+
+def _checked_tools(tools: list[dict[str, Any]] | None) -> list[dict[str, Any]] | None:
+    checked_text(_as_json(tools))
+    for number, tool in enumerate(tools or ()):
+        match function_of(tool):
+            case {"name": str()} as function if isinstance(schema := schema_of(function), dict):
+                if isinstance(schema.get("properties", {}), dict) and isinstance(
+                    schema.get("required", []), list
+                ):
+                    continue
+        raise ValueError(f"tool {number} needs a name, and its parameters must be a JSON Schema")
+    return tools or None
+
+
+Offered = Annotated[list[dict[str, Any]] | None, AfterValidator(_checked_tools)]
+
+
+class Sample(Record):
+    """One generated answer. One whose `finish_reason` is "length" wins only if all were cut off.
+
+    One that ended in "content_filter" or "refusal" never does.
+    """
+
+    text: Text
+    finish_reason: str | None = None
+
+    def __init__(self, /, text: str | None = None, finish_reason: str | None = None, **others: Any) -> None:
+        # Pydantic passes a dict's items here, so it must be left to complain of missing and unknown ones.
+        super().__init__(text=text, finish_reason=finish_reason, **others)
+
+    @property
+    def cut_off(self) -> bool:
+        return self.finish_reason == "length"
+
+    @property
+    def filtered(self) -> bool:
+        return self.finish_reason in ("content_filter", "refusal")
+
+
+# Each is a text or a `Sample`; or else a tool call, a list of them, or a message.
+Candidates: TypeAlias = Sequence[Any] | Mapping[str, Any]
+
+
+def message_text(message: Message) -> str:
+    """The text of a chat message, whose content is a string, a list of parts or absent."""
+    content = message.get("content") or ""
+    if isinstance(content, list) and all(isinstance(part, Mapping) for part in content):
+        content = "\n".join(str(part.get("text", "")) for part in content if part.get("type") == "text")
+    if not isinstance(content, str):
+        raise InputError("a message's content must be a string or a list of parts")
+    return content
+
+
+def message_has_more_than_text(message: Message) -> bool:
+    parts = message.get("content")
+    return isinstance(parts, list) and any(part.get("type") not in ("text", "refusal") for part in parts)
+
+
+class Prompt(Record):
+    """A question and its context, before there are candidates."""
+
+    question: Text | list[dict[str, Any]]
+    context: Passages = None
+    tools: Offered = None
+
+    if TYPE_CHECKING:  # Any sequence or mapping may go in; it is stored as a list or a dict.
+
+        def __init__(self, *, question: Question, context: Context = None, tools: Tools = None) -> None: ...
+
+    @model_validator(mode="after")
+    def _has_a_question(self) -> Self:
+        for number, message in enumerate(self.messages):
+            if not isinstance(message.get("role"), str):
+                raise ValueError(f"message {number} has no role")
+            try:
+                checked_text(f"{message_text(message)}{message['role']}")
+            except ValueError as error:
+                raise ValueError(f"message {number}: {error}") from None
+        if self.last_user_turn is None:
+            raise ValueError("the messages hold no user message to read as the question")
+        if not self.question_text.strip():
+            raise ValueError("the question is blank")
+        if self.size > MAX_QUERY_CHARACTERS:
+            raise ValueError(
+                f"the texts have {self.size:,} characters; the limit is {MAX_QUERY_CHARACTERS:,}"
+            )
+        return self
+
+    @property
+    def messages(self) -> list[dict[str, Any]]:
+        if isinstance(self.question, str):
+            return [{"role": "user", "content": self.question}]
+        return self.question
+
+    @property
+    def last_user_turn(self) -> int | None:
+        turns = [turn for turn, message in enumerate(self.messages) if message["role"] == "user"]
+        return max(turns, default=None)
+
+    @property
+    def question_text(self) -> str:
+        return message_text(self.messages[self.last_user_turn or 0])
+
+    @property
+    def earlier_turns(self) -> list[dict[str, Any]]:
+        return self.messages[: self.last_user_turn]
+
+    @property
+    def tool_results(self) -> list[str]:
+        """What tools have returned since the question."""
+        later = self.messages[self.last_user_turn :]
+        return [text for turn in later if turn["role"] == "tool" and (text := message_text(turn))]
+
+    @property
+    def passages(self) -> list[str]:
+        passages = [self.context] if isinstance(self.context, str) else self.context or []
+        return [passage for passage in passages if passage.strip()]
+
+    @property
+    def size(self) -> int:
+        """The characters in all its texts."""
+        return sum(map(len, [*map(message_text, self.messages), *self.passages]))
+
+    def answered_by(self, candidates: Candidates = ("",)) -> "Query":
+        """By default with a blank, which is enough to find the direction that will judge its samples."""
+        return Query(question=self.question, context=self.context, tools=self.tools, candidates=candidates)
+
+
+def checked_candidates(candidates: Any) -> Any:
+    if isinstance(candidates, str | bytes):
+        raise ValueError("got one string, not a list of candidates")
+    if isinstance(candidates, Set):
+        raise ValueError("a set has no order; pass a list")
+    if hasattr(candidates, "__len__") and len(candidates) > MAX_CANDIDATES:
+        raise ValueError(f"there are {len(candidates):,}; the limit is {MAX_CANDIDATES:,}")
+    if isinstance(candidates, Mapping):
+        return {label: candidate_text(each) for label, each in candidates.items()}
+    return list(map(candidate_text, candidates)) if isinstance(candidates, list | tuple) else candidates
+
+
+def candidate_text(candidate: Any) -> Any:
+    """Calls as their JSON, and a message that makes none as its text."""
+    if isinstance(candidate, str | Sample):
+        return candidate
+    with suppress(RecursionError):
+        if calls := calls_of(candidate):
+            return as_json(calls)
+    fields = candidate.model_dump() if isinstance(candidate, BaseModel) else candidate
+    is_a_message = isinstance(fields, Mapping) and "content" in fields and fields.keys() & {"role", "type"}
+    return message_text(fields) if is_a_message else candidate
+
+
+class Query(Prompt):
+    """A question with candidates to pick among. `id` comes back in the `Pick`."""
+
+    candidates: list[Text | Sample] | dict[Text, Text | Sample]
+    id: Text | StrictInt | None = None
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            question: Question,
+            candidates: Candidates,
+            context: Context = None,
+            tools: Tools = None,
+            id: str | int | None = None,
+        ) -> None: ...
+
+    @field_validator("candidates", mode="before")
+    @classmethod
+    def _is_a_list(cls, candidates: Any) -> Any:
+        # A one-shot iterator would be spent by the first branch of the union that tried it.
+        return checked_candidates(list(candidates) if hasattr(candidates, "__next__") else candidates)
+
+    @field_validator("candidates")
+    @classmethod
+    def _is_not_empty(cls, candidates: Any) -> Any:
+        if not candidates:
+            raise ValueError("there are no candidates")
+        return candidates
+
+    @property
+    def labels(self) -> list[str] | None:
+        return list(self.candidates) if isinstance(self.candidates, dict) else None
+
+    @property
+    def samples(self) -> list[Sample]:
+        given = self.candidates.values() if isinstance(self.candidates, dict) else self.candidates
+        return [Sample(candidate) if isinstance(candidate, str) else candidate for candidate in given]
+
+    @property
+    def size(self) -> int:
+        return super().size + sum(len(sample.text) for sample in self.samples)
