@@ -13,7 +13,7 @@ from grm_rerank import Example
 
 PAGES = [ROOT / "README.md", ROOT / "directions" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # The code blocks of the last release's pages. Replace them at each release.
-RELEASED_PAGES = sorted((ROOT / "tests" / "fixtures" / "release-2" / "manual").iterdir())
+RELEASED_PAGES = sorted((ROOT / "tests" / "fixtures" / "release-3" / "manual").iterdir())
 
 
 def runnable_blocks(page):
@@ -59,7 +59,11 @@ def write_files(*, for_a_gate=False):
     questions = [
         {"question": each.question} | dict(zip("ABCD", each.candidates, strict=True)) for each in options
     ]
-    for name, rows in {"questions.csv": questions[:2], "log.csv": log[:2], "marked.csv": log[:4]}.items():
+    teams = ["billing", "shipping"]
+    routed = [{"message": f"About {teams[n % 2]}, ticket {n}", "label": teams[n % 2]} for n in range(8)]
+    Path("labels.txt").write_text("\n".join(teams))
+    tables = {"questions.csv": questions[:2], "log.csv": log[:2], "marked.csv": log[:4], "routed.csv": routed}
+    for name, rows in (tables | {"inbox.csv": [{"message": "Where is my parcel?"}]}).items():
         with Path(name).open("w", newline="") as file:
             writer = csv.DictWriter(file, rows[0])
             writer.writeheader()

@@ -21,6 +21,8 @@ MODEL = "distilbert/distilgpt2"
 LOADING = {"device": "cpu", "dtype": "float32"}
 GOLD = [Example(question=f"Item {number}?", answers=[str(number)], id=number) for number in range(9)]
 TOWNS = ["Aldby", "Brill", "Corfe", "Dent", "Eyam", "Frome", "Goole"]
+SCHEMA = {"type": "object", "properties": {"id": {"type": "integer"}}, "required": ["id"]}
+TOOLS = [{"name": name, "parameters": SCHEMA} for name in ("get_order", "cancel_order")]
 
 
 def last_word(text):
@@ -87,6 +89,40 @@ def grounded(count=120, *, trusted=False):
     return examples
 
 
+def solutions(count=80):
+    """Of three steps. Every other one goes wrong in its second."""
+    examples = []
+    for n in range(count):
+        said = [
+            f"She has {n} figs.\n{n} + 2 = {total}.\nThe answer is {total}." for total in (n + 2, n + 900)
+        ]
+        question = f"Ann has {n} figs and gets 2 more. How many has she?"
+        examples.append(
+            Example(
+                question=question,
+                candidates=[*said, said[0], said[n % 2]],
+                correct=[0, 2] + [3] * (1 - n % 2),
+            )
+        )
+    return examples
+
+
+def tool_call(name, number):
+    return json.dumps({"name": name, "arguments": {"id": number}})
+
+
+def tool_calls(count=60):
+    return [
+        Example(
+            question=f"Where is order {n}?",
+            tools=TOOLS,
+            candidates=[tool_call(name, n) for name in ("get_order", "cancel_order", "get_order")],
+            correct=[0, 2],
+        )
+        for n in range(count)
+    ]
+
+
 def call(method, question, **arguments):
     return {"method": method, "arguments": {"question": question} | arguments}
 
@@ -112,6 +148,11 @@ ON_A_GATE = [
     call("check", "When did the mill at Dent open?", answer=answer, **MILL)
     for answer in ("1803", "The old mill at Dent opened in 1803 [1]. A ghost runs it by night for fun.")
 ] + [call("check", "Did the mill at Dent open in 1803?", answer="Yes.", threshold=0.2, **MILL)]
+FIGS = "Ann has 3 figs and gets 2 more. How many has she?"
+WORKED = [f"She has 3 figs.\n3 + 2 = {total}.\nThe answer is {total}." for total in (5, 903, 5, 5)]
+ON_STEPS = [call("pick", FIGS, candidates=WORKED), call("check", FIGS, answer=WORKED[1], threshold=0.2)]
+CALLS = [tool_call(name, 7) for name in ("cancel_order", "get_order", "get_order")]
+ON_CALLS = [call("pick", "Where is order 7?", candidates=CALLS, tools=TOOLS)]
 
 
 def directions(release):
@@ -137,7 +178,7 @@ def directions(release):
         return wanted
     sentences = samples("The answer to that question is surely {}", 60, first=100)
     worked = samples("2 + 2 = 4, and so {}\n#### 4")
-    return wanted | {
+    wanted |= {
         "consensus": (samples(count=60) + sentences, {"kind": "samples"}, ON_SAMPLES),
         "consensus-certified": (samples(), {"kind": "samples"} | certified, ON_SAMPLES),
         "consensus-stop-early": (samples(), {"kind": "samples", "stop_early": True}, ON_SAMPLES),
@@ -149,6 +190,20 @@ def directions(release):
         "gate": (grounded(), {}, ON_A_GATE),
         "gate-certified": (grounded(240), certified, ON_A_GATE),
         "gate-made-errors": (grounded(40, trusted=True), {"make_errors": True}, ON_A_GATE),
+    }
+    if release == 2:
+        return wanted
+    return wanted | {
+        "options-certified": (options(), certified, ON_OPTIONS),
+        "consensus-final-line-certified": (
+            samples(),
+            {"kind": "samples", "key": "final_line"} | certified,
+            ON_SAMPLES,
+        ),
+        "steps": (solutions(), {"kind": "samples"}, ON_STEPS),
+        "steps-certified": (solutions(), {"kind": "samples"} | certified, ON_STEPS),
+        "calls": (tool_calls(), {}, ON_CALLS),
+        "calls-certified": (tool_calls(), certified, ON_CALLS),
     }
 
 
@@ -178,7 +233,7 @@ def write_samples(folder):
     calibrate(MODEL, GOLD, generator=generator, n=3, judge=lambda _, text, __: len(text) % 2 == 0, **LOADING)
 
 
-def write_batches(folder):
+def write_batches(release, folder):
     """Whole ones, so that a test can cut them anywhere, and knows how they would have ended."""
     inputs = {
         "choices": [{"question": f"Item {n}?", "candidates": ["1 no", f"{n} yes", "3 no"]} for n in range(4)],
@@ -198,6 +253,10 @@ def write_batches(folder):
         "batch-gate.jsonl": ["log.jsonl", "--task", "grounded", "--threshold", "0.4"],
         "batch-open-gate.jsonl": ["log.jsonl", "--task", "grounded"],
     }
+    if release >= 3:  # It writes what a name says.
+        batches["batch-misnamed.csv"] += ["--format", "jsonl"]
+        batches["batch-table.csv"] = ["choices.jsonl", "--direction", "options.safetensors"]
+        batches["batch-votes.jsonl"] = ["choices.jsonl", "--direction", "consensus.safetensors"]
     for out, (source, *flags) in batches.items():
         loading = ["--model", MODEL, "--device", "cpu", "--dtype", "float32"]
         command = [sys.executable, "-m", "grm_rerank", "batch", source, out, *loading, *flags]
@@ -212,7 +271,7 @@ def main(release, folder):
         os.environ["GRM_RERANK_CACHE"] = cache
         write_directions(release, folder)
         write_samples(folder)
-        write_batches(folder)
+        write_batches(release, folder)
         shutil.copytree(cache, folder / "cache", ignore=shutil.ignore_patterns("states"))
 
 
