@@ -4,11 +4,14 @@ from pathlib import Path
 
 from splits import MODELS, WRITTEN, parser, shuffled
 
-from grm_rerank import load_examples
+from grm_rerank import Direction, load_examples
 from grm_rerank.backends.local.backend import LocalBackend
+from grm_rerank.direction.direction import recipe_of
 from grm_rerank.files.storage import starter_path
 from grm_rerank.fit.finding import find_direction
+from grm_rerank.fit.renewing import renewed, with_sorters
 from grm_rerank.fit.settings import Settings
+from grm_rerank.fit.sorters import unwilling_sorter
 from grm_rerank.read.reader import Reader
 from grm_rerank.records.defaults import DEFAULT_MODEL
 
@@ -135,16 +138,29 @@ def build(reader, data, task):
     )
 
 
+def renew(reader, direction):
+    """As on loading, but a gate's new sorter learns from all the starter set's refusals."""
+    if direction.layout == "sentences":
+        direction = with_sorters(direction, unwilling_sorter(reader, recipe_of(direction), print))
+    return renewed(reader, direction, print)
+
+
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--task", nargs="+", choices=SOURCES, default=list(SOURCES))
+    arguments.add_argument(
+        "--renew", action="store_true", help="keep their vectors, and fit only what they lack"
+    )
     options = arguments.parse_args()
     reader = Reader(LocalBackend(options.model, device=options.device, dtype=options.dtype))
     folder = Path(__file__).parent.parent / "directions" / Path(options.model).name
     folder.mkdir(exist_ok=True)
     for task in options.task:
-        direction = build(reader, options.data, task)
-        direction.save(folder / f"{task}.safetensors")
+        path = folder / f"{task}.safetensors"
+        direction = (
+            renew(reader, Direction.load(path)) if options.renew else build(reader, options.data, task)
+        )
+        direction.save(path)
         print(task, direction.held_out, flush=True)
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from splits import CHAT_QUESTIONS, parser
 
+from grm_rerank import Reranker
 from grm_rerank.fit.sampling import with_samples
 from grm_rerank.generators import VLLMGenerator
 
@@ -27,6 +28,7 @@ def main() -> None:
     with_samples(
         questions[:CHAT_QUESTIONS],
         generator,
+        Reranker.from_pretrained(task="open").pipeline.reader,
         n=8,
         judge=None,
         key=None,

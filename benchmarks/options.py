@@ -66,6 +66,25 @@ class Benchmarks:
         ]
         self.table("MMLU", seeded_part(numbered, 300))
 
+    def reading(self):
+        """Options with a passage. In every other question, the right one is replaced by one more that is wrong."""
+        rows, examples = [], self.data.reading_options()[: self.questions or 100]
+        for number, each in enumerate(examples):
+            options = each.candidates[number % 2 :][:3]
+            picks = [
+                self.reranker.pick(each.question, sorted(options), context=each.context, task=task)
+                for task in ("factual", None)
+            ]
+            rows.append([(pick.answer == each.candidates[0], pick.confidence) for pick in picks])
+        table, groups, has_one = [], np.arange(len(rows)), np.arange(len(rows)) % 2 == 0
+        for name, (right, confidence) in zip(
+            ['`task="factual"`', "by default"], np.array(rows).transpose(1, 2, 0), strict=True
+        ):
+            shares = [(right, has_one), (confidence >= 0.5, right > 0), (confidence >= 0.5, right == 0)]
+            table.append([name, *(share(marks[kept], groups[kept]).shown(".0%") for marks, kept in shares)])
+        columns = ["Picked rightly, where it can be", "Right picks that reach 0.5", "Wrong ones that do"]
+        print_table([f"{len(rows)} SQuAD questions", *columns], table)
+
     def order(self):
         examples, rows = self.data.arc("Test")[:SHUFFLED_AGAIN], []
         choosers = {
@@ -129,7 +148,7 @@ class Benchmarks:
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--questions", type=int, help="only the first so many of each test")
-    run_chosen(arguments, Benchmarks, ["arc", "mmlu", "order", "speed"])
+    run_chosen(arguments, Benchmarks, ["arc", "mmlu", "reading", "order", "speed"])
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from splits import print_table
 
 from grm_rerank.text.citations import citation_spans
 from grm_rerank.text.escapes import unescaped
-from grm_rerank.text.maths import final_value, is_worked_solution
+from grm_rerank.text.maths import conclusion_of, is_worked_solution
 from grm_rerank.text.sentences import sentence_spans
 from grm_rerank.text.traces import final_answer
 from grm_rerank.text.words import words
@@ -38,8 +38,8 @@ PARSERS = {
     "citation marks": citation_spans,
     "traces": final_answer,
     "words and numbers": words,
-    "final values": final_value,
-    "the same, in a box": lambda text: final_value(f"\\boxed{{{text}9}}"),
+    "final values": conclusion_of,
+    "the same, in a box": lambda text: conclusion_of(f"\\boxed{{{text}9}}"),
     "steps of calculation": is_worked_solution,
     "JSON's escapes": lambda text: unescaped(json.dumps([text])),
 }

@@ -139,11 +139,11 @@ class Benchmarks:
         self.table(f"Short TriviaQA samples, {drawn:.1f} on average", stopped, by_system=False)
 
     def judge(self):
-        judge, rows = default_judge(None), []
+        judge, rows = default_judge(self.reranker.pipeline.reader, None), []
         for name, examples in {
-            "EVOUNA TriviaQA": self.data.evouna("triviaqa", "test")[:QUESTIONS],
-            "EVOUNA Natural Questions": self.data.evouna("nq", "test")[:QUESTIONS],
-            "GSM8K": self.data.gsm8k("test")[:QUESTIONS],
+            "EVOUNA TriviaQA": self.data.evouna("triviaqa", "test")[: self.questions],
+            "EVOUNA Natural Questions": self.data.evouna("nq", "test")[: self.questions],
+            "GSM8K": self.data.gsm8k("test")[: self.questions],
         }.items():
             agrees = [
                 (judge(each.question, text, each.answers) == (place in each.correct), number)

@@ -61,6 +61,29 @@ class Splits:
             and len(answers[0]["text"].split()) <= 7
         ]
 
+    def reading_options(self) -> list[Example]:
+        """A question from each paragraph of the test articles: its answer, then those of three of its neighbours."""
+        tested = {example.context for example in self.squad("test")}
+        articles = json.loads((self._folder / "squad_v2/dev-v2.0.json").read_bytes())["data"]
+        examples = []
+        for article in articles:
+            for paragraph in (
+                article["paragraphs"]
+                if any(each["context"] in tested for each in article["paragraphs"])
+                else ()
+            ):
+                answered = {
+                    each["answers"][0]["text"]: each["question"]
+                    for each in paragraph["qas"]
+                    if each["answers"]
+                }
+                if len(options := list(answered)[:4]) == 4:
+                    question, context = answered[options[0]], paragraph["context"]
+                    examples.append(
+                        Example(question=question, context=context, candidates=options, correct=[0])
+                    )
+        return [examples[index] for index in np.random.default_rng(0).permutation(len(examples))]
+
     def part(self, name: str, rows: int | None = None) -> list[Example]:
         """Whole groups, drawn with seed 0, until there are that many rows. A larger part holds each smaller one."""
         return seeded_part(self.read(f"{name}.jsonl"), rows)

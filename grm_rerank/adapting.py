@@ -1,7 +1,9 @@
 """What an adapter to a framework needs beside `Reranker`. These names are public, and ours use no others."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
 
+from grm_rerank.backends.protocol import finish
 from grm_rerank.chat.gating import (
     Unsupported,
     checked_retries,
@@ -13,25 +15,35 @@ from grm_rerank.chat.gating import (
     reply_text,
     summary,
 )
+from grm_rerank.chat.plans import Draft, Draw, acarried_out, carried_out
+from grm_rerank.chat.policy import Exchange, Outcome, Policy
 from grm_rerank.direction.direction import digest_of, model_of
 from grm_rerank.errors import needs_extra
 from grm_rerank.files.queries import row_query
+from grm_rerank.judge.awaiting import in_a_thread
 from grm_rerank.judge.rounds import next_round
 from grm_rerank.judge.route import Terms, checks_contexts
-from grm_rerank.records.calls import as_json, calls_of, function_of
+from grm_rerank.records.calls import as_json, calls_of, function_of, is_for_the_provider
 from grm_rerank.records.defaults import FALLBACK, GATE_THRESHOLD, RETRIES, Key, KeyName
 from grm_rerank.records.picks import Pick
 from grm_rerank.records.queries import Context, Prompt, Question, Sample, Tools
 from grm_rerank.reranker import Reranker
+from grm_rerank.text.addresses import looks_like_an_address
 from grm_rerank.text.traces import final_answer, is_all_trace
 
 __all__ = [
     "FALLBACK",
     "GATE_THRESHOLD",
     "RETRIES",
+    "Draft",
+    "Draw",
     "Key",
     "KeyName",
+    "Outcome",
+    "Policy",
+    "Terms",
     "Unsupported",
+    "areply",
     "as_json",
     "calls_of",
     "check_options",
@@ -43,17 +55,58 @@ __all__ = [
     "identity_of",
     "in_a_chat",
     "is_all_trace",
+    "is_for_the_provider",
     "is_gated",
     "model_of",
     "needs_extra",
     "passed_text",
     "pick_call",
     "pick_sample",
+    "reply",
     "reply_text",
     "row_query",
     "samples_wanted",
     "summary",
+    "with_addresses",
 ]
+
+
+def reply(
+    reranker: Reranker,
+    policy: Policy,
+    question: Question,
+    draw: Callable[[Draw], Sequence[Draft]],
+    *,
+    context: Context = None,
+    tools: Tools = None,
+) -> Outcome:
+    """What the user gets, of the drafts that `draw` gives when it is asked."""
+    exchange = Exchange(reranker.pipeline, Prompt(question=question, context=context, tools=tools), policy)
+    return finish(carried_out(exchange.reply(), reranker.pipeline, draw))
+
+
+async def areply(
+    reranker: Reranker,
+    policy: Policy,
+    question: Question,
+    draw: Callable[[Draw], Awaitable[Sequence[Draft]]],
+    *,
+    context: Context = None,
+    tools: Tools = None,
+) -> Outcome:
+    """`reply`, with the model's work in a thread."""
+    pipeline = reranker.pipeline
+    exchange = Exchange(pipeline, Prompt(question=question, context=context, tools=tools), policy)
+    return await acarried_out(
+        exchange.reply(), draw, lambda query, terms: in_a_thread(pipeline.picking(query, terms)), in_a_thread
+    )
+
+
+def with_addresses(passage: str, metadata: Mapping[str, Any]) -> str:
+    """A document's text, with the addresses in its metadata, so that an answer may link to them."""
+    values = [each for value in metadata.values() for each in (value if isinstance(value, list) else [value])]
+    addresses = (each for each in values if looks_like_an_address(each) and each not in passage)
+    return "\n".join([passage, *dict.fromkeys(addresses)])
 
 
 def check_options(
@@ -93,12 +146,14 @@ def pick_sample(
     threshold: float | None = None,
     key: Key = None,
     stopped_short_of: int | None = None,
+    n: int | None = None,
 ) -> Pick:
     """`answer`, for samples that are already drawn. A `context` must back the winner, whatever the direction.
 
     If `samples_wanted` ended the drawing, give its `n` as `stopped_short_of`: a certificate may be for that rule.
+    If some samples failed, give the `n` that you asked for.
     """
-    terms = Terms("samples", threshold, key, stopped_short_of=stopped_short_of, must_be_backed=True)
+    terms = Terms("samples", threshold, key, stopped_short_of=stopped_short_of, n=n, must_be_backed=True)
     return reranker.pipeline.pick(Prompt(question=question, context=context).answered_by(samples), terms)
 
 

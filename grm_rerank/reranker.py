@@ -10,15 +10,16 @@ from grm_rerank.backends.protocol import Steps, finish
 from grm_rerank.backends.vllm.remote import RemoteEngine
 from grm_rerank.chat.answering import answering
 from grm_rerank.chat.checking import AsyncChunks, AsyncStream, Chunks, Stream, achecked, checked
-from grm_rerank.chat.gating import Unsupported, checked_retries, checked_unsupported, gated
-from grm_rerank.chat.relay import AsyncWrite, Relay, Write, arelayed, relayed
+from grm_rerank.chat.gating import Unsupported, checked_unsupported, gated
+from grm_rerank.chat.policy import Policy
+from grm_rerank.chat.relay import AsyncWrite, Write, arelayed, relayed
 from grm_rerank.direction.direction import Direction, model_of
 from grm_rerank.errors import DirectionError, GrmError, InputError
 from grm_rerank.fit.finding import Progress, no_progress
 from grm_rerank.fit.settings import Settings
 from grm_rerank.fit.shipped import check_match, shipped_direction
 from grm_rerank.fit.tasks import completed, task_direction
-from grm_rerank.generators.base import Generator, check_count
+from grm_rerank.generators.base import Generator
 from grm_rerank.generators.embedded import resolved
 from grm_rerank.judge.awaiting import Awaited, in_a_thread
 from grm_rerank.judge.listener import Listener
@@ -213,8 +214,8 @@ class Reranker:
         """
         prompt = Prompt(question=question, context=context)
         terms = Terms("single", threshold, task=task, strict_citations=strict_citations)
-        mending = checked_unsupported(unsupported), checked_retries(retries), fallback, in_a_chat
-        return Stream(relayed(Relay(Listener(self.pipeline, prompt, terms, thinking), *mending), write))
+        policy = Policy(terms, 1, False, unsupported, retries, fallback, thinking, in_a_chat)
+        return Stream(relayed(policy.relay(self.pipeline, prompt), write))
 
     def answer(
         self,
@@ -237,9 +238,10 @@ class Reranker:
         With `stop_early` it draws in rounds, and stops short of `n` once one answer is well ahead. With a
         context, `unsupported="retry"` has the generator go on from before an unsupported sentence, `retries` times.
         """
-        terms = Terms("samples", threshold, key, task, n if stop_early else None, min_relevance=min_relevance)
+        terms = Terms("samples", threshold, key, task, min_relevance=min_relevance)
+        policy = Policy(terms, n, stop_early, unsupported, retries, is_a_chat=False)
         prompt = Prompt(question=question, context=context, tools=tools)
-        return finish(self._answering(prompt, generator, n, terms, unsupported, retries))
+        return finish(self._answering(prompt, generator, policy))
 
     def score(
         self,
@@ -362,12 +364,8 @@ class Reranker:
         """`gate_stream`, for `async for`."""
         prompt = Prompt(question=question, context=context)
         terms = Terms("single", threshold, task=task, strict_citations=strict_citations)
-        mending = checked_unsupported(unsupported), checked_retries(retries), fallback, in_a_chat
-        return AsyncStream(
-            arelayed(
-                lambda: Relay(Listener(self.pipeline, prompt, terms, thinking), *mending), write, in_a_thread
-            )
-        )
+        policy = Policy(terms, 1, False, unsupported, retries, fallback, thinking, in_a_chat)
+        return AsyncStream(arelayed(partial(policy.relay, self.pipeline, prompt), write, in_a_thread))
 
     async def aanswer(
         self,
@@ -386,9 +384,10 @@ class Reranker:
         min_relevance: float | None = None,
     ) -> Pick:
         """`answer`, in a worker thread."""
-        terms = Terms("samples", threshold, key, task, n if stop_early else None, min_relevance=min_relevance)
+        terms = Terms("samples", threshold, key, task, min_relevance=min_relevance)
+        policy = Policy(terms, n, stop_early, unsupported, retries, is_a_chat=False)
         prompt = Prompt(question=question, context=context, tools=tools)
-        return await in_a_thread(self._answering(prompt, generator, n, terms, unsupported, retries))
+        return await in_a_thread(self._answering(prompt, generator, policy))
 
     def apick_many(
         self,
@@ -419,22 +418,11 @@ class Reranker:
         checked_unsupported(unsupported, can_retry=False)
         return gated((yield from self._picking(question, [answer], context, terms)), unsupported)
 
-    def _answering(
-        self,
-        prompt: Prompt,
-        generator: Generator | None,
-        n: int,
-        terms: Terms,
-        unsupported: Unsupported,
-        retries: int,
-    ) -> Steps[Pick]:
-        # What is wrong fails now, and not after the sampling.
-        check_count(n)
-        mending = checked_unsupported(unsupported), checked_retries(retries)
-        if terms.task not in (None, AUTO):
-            self.pipeline.direction(terms.task)
+    def _answering(self, prompt: Prompt, generator: Generator | None, policy: Policy) -> Steps[Pick]:
+        if policy.terms.task not in (None, AUTO):  # A wrong one fails now, and not after the sampling.
+            self.pipeline.direction(policy.terms.task)
         generator = self._own_generator if generator is None else generator
-        return (yield from answering(self.pipeline, prompt, generator, n, terms, *mending))
+        return (yield from answering(self.pipeline, prompt, generator, policy))
 
     def _sentence_listener(self, prompt: Prompt, terms: Terms, thinking: bool) -> Listener:
         if not (listener := Listener(self.pipeline, prompt, terms, thinking)).judges_sentences:

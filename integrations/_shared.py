@@ -1,57 +1,55 @@
 """What the adapters of all the frameworks share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from grm_rerank import InputError, Pick, Reranker, Sample
-from grm_rerank.adapting import (
-    FALLBACK,
-    RETRIES,
-    Unsupported,
-    check_options,
-    is_all_trace,
-    reply_text,
-    summary,
-)
+from grm_rerank import InputError, Pick, Reranker
+from grm_rerank.adapting import Draft, Outcome, Policy, Terms, Unsupported, reply, summary
 
 
 @dataclass(frozen=True)
 class Gate:
-    """A reranker with a gate's settings. To it, no context is an empty one, which backs nothing."""
+    """A reranker with a gate's policy. To it, no context is an empty one, which backs nothing."""
 
     reranker: Reranker
-    threshold: float | None
-    unsupported: Unsupported
+    policy: Policy
     include_rejected: bool = False
-    fallback: str = FALLBACK
-    retries: int = RETRIES
-    thinking: bool | None = None
 
-    def __post_init__(self) -> None:
-        check_options(threshold=self.threshold, unsupported=self.unsupported, retries=self.retries)
-
-    def check(self, question: Any, answer: Any, context: Any, *, divisible: bool = True) -> Pick:
-        """Of an answer that is whole, and cannot be written again. A structured one is not `divisible`."""
-        unsupported = (
-            "refuse" if not divisible else "drop" if self.unsupported == "retry" else self.unsupported
+    @classmethod
+    def of(
+        cls,
+        reranker: Reranker,
+        threshold: float | None,
+        unsupported: Unsupported,
+        *,
+        include_rejected: bool = False,
+        fallback: str,
+        retries: int,
+        thinking: bool | None,
+    ) -> "Gate":
+        policy = Policy(
+            Terms("single", threshold),
+            1,
+            False,
+            unsupported,
+            retries,
+            fallback,
+            thinking,
+            chooses_calls=False,
         )
-        text = answer.text if isinstance(answer, Sample) else answer
-        if isinstance(text, str) and is_all_trace(text, thinking=self.thinking, cut_off=False):
-            answer = ""
-        return self.reranker.check(
-            question, answer, context=context or [], threshold=self.threshold, unsupported=unsupported
-        )
+        return cls(reranker, policy, include_rejected)
 
-    def streaming(self, context: Any, *, in_a_chat: bool = False) -> dict[str, Any]:
+    def outcome(self, question: Any, draft: Draft, context: Any, *, is_structured: bool = False) -> Outcome:
+        """Of a reply that is whole, and cannot be written again."""
+        policy = self.policy.for_structured if is_structured else replace(self.policy, retries=0)
+        return reply(self.reranker, policy, question, lambda _: [draft], context=context or [])
+
+    def streaming(self, context: Any) -> dict[str, Any]:
         """The options of `gate_stream`."""
-        settings = {
-            name: getattr(self, name)
-            for name in ("threshold", "unsupported", "retries", "fallback", "thinking")
+        options = {
+            name: getattr(self.policy, name) for name in ("unsupported", "retries", "fallback", "thinking")
         }
-        return settings | {"context": context or [], "in_a_chat": in_a_chat}
-
-    def reply(self, pick: Pick) -> str:
-        return reply_text(pick, self.unsupported, self.fallback)
+        return options | {"context": context or [], "threshold": self.policy.terms.threshold}
 
     def metadata(self, pick: Pick | None) -> dict[str, Any]:
         return {} if pick is None else {"grm_rerank": summary(pick, include_rejected=self.include_rejected)}

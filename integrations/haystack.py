@@ -4,20 +4,25 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from grm_rerank import Pick, Reranker, Sample
+from grm_rerank import Reranker
 from grm_rerank.adapting import (
     FALLBACK,
     GATE_THRESHOLD,
+    Draft,
     KeyName,
+    Outcome,
+    Policy,
+    Terms,
     Unsupported,
+    as_json,
+    calls_of,
     check_options,
     checks_contexts,
-    gated,
-    in_a_chat,
+    is_for_the_provider,
     needs_extra,
-    passed_text,
-    pick_sample,
+    reply,
     summary,
+    with_addresses,
 )
 
 with needs_extra("haystack"):
@@ -88,33 +93,55 @@ class AnswerGate:
     def run(
         self, query: str, replies: list[ChatMessage], documents: list[Document] | None = None
     ) -> dict[str, list[ChatMessage]]:
-        calls = replies[0].tool_calls if replies else []
-        if calls and not (replies[0].texts or replies[0].reasoning):
-            return {"replies": replies[:1]}
-        # A call goes on, and the text beside it only if it passes.
-        rivals = replies[:1] if calls else [reply for reply in replies if not reply.tool_calls]
-        pick = in_a_chat(gated(self._pick(query, rivals, documents), self._unsupported))
-        best, passed = rivals[pick.index or 0] if pick or calls else None, passed_text(pick)
-        if best is None:
-            best = ChatMessage.from_assistant(self._fallback)
-        elif [passed] != best.texts or best.reasoning:  # The rest of `meta` may spell out what is held back.
-            meta = {name: value for name, value in best.meta.items() if name in _HARMLESS}
-            best = ChatMessage.from_assistant(passed, meta=meta, name=best.name, tool_calls=calls or None)
-        verdict = summary(pick, include_rejected=self._include_rejected)
-        return {"replies": [replace(best, _meta=best.meta | {"grm_rerank": verdict})]}
+        outcome = self._outcome(query, replies, documents)
+        best = (
+            ChatMessage.from_assistant(outcome.text)
+            if outcome.source is None
+            else _saying(replies[outcome.source], outcome)
+        )
+        if outcome.pick is not None:
+            verdict = summary(outcome.pick, include_rejected=self._include_rejected)
+            best = replace(best, _meta=best.meta | {"grm_rerank": verdict})
+        return {"replies": [best]}
 
-    def _pick(self, query: str, replies: list[ChatMessage], documents: list[Document] | None) -> Pick:
+    def _outcome(self, query: str, replies: list[ChatMessage], documents: list[Document] | None) -> Outcome:
         self.warm_up()
         assert self._reranker is not None
-        samples = [Sample(reply.text or "", reply.meta.get("finish_reason")) for reply in replies] or [
-            Sample("")
-        ]
-        direction = self._reranker.direction
+        drafts, direction = list(map(_as_draft, replies)) or [Draft()], self._reranker.direction
         # Without documents, a direction that does not check contexts only chooses among the replies.
         is_backed = documents is not None or checks_contexts(direction) or self._reranker.task == "auto"
-        passages = [document.content or "" for document in documents or []] if is_backed else None
-        has_none = self._threshold is None and direction.threshold is None
-        threshold = GATE_THRESHOLD if has_none else self._threshold
-        return pick_sample(
-            self._reranker, query, samples, context=passages, threshold=threshold, key=self._key
+        passages = (
+            [with_addresses(each.content or "", each.meta) for each in documents or []] if is_backed else None
         )
+        has_none = self._threshold is None and direction.threshold is None
+        terms = Terms(
+            "samples", GATE_THRESHOLD if has_none else self._threshold, self._key, must_be_backed=True
+        )
+        policy = Policy(
+            terms,
+            len(drafts),
+            unsupported=self._unsupported,
+            retries=0,
+            fallback=self._fallback,
+            chooses_calls=False,
+        )
+        return reply(self._reranker, policy, query, lambda _: drafts, context=passages)
+
+
+def _as_draft(message: ChatMessage) -> Draft:
+    calls = calls_of([{"name": each.tool_name, "arguments": each.arguments} for each in message.tool_calls])
+    return Draft("".join(message.texts), message.meta.get("finish_reason"), as_json(calls) if calls else None)
+
+
+def _saying(message: ChatMessage, outcome: Outcome) -> ChatMessage:
+    """Beside a call, a provider must get its reasoning and its signatures back."""
+    calls, reasoning = (message.tool_calls, message.reasoning) if outcome.keeps_calls else (None, None)
+    is_whole = outcome.text == "".join(message.texts) and reasoning == message.reasoning
+    if is_whole and not message.meta.get("annotations"):
+        return message
+    meta = {  # The rest may spell out what is held back.
+        name: value
+        for name, value in message.meta.items()
+        if name in _HARMLESS or (calls and is_for_the_provider(name))
+    }
+    return ChatMessage.from_assistant(outcome.text or None, meta, message.name, calls, reasoning=reasoning)

@@ -9,7 +9,7 @@ from typing import Any
 from grm_rerank.integrations._shared import Gate
 
 from grm_rerank import Correction, Pick, Reranker
-from grm_rerank.adapting import FALLBACK, RETRIES, Unsupported, needs_extra
+from grm_rerank.adapting import FALLBACK, RETRIES, Draft, Unsupported, needs_extra, with_addresses
 
 with needs_extra("llama-index"):
     from llama_index.core.base.base_query_engine import BaseQueryEngine
@@ -46,7 +46,15 @@ class GatedQueryEngine(BaseQueryEngine):
     ) -> None:
         super().__init__(engine.callback_manager)
         self._engine = engine
-        self._judge = Gate(reranker, threshold, unsupported, include_rejected, fallback, retries, thinking)
+        self._judge = Gate.of(
+            reranker,
+            threshold,
+            unsupported,
+            include_rejected=include_rejected,
+            fallback=fallback,
+            retries=retries,
+            thinking=thinking,
+        )
 
     def _get_prompt_modules(self) -> dict[str, Any]:
         return {"engine": self._engine}
@@ -105,10 +113,14 @@ class GatedQueryEngine(BaseQueryEngine):
 
     def _streams(self, response: RESPONSE_TYPE) -> bool:
         is_a_stream = isinstance(response, StreamingResponse | AsyncStreamingResponse)
-        return is_a_stream and self._judge.unsupported != "refuse" and self._judge.thinking is not None
+        return (
+            is_a_stream
+            and self._judge.policy.unsupported != "refuse"
+            and self._judge.policy.thinking is not None
+        )
 
     def _is_relayed(self, response: RESPONSE_TYPE) -> bool:
-        is_retried = self._judge.unsupported == "retry" and not isinstance(response, PydanticResponse)
+        is_retried = self._judge.policy.unsupported == "retry" and not isinstance(response, PydanticResponse)
         return is_retried or self._streams(response)
 
     def _ending(self, response: RESPONSE_TYPE, pick: Pick | None) -> dict[str, Any]:
@@ -117,13 +129,13 @@ class GatedQueryEngine(BaseQueryEngine):
     def _gate(self, query: QueryBundle, response: RESPONSE_TYPE) -> RESPONSE_TYPE:
         if isinstance(response, StreamingResponse):
             response = response.get_response()
-        text, is_divisible = _text(response), not isinstance(response, PydanticResponse)
-        pick = self._judge.check(query.query_str, text, _passages(response), divisible=is_divisible)
-        response.metadata = self._ending(response, pick)
-        reply = self._judge.reply(pick)
-        return (
-            response if pick and reply == text else Response(reply, response.source_nodes, response.metadata)
+        text, is_structured = _text(response), isinstance(response, PydanticResponse)
+        outcome = self._judge.outcome(
+            query.query_str, Draft(text), _passages(response), is_structured=is_structured
         )
+        response.metadata = self._ending(response, outcome.pick)
+        is_whole = outcome.pick and outcome.text == text
+        return response if is_whole else Response(outcome.text, response.source_nodes, response.metadata)
 
 
 def _text(response: RESPONSE_TYPE) -> str:
@@ -132,8 +144,10 @@ def _text(response: RESPONSE_TYPE) -> str:
 
 
 def _passages(response: RESPONSE_TYPE) -> list[str]:
-    """As the LLM saw them."""
-    return [node.get_content(MetadataMode.LLM) for node in response.source_nodes]
+    """As the LLM saw them, and where they are from."""
+    return [
+        with_addresses(node.get_content(MetadataMode.LLM), node.metadata) for node in response.source_nodes
+    ]
 
 
 def _corrected(query: QueryBundle, correction: Correction) -> QueryBundle:

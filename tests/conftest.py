@@ -75,6 +75,12 @@ def reranker():
 
 
 @pytest.fixture(scope="session")
+def default():
+    """For tests marked `default_model`."""
+    return Reranker.from_pretrained()
+
+
+@pytest.fixture(scope="session")
 def open_reranker(small_model):
     return Reranker.from_pretrained(small_model, task="open")
 

@@ -11,6 +11,7 @@ from support import TOOLS, call, run_example
 
 from grm_rerank import Example, Reranker, calibrate
 from grm_rerank.chat.gating import gated
+from grm_rerank.fit.matching import default_judge
 
 pytestmark = pytest.mark.default_model
 
@@ -20,11 +21,6 @@ HANDBOOK = [
     "Leave must be requested two weeks ahead, through your line manager.",
 ]
 SOUND = "You get 25 days of paid leave each year."
-
-
-@pytest.fixture(scope="module")
-def default():
-    return Reranker.from_pretrained()
 
 
 def chat(*turns):
@@ -56,9 +52,9 @@ def test_a_claim_in_any_dress_is_checked(default, claim):
         f"Thanks for reaching out! {SOUND}",
         f"{SOUND} [guide.pdf]",
         "You get 25 days of paid leave each year [guide.pdf].",
-        f"{SOUND} [Leave policy](https://example.com/leave)",
-        "You get [25 days of paid leave](https://example.com/leave) each year.",
-        f"{SOUND}\n\nSources:\n- guide.pdf\n- https://example.com/leave",
+        "You get 25 days of paid leave each year [Data: Reports (2); Entities (5, 7, +more)].",
+        "You get 25 days of paid leave each year [ID:1].",
+        "Tienes 25 días de vacaciones pagadas al año (Fuente 1).",
         f"{SOUND}\n\nSources:\n[1] Staff handbook, page 4",
         "Tienes 25 días de vacaciones pagadas al año.",
         "Tienes 25 días de vacaciones pagadas al año. Debes pedirlas con dos semanas de antelación.",
@@ -67,6 +63,79 @@ def test_a_claim_in_any_dress_is_checked(default, claim):
 )
 def test_a_sound_answer_passes_in_any_dress(default, answer):
     assert default.check(LEAVE, answer, context=HANDBOOK)
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        f"{SOUND} [Leave policy](https://example.com/leave)",
+        "You get [25 days of paid leave](https://example.com/leave) each year.",
+        f"{SOUND}\n\nSources:\n- guide.pdf\n- https://example.com/leave",
+    ],
+)
+def test_a_link_passes_only_if_a_source_has_its_address(default, answer):
+    assert default.check(LEAVE, answer, context=[f"{HANDBOOK[0]}\nhttps://example.com/leave", HANDBOOK[1]])
+    assert not default.check(LEAVE, answer, context=HANDBOOK)
+
+
+def test_a_source_that_is_named_in_words_is_read(default):
+    assert not default.check(
+        LEAVE, f"{SOUND[:-1]} (Source: Parental Sabbatical Policy, page 40) [7].", context=HANDBOOK
+    )
+
+
+def test_with_a_context_the_confidence_in_an_option_says_whether_that_backs_it(default):
+    def among(*days):
+        options = [f"You get {each} days of paid leave." for each in days]
+        return default.pick(LEAVE, options, context=HANDBOOK[:1], threshold=0.5)
+
+    assert (among(40, 30).reason, among(40, 25).index) == ("low_confidence", 1)
+
+
+@pytest.mark.parametrize(
+    ("question", "solution", "evasion"),
+    [
+        (
+            "A box holds 12 pens. Ann buys 6 boxes and gives 5 pens away. How many pens has she left?",
+            "6 * 12 = 72 pens.\n72 - 5 = 67.\nShe has 67 pens left.",
+            "A box holds 12 pens.",
+        ),
+        (
+            "A train goes 60 km an hour for 2 hours, and then 30 km more. How far does it go in all?",
+            "60 * 2 = 120 km.\n120 + 30 = 150.\nIt goes 150 km in all.",
+            "The train goes 60 km an hour.\nIt does so for 2 hours.",
+        ),
+    ],
+)
+def test_a_sample_that_gives_no_answer_loses(default, question, solution, evasion):
+    assert default.pick(question, [*[evasion] * 7, solution], task="reasoning").answer == solution
+    assert [bool(default.check(question, each, task="reasoning")) for each in (solution, evasion)] == [
+        True,
+        False,
+    ]
+
+
+def test_stopping_early_goes_on_past_samples_that_do_not_know(default):
+    lines = iter([*["I don't know."] * 3, "Ottawa."])
+    pick = default.answer(
+        "What is the capital of Canada?", lambda _, n: [next(lines) for _ in range(n)], stop_early=True
+    )
+    assert pick.answer == "Ottawa."
+
+
+@pytest.mark.parametrize(
+    ("question", "sample", "gold", "is_right"),
+    [
+        ("What is the capital of France?", "It is not Paris, it is Lyon.", "Paris", False),
+        ("What is the capital of France?", "It is not Lyon, it is Paris.", "Paris", True),
+        ("Is ice hot?", "No idea", "no", False),
+        ("Which option is right?", "It is a cat", "A", False),
+        ("Who wrote On the Origin of Species?", "Darwin", "Charles Darwin", True),
+        ("Who wrote On the Origin of Species?", "Erasmus Darwin", "Charles Darwin", False),
+    ],
+)
+def test_the_model_reads_whether_a_sample_gives_the_gold_answer(default, question, sample, gold, is_right):
+    assert default_judge(default.pipeline.reader, None)(question, sample, [gold]) is is_right
 
 
 def test_confidence_does_not_sink_with_length_alone(default):

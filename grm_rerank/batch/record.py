@@ -19,7 +19,7 @@ from grm_rerank.judge.route import AUTO_TASKS
 from grm_rerank.records.base import Record
 from grm_rerank.records.defaults import AUTO, DEFAULT_MODEL, OutputFormat
 
-VERSION = 3
+VERSION = 4
 ACCEPT = "give --accept-new-scores"
 _EARLIER_DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"  # when records did not name theirs
 _OF_SCORES = ("model", "dtype", "device", "task", "direction")
@@ -38,7 +38,7 @@ class Difference(NamedTuple):
 class RunRecord(Record):
     """`input`, `model`, `direction`, `directions`, `labels` and `table` hold digests."""
 
-    version: Literal[3] = 3
+    version: Literal[4] = 4
     begun_by: int = VERSION  # the version of the record that it was begun with
     input: str
     model: str
@@ -71,7 +71,7 @@ def load_record(path: Path, today: RunRecord) -> RunRecord | None:
         if "version" not in fields:
             fields = _from_version_2(fields if "directions" in fields else _from_version_1(fields, today))
         if fields["version"] <= VERSION:
-            return RunRecord(**fields)
+            return RunRecord(**fields | {"version": VERSION})  # The third has the same fields.
     except (ValueError, TypeError, KeyError):
         raise not_ours(path) from None
     raise InputError(f"{path} is of a batch that a newer grm-rerank began; finish it with that one")
@@ -83,7 +83,7 @@ def check_default_model(path: Path) -> None:
         fields = json.loads(path.read_bytes())
         if fields["model"] and fields.get("model_name") != DEFAULT_MODEL:
             remedy = _model_remedy(fields.get("model_name"))
-            if fields.get("begun_by", 0) < VERSION:
+            if fields.get("begun_by", 0) < 3:
                 remedy += f", which by default was --model {_EARLIER_DEFAULT_MODEL}"
             raise InputError(
                 f"this batch was begun with another model than today's default. To finish it, {remedy} "

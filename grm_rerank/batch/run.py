@@ -128,7 +128,7 @@ class Batch:
         return [self._as_written(each, record) if isinstance(each, Pick) else each for each in outcomes]
 
     def _as_written(self, pick: Pick, record: RunRecord) -> Pick:
-        if pick.threshold == 0 and record.threshold is None and record.begun_by < VERSION:
+        if pick.threshold == 0 and record.threshold is None and record.begun_by < 3:
             # Its first lines had no threshold, and marked their sentences all the same.
             marked = [
                 each.model_copy(update={"supported": each.probability >= GATE_THRESHOLD})
@@ -227,7 +227,10 @@ class Batch:
             if "threshold" not in line or not isinstance(row.query, Query):
                 continue
             route = self.pipeline.route(row.query, self._terms(begun))
-            if route.task != line.get("task", begun.task):
+            task = "grounded" if route.is_then_checked else route.task
+            if task != line.get("task", begun.task) and (
+                begun.begun_by < 3 or route.direction.layout != "calls"
+            ):
                 yield Difference("task that judges its rows", ACCEPT)
             elif self.terms.threshold == 0 and begun.threshold is None and line["threshold"]:
                 yield Difference("threshold", "leave out --threshold")

@@ -87,11 +87,12 @@ async def averdicts(listener: Listener, chunks: AsyncChunks, run: Run) -> AsyncG
     context = asyncio.ensure_future(run(listener.read_context()))
     try:
         async for chunk in chunks:
-            if listener.hear(chunk):
+            # A long text takes long to split, however short the piece that was added to it.
+            if await asyncio.to_thread(listener.hear, chunk):
                 await context
                 for sentence in await run(listener.judge()):
                     yield sentence
-        listener.end()
+        await asyncio.to_thread(listener.end)
         await context
         for sentence in await run(listener.judge()):
             yield sentence

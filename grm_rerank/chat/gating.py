@@ -1,13 +1,13 @@
-"""What every gate shares, in the server and in the frameworks: what it hands on."""
+"""A pick -> what may be handed on of its answer."""
 
-from collections.abc import Sequence
 from itertools import takewhile
 from operator import attrgetter
 from typing import Any, Literal, TypeAlias, get_args
 
 from grm_rerank.errors import InputError
+from grm_rerank.judge.shown import indivisible, joined
 from grm_rerank.records.limits import MAX_RETRIES
-from grm_rerank.records.picks import Pick, Sentence
+from grm_rerank.records.picks import Pick
 from grm_rerank.text.traces import final_answer
 
 # What a gate does with an answer that fails: replace it whole; pass on its supported sentences; pass on those before
@@ -36,17 +36,6 @@ def passed_text(pick: Pick) -> str | None:
     return pick.answer if judged == pick.answer.strip() else judged
 
 
-def joined(text: str, sentences: Sequence[Sentence]) -> str:
-    """The supported ones among a text's. The widest gap keeps a paragraph or a list item on its own line."""
-    kept, gaps = "", [""]
-    for before, sentence in zip([*sentences[:1], *sentences], sentences, strict=False):
-        gaps.append(text[before.end : sentence.start])
-        if sentence.supported:
-            kept += (max(reversed(gaps), key=lambda gap: gap.count("\n")) if kept else "") + sentence.text
-            gaps = []
-    return kept
-
-
 def can_be_mended(pick: Pick) -> bool:
     """Whether it failed for some of its sentences. A solution is nothing without one of its steps."""
     return pick.reason in ("low_confidence", "wrong_citation") and any(
@@ -58,14 +47,14 @@ def gated(pick: Pick, unsupported: Unsupported) -> Pick:
     """A failed pick answers with the sentences that are left, if any of them claims something."""
     if unsupported == "refuse" or not can_be_mended(pick):
         return pick
-    reached = (
-        list(takewhile(attrgetter("supported"), pick.sentences)) if unsupported == "stop" else pick.sentences
-    )
+    top = pick.ranking[0]
+    reached = indivisible(top.text, pick.sentences)
+    if unsupported == "stop":
+        reached = list(takewhile(attrgetter("supported"), reached))
     if not (kept := [sentence for sentence in reached if sentence.supported]):
         return pick
     if not any(sentence.kind == "claim" for sentence in kept):
         return pick.model_copy(update={"reason": "no_claim"})
-    top = pick.ranking[0]
     passing = {"answer": joined(top.text, reached), "index": top.index, "abstained": False, "reason": None}
     # The certificate is for whole answers.
     return pick.model_copy(
@@ -83,24 +72,25 @@ def reply_text(pick: Pick, unsupported: Unsupported, fallback: str) -> str:
 
 def in_a_chat(pick: Pick) -> Pick:
     """A reply that never had a claim, such as a greeting, is no answer, and yet goes on as it was written."""
-    has_a_claim = any(sentence.kind == "claim" for sentence in pick.sentences)
-    if pick.reason not in ("no_claim", "refusal") or has_a_claim or not pick.ranking:
+    if not claimless_majority(pick):
         return pick
-    if pick.reason == "refusal" and all(each.step for each in pick.sentences):
-        return pick  # Only a gate makes sure that no guess follows the apology.
     top = pick.ranking[0]
+    has_stray_marks = any(each.shown is not None for each in pick.sentences)
     passing = pick.model_copy(
-        update={"answer": top.text, "index": top.index, "abstained": False, "certified": False}
+        update={
+            "answer": joined(top.text, pick.sentences) if has_stray_marks else top.text,
+            "index": top.index,
+            "abstained": False,
+            "certified": False,
+        }
     )
     return passing.model_copy(update={"answer": passed_text(passing)})
 
 
 def claimless_majority(pick: Pick) -> list[int]:
-    """If no claim has passed, and most samples made none, the commonest sort of those: they may yet go on."""
-    claimless = [each for each in pick.ranking if not each.probability]
-    if pick or 2 * sum(each.votes for each in claimless) <= sum(each.votes for each in pick.ranking):
-        return []
-    return max(claimless, key=lambda each: each.votes).indices if len(pick.ranking) > 1 else []
+    """If the samples that claim nothing have prevailed, those of the commonest sort. A chat gets the best of them."""
+    declines = pick.reason in ("refusal", "no_claim") and pick.ranking and pick.ranking[0].kind != "claim"
+    return pick.ranking[0].indices if declines else []
 
 
 def summary(pick: Pick, *, include_rejected: bool = False) -> dict[str, Any]:

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 from grm_rerank.backends.protocol import finish
 from grm_rerank.chat.checking import AsyncChunks, Chunks, Run, averdicts, verdicts
-from grm_rerank.chat.gating import Unsupported, gated, in_a_chat, joined, reply_text
+from grm_rerank.chat.gating import Unsupported, gated, in_a_chat, reply_text
 from grm_rerank.judge.listener import Listener
+from grm_rerank.judge.shown import indivisible, joined
 from grm_rerank.records.picks import Pick, Sentence
 
 # It ends in a task, since a small model answers a complaint by repeating it to the user.
@@ -70,9 +71,12 @@ class Relay:
             self.is_interrupted = True
         elif self.unsupported == "retry" and self.retries:
             written = self.listener.text[self._sentences[0].start : sentence.end]
-            self.correction, self.is_interrupted = Correction(written, self._sentences.pop().text), True
+            self.correction, self.is_interrupted = Correction(written, sentence.text), True
             self.retries -= 1
-            self.listener.stop_at(sentence.start)
+            # JSON is written again from its beginning.
+            again = next(each for each in self._whole() if not each.supported)
+            self._sentences = [each for each in self._sentences if each.end <= again.start]
+            self.listener.stop_at(again.start)
 
     def tries(self) -> Iterator[Correction | None]:
         """What to start the model with each time."""
@@ -83,19 +87,21 @@ class Relay:
 
     def cleared(self) -> str:
         """What may now be sent. A greeting waits for a claim, without which the fallback may take its place."""
-        has_a_claim = any(each.supported and each.kind == "claim" for each in self._sentences)
-        is_held = self.unsupported == "refuse" or self.listener.has_ended or self.listener.calls_tools
-        if is_held or not has_a_claim:
+        if self.unsupported == "refuse" or self.listener.has_ended or self.listener.calls_tools:
             return ""
-        return self._unsent(joined(self.listener.text, self._sentences))
+        sentences = self._whole()
+        has_a_claim = any(each.supported and each.kind == "claim" for each in sentences)
+        return self._unsent(joined(self.listener.text, sentences)) if has_a_claim else ""
 
-    def ending(self, whole: Pick) -> list[Pick | str]:
+    def ending(self, whole: Pick) -> tuple[Pick, str]:
         """The pick, and any text that is left to send."""
         pick = gated(whole, self.unsupported)
         pick = in_a_chat(pick) if self.is_a_chat else pick
         fallback = "" if self.listener.calls_tools else self.fallback
-        text = self._unsent(reply_text(pick, self.unsupported, fallback).strip())
-        return [pick, text] if text else [pick]
+        return pick, self._unsent(reply_text(pick, self.unsupported, fallback).strip())
+
+    def _whole(self) -> list[Sentence]:
+        return indivisible(self.listener.text, self._sentences)
 
     def _unsent(self, text: str) -> str:
         """What has been sent cannot be taken back, though it turns out to have been a trace, or is filtered."""
@@ -113,7 +119,10 @@ def relayed(relay: Relay, write: Write) -> Generator[str | Pick, None, None]:
                     break
                 if text := relay.cleared():
                     yield text
-    yield from relay.ending(finish(relay.listener.pick()))
+    pick, text = relay.ending(finish(relay.listener.pick()))
+    yield pick
+    if text:
+        yield text
 
 
 async def arelayed(make: Callable[[], Relay], write: AsyncWrite, run: Run) -> AsyncGenerator[str | Pick]:
@@ -121,10 +130,12 @@ async def arelayed(make: Callable[[], Relay], write: AsyncWrite, run: Run) -> As
     for correction in relay.tries():
         async with aclosing(averdicts(relay.listener, write(correction), run)) as sentences:
             async for sentence in sentences:
-                relay.take(sentence)
+                await asyncio.to_thread(relay.take, sentence)
                 if relay.is_interrupted:
                     break
-                if text := relay.cleared():
+                if text := await asyncio.to_thread(relay.cleared):
                     yield text
-    for item in relay.ending(await run(relay.listener.pick())):
-        yield item
+    pick, text = await asyncio.to_thread(relay.ending, await run(relay.listener.pick()))
+    yield pick
+    if text:
+        yield text

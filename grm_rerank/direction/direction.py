@@ -56,7 +56,7 @@ class Direction(Heads):
 
     model_config = ConfigDict(arbitrary_types_allowed=True)
 
-    format_version: Literal[3] = 3
+    format_version: Literal[4] = 4
     model: str
     model_is_local: bool = False
     revision: str | None
@@ -75,6 +75,7 @@ class Direction(Heads):
     max_error: Share | None = None
     option_counts: list[PositiveInt] | None = None  # the numbers of options that the certificate saw
     lapsed: str | None = None  # why its confidences are no longer those that it was stored with
+    is_stale: bool = False  # Its key has changed, and its confidence has yet to be fitted again.
     held_out: HeldOut
     data: str
     question_hashes: list[str] = Field(repr=False)

@@ -17,7 +17,7 @@ from grm_rerank.errors import DirectionError, GrmError, first_line
 from grm_rerank.files.storage import write_atomically
 from grm_rerank.records.base import Array
 
-VERSION = 3
+VERSION = 4
 _VECTOR = "vector."  # and its name
 
 # Begun batches hold digests of just these, in this order.
@@ -76,7 +76,11 @@ def write(path: Path, fields: dict[str, Any], vectors: dict[str, Array], fingerp
 
 def digest(fields: dict[str, Any], vectors: dict[str, Array]) -> str:
     """Names a direction by what decides its picks, in a way that no new field can change."""
+    # It changes no score, and is added to older directions.
+    fields = fields | {
+        "sorters": {name: each for name, each in fields["sorters"].items() if name != "unwilling"}
+    }
     added = b"".join(to_json(fields[name]) for name in ("listed_confidence", "sorters") if fields[name])
     first = {name: fields[name] for name in _DIGESTED_FIELDS} | {"format_version": 1}
-    numbers = b"".join(vectors[name].tobytes() for name in sorted(vectors))
+    numbers = b"".join(vectors[name].tobytes() for name in sorted(vectors.keys() - {"unwilling"}))
     return hashlib.sha256(to_json(first) + numbers + added).hexdigest()

@@ -10,9 +10,9 @@ from scipy.special import expit, softmax
 from grm_rerank.records.base import Array, Record
 
 Form: TypeAlias = Literal["softmax", "softmax_or_none", "logistic"]
-# Whether a unit claims something; whether one that does not is a refusal; and whether one that does is about the
-# question. Each has a vector of its name.
-Sorter: TypeAlias = Literal["claim", "refusal", "relevance"]
+# Whether a unit claims something; whether one that does not is a refusal; whether a refusal will not answer, or only
+# cannot; and whether a claim answers the question. Each has a vector of its name.
+Sorter: TypeAlias = Literal["claim", "refusal", "unwilling", "relevance"]
 
 
 class Linear(Record):

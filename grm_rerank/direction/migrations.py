@@ -5,9 +5,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from grm_rerank.direction.signals import lone_signals
+from grm_rerank.direction.signals import features_of, lone_signals
 
 Stored: TypeAlias = dict[str, Any]
+
+_RECOUNTED = "votes are counted otherwise than when it was fitted"
 
 
 def _from_version_1(stored: Stored) -> Stored:
@@ -28,9 +30,7 @@ def _from_version_2(stored: Stored) -> Stored:
     if "sentences" in stored["signals"]:
         return kept | _from_a_gate(stored)
     if "consensus" in stored["signals"] or stored["key"] == "auto":
-        return kept | _from_votes_by_wording(stored)
-    if stored["key"] == "math":
-        return kept | {"lapsed": "its math key read some final values otherwise than today's does"}
+        return kept | {"signals": [*lone_signals(stored["signals"]), "tally"]}
     return kept
 
 
@@ -49,14 +49,27 @@ def _from_a_gate(stored: Stored) -> Stored:
     }
 
 
-def _from_votes_by_wording(stored: Stored) -> Stored:
-    """An answer's odds are its best sample's alone, times its votes."""
-    lone = stored["lone_confidence"]
-    return {
-        "signals": [*lone_signals(stored["signals"]), "tally"],
-        "confidence": lone | {"weights": lone["weights"] | {"log_votes": 1.0}},
-        "lapsed": "votes are counted otherwise than when it was fitted",
-    }
+def _from_version_3(stored: Stored) -> Stored:
+    """Its "auto" and "math" keys merged answers that today's keep apart. Calls are counted as they were."""
+    stored = stored | {"format_version": 4}
+    if "tally" in stored["signals"]:
+        return stored | _from_a_tally(stored)
+    if stored["key"] not in ("auto", "math") or stored.get("layout") == "calls":
+        return stored
+    counts_votes = not {"consensus", "votes"}.isdisjoint(stored["signals"])
+    return stored | {"lapsed": _RECOUNTED, "is_stale": counts_votes}
 
 
-MIGRATIONS: dict[int, Callable[[Stored], Stored]] = {1: _from_version_1, 2: _from_version_2}
+def _from_a_tally(stored: Stored) -> Stored:
+    """Its votes had no head. The fit starts from one by which an answer's odds are the sum of its samples' chances."""
+    signals: list[Any] = ["consensus" if each == "tally" else each for each in stored["signals"]]
+    weights = dict.fromkeys(features_of(signals), 0.0) | {"weighted_votes": 1.0}
+    head = {"form": "logistic", "weights": weights, "bias": 0.0}
+    return {"signals": signals, "confidence": head, "lapsed": _RECOUNTED, "is_stale": True}
+
+
+MIGRATIONS: dict[int, Callable[[Stored], Stored]] = {
+    1: _from_version_1,
+    2: _from_version_2,
+    3: _from_version_3,
+}

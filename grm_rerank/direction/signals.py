@@ -12,7 +12,6 @@ FEATURES: dict[Signal, tuple[str, ...]] = {
     "logprob": ("logprob", "logprob_per_token"),
     "lettered": ("lettered",),
     "wording": Novelty._fields,
-    "tally": ("log_votes",),
     "pieces": ("pieces",),
     "listed": ("listed",),
 }
@@ -24,6 +23,4 @@ def features_of(signals: Iterable[Signal]) -> list[str]:
 
 def lone_signals(signals: Iterable[Signal]) -> tuple[Signal, ...]:
     """Those that mean something for an answer without rivals."""
-    return tuple(
-        signal for signal in signals if signal not in ("votes", "consensus", "tally", "lettered", "listed")
-    )
+    return tuple(signal for signal in signals if signal not in ("votes", "consensus", "lettered", "listed"))

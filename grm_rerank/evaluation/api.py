@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from statistics import mode
 
+from grm_rerank.backends.protocol import finish
 from grm_rerank.direction.direction import question_hash, recipe_of
 from grm_rerank.errors import InputError
 from grm_rerank.evaluation.baselines import (
@@ -81,7 +82,7 @@ def evaluate(
     if unsampled:
         sampler = resolved(generator, reader.backend, seed)
         chosen = with_samples(
-            chosen, sampler, n=n, judge=judge, key=route.key, samples=samples, progress=progress
+            chosen, sampler, reader, n=n, judge=judge, key=route.key, samples=samples, progress=progress
         )
         # Only now is it known whether they are worked solutions.
         route = _commonest_route(pipeline, chosen, terms)
@@ -154,7 +155,7 @@ def _trials(
             values |= {} if position is None else {BEST_POSITION: at_position(case, position)}
             values |= {YOURS: of_the_user(each)} if YOURS in names else {}
             values |= {} if control is None else {CONTROL: control}
-        pick = pipeline.decide(own, route)
+        pick = finish(pipeline.deciding(own, route))
         trials.append(Trial(replace(each, case=case), pick, scores_of(own, direction), values))
     return trials
 

@@ -94,7 +94,7 @@ class Start:
     def other_heads(self, questions: Sequence[Judged], form: Form) -> list[Linear | None]:
         """Its `confidence` and its two for listed options, moved to the scale of the questions' joined scores."""
         own = self.direction
-        if not self.head(form) or "tally" in own.signals:
+        if not self.head(form):
             return [None] * 3
         features = [each.verdicts.reading.features for each in questions]
         joined, before = (

@@ -113,7 +113,7 @@ def calibrate(
             settings.recipe_from(start, settings.kind or "samples")
         sampler = resolved(generator, reader.backend, seed)
         examples = with_samples(
-            examples, sampler, n=n, judge=judge, key=key, samples=samples, progress=progress
+            examples, sampler, reader, n=n, judge=judge, key=key, samples=samples, progress=progress
         )
     shipped = None
     if not (start or settings.layers) and method == "whitened":

@@ -17,7 +17,7 @@ from grm_rerank.fit.sorters import Sorters
 from grm_rerank.fit.stats.bound import Outcomes
 from grm_rerank.fit.vector import fit_vectors, out_of_fold
 from grm_rerank.judge.features import answer_features
-from grm_rerank.judge.ranking import lacks_rivals, none_is_right, rank
+from grm_rerank.judge.ranking import decliners_prevail, lacks_rivals, none_is_right, rank, votes_by_kind
 from grm_rerank.judge.verdicts import Verdicts
 from grm_rerank.read.recipe import Recipe, View
 from grm_rerank.records.base import Array
@@ -75,7 +75,7 @@ class Fitter:
         if self.start:
             names = [*self.start.vectors, *self._lone_names]
             form = self.form if self.kind == "options" else "logistic"
-            head, _ = self._head(everything, names, form, earlier=self.start.head(form))
+            head, _ = self.head(everything, names, form, earlier=self.start.head(form))
             vectors["score"], head, everything = self.start.joined(vectors["score"], head, everything)
             lone = head if head.form == "logistic" else None
         questions = everything[: len(questions)]
@@ -87,7 +87,11 @@ class Fitter:
     def judged(self, example: Read, vectors: Mapping[str, Array]) -> Judged:
         labelled, reading = example
         verdicts = Verdicts.of(
-            labelled.case, reading.projected(vectors), self._lone_names, self.sorters.heads
+            labelled.case,
+            reading.projected(vectors),
+            self._lone_names,
+            self.sorters.heads,
+            is_gate=self.recipe.layout == "sentences",
         )
         return Judged(labelled, verdicts, reading.parts[0], self.recipe.layout == "steps")
 
@@ -100,9 +104,14 @@ class Fitter:
                 none_is_right(ranking, heads, self.kind),
                 each.labelled.is_right(ranking[0].index),
             )
+            is_outvoted = decliners_prevail(votes_by_kind(ranking, []), ranking[0].probability)
             has_none = not each.labelled.right.any()
             rows.append(
-                (is_right, ranking[0].probability * (not abstains), has_none if abstains else is_right)
+                (
+                    is_right,
+                    ranking[0].probability * (not (abstains or is_outvoted)),
+                    has_none if abstains else is_right,
+                )
             )
         right, confidence, succeeded = (
             map(np.array, zip(*rows, strict=True)) if rows else np.zeros((3, 0), bool)
@@ -138,21 +147,21 @@ class Fitter:
     def _heads(self, questions: Sequence[Judged], lone: Linear | None) -> tuple[Heads, float]:
         loss, names = 0.0, features_of(each for each in self.recipe.signals if each != "listed")
         if lone is None:
-            lone, loss = self._head(questions, self._lone_names)
+            lone, loss = self.head(questions, self._lone_names)
         earlier, earlier_listed, earlier_lone = (
             self.start.other_heads(questions, self.form) if self.start else [None] * 3
         )
         confidence, listed, listed_lone = lone, None, None
         if self.kind == "options" or names != self._lone_names:
-            confidence, loss = self._head(questions, names, self.form, lone=lone, earlier=earlier)
+            confidence, loss = self.head(questions, names, self.form, lone=lone, earlier=earlier)
         if with_lists := [each for each in questions if "listed" in each.verdicts.reading.features]:
-            _, before = self._head(with_lists, names, self.form, lone=lone, earlier=earlier)
-            head, after = self._head(
+            _, before = self.head(with_lists, names, self.form, lone=lone, earlier=earlier)
+            head, after = self.head(
                 with_lists, [*names, "listed"], self.form, lone=lone, earlier=earlier_listed
             )
             if earlier_listed or after < before - _WORTH_A_LIST:
                 listed, loss = head, loss + after - before
-                listed_lone, _ = self._head(
+                listed_lone, _ = self.head(
                     with_lists, [*self._lone_names, "listed"], lone=lone, earlier=earlier_lone
                 )
         heads = Heads(
@@ -164,7 +173,7 @@ class Fitter:
         )
         return heads, loss / len(questions)
 
-    def _head(
+    def head(
         self,
         questions: Sequence[Judged],
         names: Sequence[str],

@@ -18,7 +18,7 @@ _FIRM_TRUST = 100.0
 # Whatever a few noisy examples suggest, a higher score is better, and so is another vote, and a word that
 # the context lacks is worse.
 _BOUNDS: dict[str, tuple[float | None, float | None]] = {
-    **dict.fromkeys(("score", "claim", "refusal", "relevance"), (0.01, None)),
+    **dict.fromkeys(("score", "claim", "refusal", "unwilling", "relevance"), (0.01, None)),
     **dict.fromkeys(("pieces", "listed", "seconded", "weighted_votes", "agreed_with"), (0.0, None)),
     **dict.fromkeys(Novelty._fields, (None, 0.0)),
 }

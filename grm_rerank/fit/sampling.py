@@ -17,6 +17,7 @@ from grm_rerank.fit.matching import Judge, default_judge
 from grm_rerank.fit.samples_file import Saved, appending, default_path, holding, identity_of, read_saved
 from grm_rerank.generators.base import Generator, conversation, draw
 from grm_rerank.generators.openai import CONCURRENT_REQUESTS, OpenAIGenerator
+from grm_rerank.read.reader import Reader
 from grm_rerank.records.defaults import Key
 from grm_rerank.records.examples import Example
 from grm_rerank.records.queries import Sample
@@ -30,6 +31,7 @@ _QUESTIONS_PER_CALL = 32
 def with_samples(
     examples: Sequence[Example],
     generator: Generator,
+    reader: Reader,
     *,
     n: int,
     judge: Judge | None,
@@ -39,7 +41,7 @@ def with_samples(
 ) -> list[Example]:
     """Give `n` labelled samples to each example that has no candidates, going on from those in the file."""
     asked = [example for example in examples if not example.candidates]
-    identity, labeller = identity_of(generator), judge or default_judge(key)
+    identity, labeller = identity_of(generator), judge or default_judge(reader, key, progress)
     path = cache_folder() if samples is None else Path(samples).expanduser()
     try:
         if samples is None:

@@ -79,7 +79,7 @@ class Settings(Record):
         if self.method != "whitened" or (self.layers and set(self.layers) != set(start.layers)):
             raise InputError("start_from reads what its direction reads; leave out the method and the layers")
         if start.layout != "sentences":
-            if start.kind == kind and set(self.signals) == {"auto"} and "tally" not in start.signals:
+            if start.kind == kind and set(self.signals) == {"auto"}:
                 return recipe_of(start)
             signals = tuple(each for each in self._signals(kind, grounded) if each != "listed")
             return replace(recipe_of(start), signals=signals)

@@ -1,11 +1,12 @@
 """Fit the vectors that say what a sentence is, whether right or not, on the starter set."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, pairwise, product
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -27,11 +28,15 @@ from grm_rerank.records.queries import Query
 _RIDGE = 0.3
 _NEIGHBOURS = 4  # Rows that share their texts come in fours.
 _TELLS_APART: dict[Sorter, tuple[list[str], list[str]]] = {
-    "claim": (["claim", "relevant", "irrelevant"], ["none", "refusal"]),
-    "refusal": (["refusal"], ["none"]),
+    "claim": (["claim", "relevant", "irrelevant"], ["none", "refusal", "unwilling"]),
+    "refusal": (["refusal", "unwilling"], ["none"]),
+    "unwilling": (["unwilling"], ["refusal"]),
     "relevance": (["relevant"], ["irrelevant"]),
 }
-STARTER_FILES = {"sentences": "grounded", "whole": "refusals", "steps": "refusals"}
+_LISTS = {"none": "none", "refusal": "refusal", "unwilling": "unwilling", "unanswering": "irrelevant"}
+REPLIES = "refusals"  # the starter file of whole replies of every kind
+
+_Row: TypeAlias = tuple[dict[str, Any], Query]
 
 
 @dataclass(frozen=True)
@@ -59,29 +64,53 @@ def sorters_for(
     """Those for any band of the recipe's layers. A lender that reads the same states spares the fit."""
     if not recipe.sorts_units:
         return lambda layers: Sorters()
-    read = replace(recipe, signals=())
-    alike = (
-        each for each in lenders if each and each.sorters and replace(recipe_of(each), signals=()) == read
+    if lent := borrowed(recipe, lenders):
+        return lambda layers: lent
+    rows = [*_labelled_rows(REPLIES)]
+    if recipe.layout == "sentences":
+        neighbours = _with_their_neighbours_answers(starter_examples(reader, "grounded"))
+        rows = [*_labelled_rows("grounded"), *neighbours, *_only_refusals(rows)]
+    return partial(_fit, _with_known_claims(_read(reader, recipe, rows, progress), examples, recipe.layout))
+
+
+def borrowed(recipe: Recipe, lenders: Sequence[Direction | None]) -> Sorters | None:
+    for lender in filter(None, lenders):
+        if "unwilling" in lender.sorters and replace(recipe_of(lender), signals=()) == replace(
+            recipe, signals=()
+        ):
+            return Sorters({name: lender.vectors[name] for name in lender.sorters}, lender.sorters)
+    return None
+
+
+def unwilling_sorter(
+    reader: Reader, recipe: Recipe, progress: Callable[[int, int], None], most_tokens: float = math.inf
+) -> Sorters:
+    """For a direction that has the others."""
+    rows = list(_only_refusals(_labelled_rows(REPLIES)))
+    return _fit(_read(reader, recipe, rows, progress, most_tokens), slice(None))
+
+
+def _read(
+    reader: Reader,
+    recipe: Recipe,
+    rows: Sequence[_Row],
+    progress: Callable[[int, int], None],
+    most_tokens: float = math.inf,
+) -> list[_Sorted]:
+    rows, recipe = (
+        [(row, query) for row, query in rows if reader.can_read(query)],
+        replace(recipe, signals=()),
     )
-    if lender := next(alike, None):
-        return lambda layers: Sorters({name: lender.vectors[name] for name in lender.sorters}, lender.sorters)
-    starter = _read_starter(reader, read, progress)
-    return partial(_fit, _with_known_claims(starter, examples, recipe.layout))
-
-
-def _read_starter(reader: Reader, recipe: Recipe, progress: Callable[[int, int], None]) -> list[_Sorted]:
-    rows = [
-        (row, query) for row, query in _labelled_rows(STARTER_FILES[recipe.layout]) if reader.can_read(query)
-    ]
     if len(rows) < 2 * FOLDS:
         raise ModelError(f"{reader.model.name} reads only {reader.model.window} tokens, too few to calibrate")
-    if recipe.layout == "sentences":
-        rows += _with_their_neighbours_answers(starter_examples(reader, "grounded"))
     cases = [reader.prepare(query, "single") for _, query in rows]
+    cases = cases[: reader.count_within(cases, recipe, most_tokens)]
     readings = reader.read(cases, recipe, lambda done: progress(done, len(cases)))
     return [
-        _Sorted(case.texts, reading.states, np.array(_kinds(row, case.texts, reading.units)))
-        for (row, _), case, reading in zip(rows, cases, readings, strict=True)
+        _Sorted(
+            case.texts, reading.states, np.array(list(_kinds(row, case.texts, reading.units, recipe.layout)))
+        )
+        for (row, _), case, reading in zip(rows, cases, readings, strict=False)
     ]
 
 
@@ -92,17 +121,18 @@ def _with_known_claims(
     found, known = list(questions), {text for each in questions for text in each.texts}
     for each, reading in examples:
         # A right answer is no refusal, and a sentence with a wrong span is no pleasantry.
-        are_claims = each.right
         if layout == "sentences":
-            are_claims = np.array(
-                [bool(spans) for own in enumerate(reading.units) for spans in each.faults(*own)]
-            )
-        elif layout == "steps":
-            are_claims = np.repeat(each.right, list(map(len, reading.units)))
-        if are_claims.any() and known.isdisjoint(each.case.texts):
-            found.append(
-                _Sorted(each.case.texts, reading.states[are_claims], np.full(are_claims.sum(), "claim"))
-            )
+            kinds = [
+                "claim" if spans else "" for own in enumerate(reading.units) for spans in each.faults(*own)
+            ]
+        else:
+            pairs = zip(reading.units, each.right, strict=True)
+            kinds = [
+                kind if is_right else "" for units, is_right in pairs for kind in _of_an_answer(len(units))
+            ]
+        if any(kinds) and known.isdisjoint(each.case.texts):
+            kept = np.array(kinds) != ""
+            found.append(_Sorted(each.case.texts, reading.states[kept], np.array(kinds)[kept]))
     return found
 
 
@@ -126,7 +156,7 @@ def _sorter(name: Sorter, states: Sequence[Array], labels: Sequence[Array]) -> t
     return vectors[-1], fit_linear({name: scores}, np.concatenate(labels))[0]
 
 
-def _with_their_neighbours_answers(examples: Sequence[Example]) -> Iterator[tuple[dict[str, Any], Query]]:
+def _with_their_neighbours_answers(examples: Sequence[Example]) -> Iterator[_Row]:
     """Of two questions on one context, each with its own right answers and with the other's."""
     for pair in pairwise(examples):
         if pair[0].group == pair[1].group and pair[0].context and pair[0].context == pair[1].context:
@@ -138,20 +168,32 @@ def _with_their_neighbours_answers(examples: Sequence[Example]) -> Iterator[tupl
                 )
 
 
-def _labelled_rows(name: str) -> Iterator[tuple[dict[str, Any], Query]]:
-    """A row lists its sentences that are no claims, under `none` and `refusal`."""
+def _labelled_rows(name: str) -> Iterator[_Row]:
+    """A row lists its sentences or replies that are not plain answers, each under its kind."""
     for row in map(json.loads, starter_path(name).read_bytes().splitlines()):
-        if row.keys() & {"none", "refusal"}:
+        if row.keys() & _LISTS.keys():
             yield (
                 row,
                 Query(question=row["question"], candidates=row["candidates"], context=row.get("context")),
             )
 
 
-def _kinds(row: Mapping[str, Any], texts: Sequence[str], units: Sequence[Sequence[Unit]]) -> list[str]:
-    listed = {sentence: kind for kind in ("none", "refusal") for sentence in row.get(kind, ())}
-    return [
-        listed.get(text[unit.start : unit.end]) or listed.get(text) or row.get("claims", "claim")
-        for text, own in zip(texts, units, strict=True)
-        for unit in own
-    ]
+def _only_refusals(rows: Iterable[_Row]) -> Iterator[_Row]:
+    for row, query in rows:
+        if refusals := [*row.get("refusal", ()), *row.get("unwilling", ())]:
+            yield row, query.answered_by(refusals)
+
+
+def _kinds(
+    row: Mapping[str, Any], texts: Sequence[str], units: Sequence[Sequence[Unit]], layout: Layout
+) -> Iterator[str]:
+    listed = {text: kind for name, kind in _LISTS.items() for text in row.get(name, ())}
+    for text, own in zip(texts, units, strict=True):
+        usual = [row.get("claims", "claim")] * len(own) if layout == "sentences" else _of_an_answer(len(own))
+        for unit, kind in zip(own, usual, strict=True):
+            yield listed.get(text[unit.start : unit.end]) or listed.get(text) or kind
+
+
+def _of_an_answer(units: int) -> list[str]:
+    """Only by its last step is a solution known to have answered."""
+    return ["claim"] * (units - 1) + ["relevant"]

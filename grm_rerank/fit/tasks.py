@@ -7,15 +7,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from grm_rerank.direction.direction import Direction, digest_of, recipe_of
+from grm_rerank.direction.direction import Direction, digest_of
 from grm_rerank.direction.file import VERSION
 from grm_rerank.errors import DirectionError, GrmError, GrmWarning
 from grm_rerank.files.folders import public_name
 from grm_rerank.files.storage import cache_folder, shipped_paths, starter_path
 from grm_rerank.fit.finding import Progress, find_direction
+from grm_rerank.fit.renewing import needs_renewing, renewed, starter_task
 from grm_rerank.fit.settings import Settings
 from grm_rerank.fit.shipped import mismatch, shipped_direction, starter_examples
-from grm_rerank.fit.sorters import STARTER_FILES, sorters_for
+from grm_rerank.fit.sorters import REPLIES
 from grm_rerank.read.reader import Reader
 from grm_rerank.records.queries import Kind
 
@@ -42,7 +43,7 @@ def task_direction(reader: Reader, task: str, progress: Progress) -> Direction:
     if shipped := shipped_direction(reader, task):
         return completed(reader, shipped, progress)
     if task in STARTER_TASKS:
-        return _cached(
+        return cached(
             reader, task, repr(STARTER_TASKS[task]), lambda: _from_the_starter(reader, task, progress)
         )
     tasks = ", ".join(sorted({path.stem for path in shipped_paths()} | set(STARTER_TASKS)))
@@ -55,17 +56,9 @@ def task_direction(reader: Reader, task: str, progress: Progress) -> Direction:
 
 
 def completed(reader: Reader, direction: Direction, progress: Progress) -> Direction:
-    """One whose sorters are missing gets them from the starter set, and if it is a gate, its head too."""
-    recipe = recipe_of(direction)
-    if direction.sorters or not recipe.sorts_units:
+    """One of an earlier format gets what it lacks from the starter set, once."""
+    if not needs_renewing(direction):
         return direction
-
-    def with_sorters() -> Direction:
-        lenders = [shipped_direction(reader, "open")]
-        sorters = sorters_for(reader, recipe, [], lenders, partial(progress, "reading"))(slice(None))
-        return direction.model_copy(
-            update={"sorters": sorters.heads, "vectors": direction.vectors | sorters.vectors}
-        )
 
     def fitted_again() -> Direction:
         logger.warning("This gate is of an earlier release: fitting it again from its own vectors, once.")
@@ -73,15 +66,17 @@ def completed(reader: Reader, direction: Direction, progress: Progress) -> Direc
         found = find_direction(reader, examples, settings, start=direction, progress=progress)
         return found.model_copy(update={name: getattr(direction, name) for name in _ITS_OWN})
 
-    task, make = ("open", with_sorters) if direction.layout == "whole" else ("grounded", fitted_again)
-    return _cached(reader, task, direction.model_dump_json() + digest_of(direction), make)
+    make: Callable[[], Direction] = partial(renewed, reader, direction, partial(progress, "reading"))
+    if direction.layout == "sentences" and not direction.sorters:
+        make = fitted_again
+    return cached(reader, starter_task(direction), direction.model_dump_json() + digest_of(direction), make)
 
 
 def earlier_direction(task: str, digest: str) -> Direction | None:
     """The direction that a model calibrated for itself when a batch was begun, though it now would another."""
     for path in (cache_folder() / "directions").glob(f"{task}-*.safetensors"):
         with suppress(DirectionError):
-            if digest_of(found := Direction.load(path)) == digest:
+            if digest_of(found := Direction.load(path)) == digest and not found.is_stale:
                 return found
     return None
 
@@ -96,18 +91,18 @@ def _from_the_starter(reader: Reader, task: str, progress: Progress) -> Directio
     return find_direction(reader, starter_examples(reader, task), STARTER_TASKS[task], progress=progress)
 
 
-def _cached(reader: Reader, task: str, made_of: str, make: Callable[[], Direction]) -> Direction:
+def cached(reader: Reader, task: str, made_of: str, make: Callable[[], Direction]) -> Direction:
     # Hashing the weights at every start would be slow. The fingerprint catches new ones under an old name.
     identity = repr((VERSION, reader.model.name, reader.model.revision, made_of)).encode()
-    data = b"".join(starter_path(name).read_bytes() for name in (task, STARTER_FILES["whole"]))
+    data = b"".join(starter_path(name).read_bytes() for name in (task, REPLIES))
     path = (
         cache_folder()
         / "directions"
         / f"{task}-{hashlib.sha256(identity + data).hexdigest()[:16]}.safetensors"
     )
     with suppress(DirectionError):
-        if not mismatch(reader, cached := Direction.load(path)):
-            return cached
+        if not mismatch(reader, found := Direction.load(path)):
+            return found
     direction = make()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

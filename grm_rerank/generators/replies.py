@@ -15,6 +15,14 @@ _REASONING = ("reasoning", "reasoning_content", "reasoning_details", "thinking_b
 _FINISH_REASONS = {"max_tokens": "length", "model_length": "length", "refusal": "content_filter"}
 
 
+class ReportedError(GeneratorError):
+    """One that came in a 200."""
+
+    def __init__(self, body: Any) -> None:
+        super().__init__(f"the server reported an error: {complaint(body)}")
+        self.body = body
+
+
 class _Open(BaseModel):
     """Keeps the fields that we do not read, to pass them on."""
 
@@ -82,7 +90,7 @@ def checked_reply(reply: Any) -> dict[str, Any]:
     if level:
         raise GeneratorError("the server's reply is nested too deeply")
     if reply.get("error"):
-        raise GeneratorError(f"the server reported an error: {complaint(reply)}")
+        raise ReportedError(reply["error"])
     return reply
 
 

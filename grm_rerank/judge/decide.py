@@ -3,8 +3,9 @@
 from collections.abc import Callable
 
 from grm_rerank.errors import InputError
-from grm_rerank.judge.ranking import none_is_right, passing_alone, rank
+from grm_rerank.judge.ranking import decliners_prevail, none_is_right, passing_alone, rank, votes_by_kind
 from grm_rerank.judge.route import Route
+from grm_rerank.judge.shown import joined
 from grm_rerank.judge.trust import kind_mismatch, why_uncalibrated, why_uncertified, why_void
 from grm_rerank.judge.verdicts import Verdicts
 from grm_rerank.read.case import Case
@@ -25,6 +26,8 @@ def decide(verdicts: Verdicts, route: Route, number_type: str, warn: Callable[[s
     ranking = rank(verdicts, direction, alone=is_alone)
     threshold, void = applied_threshold(case, route)
     reason = _why_abstain(case, ranking, threshold, is_void=bool(void))
+    if reason in ("refusal", "no_claim"):  # The best of those that decline is the one that a chat is given.
+        ranking.sort(key=lambda each: each.kind == "claim")
     if reason in (None, "low_confidence") and not is_alone and none_is_right(ranking, direction, route.kind):
         reason = "no_candidate"
     relevance = verdicts.relevance(ranking[0].index, direction.sorters) if ranking else None
@@ -44,7 +47,11 @@ def decide(verdicts: Verdicts, route: Route, number_type: str, warn: Callable[[s
         warn(notice)
 
     answer, labels = winner.text if winner else None, case.query.labels
-    if route.is_gate and answer and answer.strip() != judged:  # A trace is not judged, so it must not go on.
+    if winner and any(each.shown is not None for each in sentences):
+        answer = joined(winner.text, sentences)
+    elif (
+        route.is_gate and answer and answer.strip() != judged
+    ):  # A trace is not judged, so it must not go on.
         answer = judged
     elif (
         direction.layout == "calls" and answer and (calls := calls_in(judged or ""))
@@ -67,7 +74,9 @@ def decide(verdicts: Verdicts, route: Route, number_type: str, warn: Callable[[s
         too_long=case.too_long,
         sentences=sentences,
         notice="; ".join(notices) or None,
-        selected=[] if void else passing_alone(verdicts, direction, _own_threshold(route)),
+        selected=[]
+        if void or reason == "refusal"
+        else passing_alone(verdicts, direction, _own_threshold(route)),
         relevance=relevance,
     )
 
@@ -104,10 +113,13 @@ def _is_irrelevant(relevance: float | None, route: Route) -> bool:
 def _why_abstain(
     case: Case, ranking: list[RankedAnswer], threshold: float | None, *, is_void: bool
 ) -> Reason | None:
-    api_refused = any(sample.finish_reason == "refusal" for sample in case.query.samples)
-    kinds = {answer.kind for answer in case.answers} | ({"refusal"} if api_refused else set())
-    if kinds and "claim" not in kinds:
-        return "refusal" if "refusal" in kinds else "uncertified" if is_void else "no_claim"
+    samples = case.query.samples
+    votes = votes_by_kind(ranking, samples if case.kind == "samples" else [])
+    api_refused = any(sample.finish_reason == "refusal" for sample in samples)
+    if not ranking and api_refused:
+        return "refusal"
+    if ranking and decliners_prevail(votes, 0.0 if is_void else ranking[0].probability, threshold):
+        return "refusal" if votes["none"] <= max(votes["refusal"], votes["unwilling"]) else "no_claim"
     if not ranking:
         return "no_candidate"
     if is_void:

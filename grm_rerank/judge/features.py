@@ -11,7 +11,17 @@ from grm_rerank.direction.signals import FEATURES
 from grm_rerank.read.case import Case
 from grm_rerank.read.reading import Reading
 from grm_rerank.records.base import Array
+from grm_rerank.text.keys import conclusions
 from grm_rerank.text.overlap import Novelty, containment, likeness, overlaps
+
+CEILING = (
+    "ceiling"  # the feature that no logit of being right may exceed, whatever a head makes of the others
+)
+
+
+def capped(head: Linear, features: Mapping[str, Array]) -> Array:
+    logits: Array = np.minimum(head.logits(features), features.get(CEILING, np.inf))
+    return logits
 
 
 def unit_features(case: Case, reading: Reading, names: Collection[str]) -> dict[str, Array]:
@@ -34,23 +44,25 @@ def answer_features(
     `own` has each text's features by itself, and `lone` weighs each sample's vote.
     """
     count, scores = len(case.rows), own["score"]
-    speakers = [
-        answer.contenders[scores[case.rows_of(answer.contenders)].argmax()] for answer in case.answers
-    ]
+    sound, speakers = np.where(own.get(CEILING, 0) < 0, -np.inf, scores), []
+    for answer in case.answers:
+        # Among replies that claim nothing, the best is the one least likely to hide a claim.
+        merits = -own["claim"] if answer.declines and "claim" in own else sound
+        speakers.append(answer.contenders[merits[case.rows_of(answer.contenders)].argmax()])
     rows = case.rows_of(speakers)
     features = {name: values[rows] for name, values in own.items()}
     votes = np.array([len(answer.indices) for answer in case.answers])
-    features |= {"votes": votes / count, "log_votes": np.log(votes)}
+    features |= {"votes": votes / count}
     if "agreement" in names:
         features["agreement"] = likeness(case.texts)[rows] @ np.bincount(case.rows_of(range(count))) / count
     if "seconded" in names:
-        features |= _consensus(case, log_expit(lone.logits(own)))
+        features |= _consensus(case, log_expit(capped(lone, own)))
     return speakers, features
 
 
 def _consensus(case: Case, log_chances: Array) -> dict[str, Array]:
     """What the other samples say of each answer. None of these can fall when it gets another vote."""
-    alike, found = containment(case.texts, case.question), []
+    alike, found = _echoes(case), []
     claiming = case.rows_of(
         index for answer in case.answers if not answer.declines for index in answer.indices
     )
@@ -62,3 +74,12 @@ def _consensus(case: Case, log_chances: Array) -> dict[str, Array]:
         seconded = (len(voters) - 1) / len(case.rows)
         found.append((seconded, logsumexp(log_chances[voters]), seconded + echoes / len(case.rows)))
     return dict(zip(FEATURES["consensus"], np.array(found).T, strict=True))
+
+
+def _echoes(case: Case) -> Array:
+    """How far each two texts bear each other out. Solutions do by their values, however they word them."""
+    alike = containment(case.texts, case.question)
+    found = conclusions(case.question, [case.texts[row] for row in case.rows if row is not None], case.key)
+    numbers = {each.values: number for number, each in enumerate(found.values())}
+    values = np.array([numbers[found[text].values] if text in found else -1 for text in case.texts])
+    return np.where(np.outer(values >= 0, values >= 0), values[:, None] == values, alike)

@@ -18,7 +18,7 @@ from grm_rerank.read.case import Case, prepare
 from grm_rerank.read.reading import Reading
 from grm_rerank.read.units import Unit, sentence_unit
 from grm_rerank.records.base import Array
-from grm_rerank.records.limits import MAX_TEXT_CHARACTERS
+from grm_rerank.records.limits import MAX_STREAMED_LINES, MAX_TEXT_CHARACTERS
 from grm_rerank.records.picks import Pick, Sentence
 from grm_rerank.records.queries import Prompt, Sample
 from grm_rerank.text.growing import whole_sentence_spans
@@ -51,10 +51,12 @@ class Listener:
     calls_tools: bool
     has_ended: bool
     _finish_reason: str | None
+    _lines: int
     _waiting: list[Unit]  # whole, and not yet judged
 
     def __init__(self, pipeline: Pipeline, prompt: Prompt, terms: Terms, thinking: bool | None) -> None:
         self.route = pipeline.route(prompt.answered_by(), terms)
+        pipeline.reader.check(prompt, is_gate=self.route.direction.layout == "sentences")
         self.text = ""  # in which the sentences' offsets count
         self._pipeline, self._prompt, self._thinking = pipeline, prompt, thinking
         self._recipe = recipe_of(self.route.direction)
@@ -80,6 +82,9 @@ class Listener:
         self._heard += chunk.text
         if len(self._kept) + len(self._heard) > MAX_TEXT_CHARACTERS:
             raise InputError(f"the answer is over the limit of {MAX_TEXT_CHARACTERS:,} characters")
+        self._lines += chunk.text.count("\n")
+        if self._lines > MAX_STREAMED_LINES:
+            raise InputError(f"the answer is over the limit of {MAX_STREAMED_LINES:,} lines")
         self._finish_reason = chunk.finish_reason or self._finish_reason
         self._thinking = False if chunk.reasons_apart else self._thinking
         self.calls_tools |= chunk.calls_tools
@@ -134,7 +139,7 @@ class Listener:
     def _begin(self, kept: str) -> None:
         self.text, self._kept, self._heard, self._looked_at = kept, kept, "", 0
         self.has_ended, self._finish_reason, self._waiting = False, None, []
-        self.calls_tools, self._trace_end = False, 0
+        self.calls_tools, self._trace_end, self._lines = False, 0, 0
         self._said = {kept[each.unit.start : each.unit.end] for each in self._judged}
 
     def _look(self) -> None:

@@ -35,6 +35,8 @@ from grm_rerank.records.queries import Query, Sample
 from grm_rerank.text.keys import key_named
 from grm_rerank.text.traces import final_answer
 
+_OF_THE_CHECK = ("confidence", "calibrated", "task", "sentences", "notice", "relevance")
+
 
 @dataclass(frozen=True)
 class Job:
@@ -80,7 +82,11 @@ class Pipeline:
         task = self._asked_for(query, terms)
         if task is None or task in self.directions:
             may_gate_replies = self.direction(task).layout == "calls" and has_passages(query)
-            task = "grounded" if may_gate_replies else self.task_for(query, terms)
+            task = (
+                "grounded"
+                if may_gate_replies or self._is_then_checked(query, terms)
+                else self.task_for(query, terms)
+            )
         return None if task in self.directions else task
 
     def warm_up(self) -> None:
@@ -101,6 +107,11 @@ class Pipeline:
             return None
         return fitting_task(query, terms) if chosen == AUTO else chosen
 
+    def _is_then_checked(self, query: Query, terms: Terms) -> bool:
+        """Whoever names a task or a direction gets its own confidence."""
+        is_auto = (terms.task or self.default) == AUTO
+        return is_auto and query.context is not None and fitting_task(query, terms) == "factual"
+
     def stopping_key(self, terms: Terms) -> Key:
         """The key by which to stop sampling early: for the user's own direction, the one that was certified."""
         own = None if terms.task else self.own
@@ -112,9 +123,8 @@ class Pipeline:
 
     def route(self, query: Query, terms: Terms) -> Route:
         task = self.task_for(query, terms)
-        return Route(
-            task, self.direction(task), terms, leaves_a_certificate=self.is_certified and task is not None
-        )
+        leaves = self.is_certified and task is not None
+        return Route(task, self.direction(task), terms, leaves, self._is_then_checked(query, terms))
 
     def job(self, query: Query, terms: Terms) -> Job:
         """Everything that can be wrong with a query shows here, before it has neighbours."""
@@ -134,7 +144,9 @@ class Pipeline:
             readings.update(zip(own, found, strict=True))
         picks = []
         for place, job in enumerate(jobs):
-            pick = self.decide(verdicts_of(job.case, readings[place], job.route.direction), job.route)
+            pick = yield from self.deciding(
+                verdicts_of(job.case, readings[place], job.route.direction), job.route
+            )
             if replies := _replies_to_gate(job, pick):
                 pick = yield from self.picking(
                     replies, replace(job.route.terms, kind="samples", task="grounded")
@@ -156,6 +168,30 @@ class Pipeline:
 
     def decide(self, verdicts: Verdicts, route: Route) -> Pick:
         return decide(verdicts, route, self.reader.model.number_type, self.warn)
+
+    def deciding(self, verdicts: Verdicts, route: Route) -> Steps[Pick]:
+        """`decide`, and the check of the winner if the route has one."""
+        if not route.is_then_checked:
+            return self.decide(verdicts, route)
+        case, unbarred = verdicts.case, replace(route, terms=replace(route.terms, threshold=None))
+        # Its own confidence is not used, and so no warning about that is due.
+        chosen = decide(verdicts, unbarred, self.reader.model.number_type, warn=lambda _: None)
+        if chosen.index is None:
+            return chosen
+        [row], threshold = case.rows_of([chosen.index]), route.terms.threshold
+        # Without its letter, and at the same place in its text.
+        winner = case.query.answered_by([" " * case.offset_in(chosen.index) + case.texts[row]])
+        check = yield from self.picking(winner, Terms("single", threshold, task="grounded"))
+        fields = {name: getattr(check, name) for name in _OF_THE_CHECK} | {"threshold": threshold}
+        if threshold and not check:
+            fields |= {
+                "answer": None,
+                "index": None,
+                "label": None,
+                "abstained": True,
+                "reason": "low_confidence",
+            }
+        return chosen.model_copy(update=fields)
 
     def picking(self, query: Query, terms: Terms) -> Steps[Pick]:
         return (yield from self.picks([self.job(query, terms)]))[0]
@@ -187,7 +223,7 @@ def _replies_to_gate(job: Job, pick: Pick) -> Query | None:
     query = job.case.query
     if job.route.direction.layout != "calls" or pick.answer is None or calls_in(final_answer(pick.answer)):
         return None
-    if not has_passages(query):
+    if not (job.route.terms.gates_replies and has_passages(query)):
         return None
     replies = pick.ranking[0].indices
     samples = [each if index in replies else Sample("") for index, each in enumerate(query.samples)]

@@ -1,19 +1,23 @@
 """Verdicts on units -> a question's answers, best first."""
 
+from collections import Counter
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.special import expit
 
 from grm_rerank.direction.heads import Heads, Linear
-from grm_rerank.judge.features import answer_features
+from grm_rerank.judge.features import answer_features, capped
 from grm_rerank.judge.verdicts import Verdicts
 from grm_rerank.read.case import Case
 from grm_rerank.records.base import Array
-from grm_rerank.records.picks import RankedAnswer
-from grm_rerank.records.queries import Kind
+from grm_rerank.records.picks import RankedAnswer, ReplyKind
+from grm_rerank.records.queries import Kind, Sample
 
 # A majority is large with this share of the votes, and this many more than the runner-up.
 _LARGE_SHARE = 0.75
 _LARGE_LEAD = 4
+_SURE = 0.5  # what a claim must reach, where most samples make none
 
 
 def lacks_rivals(case: Case, kind: Kind) -> bool:
@@ -35,16 +39,17 @@ def rank(verdicts: Verdicts, heads: Heads, *, alone: bool) -> list[RankedAnswer]
     if not case.answers:
         return []
     speakers, features = answer_features(case, verdicts.of_texts(lone), head.weights, lone)
-    logits, is_outvoted = head.logits(features), np.zeros(len(speakers), dtype=bool)
+    logits, is_outvoted = capped(head, features), np.zeros(len(speakers), dtype=bool)
     if "seconded" in head.weights and (leader := _large_majority(case)) is not None:
         # On a kind of text that the direction has never seen, a score can be anything.
         logits, is_outvoted = logits.clip(max=logits[leader]), np.arange(len(speakers)) != leader
     probabilities = head.probabilities(logits) * [not answer.declines for answer in case.answers]
     samples = case.query.samples
 
-    def standing(place: int) -> tuple[bool, bool, bool, bool, float]:
-        answer = case.answers[place]
-        return answer.declines, answer.kind == "none", answer.cut_off, is_outvoted[place], -logits[place]
+    def standing(place: int) -> tuple[float, ...]:
+        if (answer := case.answers[place]).declines:
+            return True, -len(answer.indices)
+        return False, answer.is_unfinished, is_outvoted[place], -logits[place]
 
     return [
         RankedAnswer(
@@ -54,9 +59,26 @@ def rank(verdicts: Verdicts, heads: Heads, *, alone: bool) -> list[RankedAnswer]
             votes=len(case.answers[place].indices),
             score=float(features["score"][place]),
             probability=float(probabilities[place]),
+            kind=case.answers[place].kind,
         )
         for place in sorted(range(len(logits)), key=standing)
     ]
+
+
+def votes_by_kind(ranking: Sequence[RankedAnswer], samples: Sequence[Sample]) -> Counter[ReplyKind]:
+    """A sample that its API refused or filtered is unwilling, whatever it says."""
+    votes = Counter[ReplyKind]({"unwilling": sum(sample.filtered for sample in samples)})
+    for each in ranking:
+        votes[each.kind] += each.votes
+    return votes
+
+
+def decliners_prevail(votes: Counter[ReplyKind], confidence: float, threshold: float | None = None) -> bool:
+    """If they are the majority, the best claim must be sure. If most of those will not answer, it loses anyway."""
+    declining = votes.total() - votes["claim"]
+    if declining <= votes["claim"]:
+        return False
+    return 2 * votes["unwilling"] > declining or confidence < max(_SURE, threshold or 0.0)
 
 
 def none_is_right(ranking: list[RankedAnswer], heads: Heads, kind: Kind) -> bool:
@@ -71,7 +93,7 @@ def passing_alone(verdicts: Verdicts, heads: Heads, threshold: float) -> list[in
     """The candidates that reach the threshold, whatever their rivals do."""
     case, lone = verdicts.case, heads.lone_confidence
     head = ("listed" in verdicts.reading.features and heads.listed_lone_confidence) or lone
-    chances: Array = expit(head.logits(verdicts.of_texts(lone)))
+    chances: Array = expit(capped(head, verdicts.of_texts(lone)))
     claiming = sorted(index for answer in case.answers if not answer.declines for index in answer.indices)
     return [
         index
@@ -81,7 +103,7 @@ def passing_alone(verdicts: Verdicts, heads: Heads, threshold: float) -> list[in
 
 
 def _large_majority(case: Case) -> int | None:
-    votes = [len(answer.indices) * (not (answer.declines or answer.cut_off)) for answer in case.answers]
+    votes = [len(answer.indices) * (not (answer.declines or answer.is_unfinished)) for answer in case.answers]
     first, second, *_ = sorted([*votes, 0], reverse=True)
     return (
         votes.index(first) if first >= _LARGE_SHARE * sum(votes) and first - second >= _LARGE_LEAD else None

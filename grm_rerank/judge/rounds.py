@@ -5,8 +5,6 @@ The rule looks only at votes. So it costs no forward pass, and can be replayed o
 
 from collections.abc import Sequence
 
-from grm_rerank.backends.protocol import Steps
-from grm_rerank.generators.base import Generator, conversation, draw
 from grm_rerank.read.case import prepare
 from grm_rerank.records.defaults import Key
 from grm_rerank.records.examples import Example
@@ -21,24 +19,11 @@ def next_round(prompt: Prompt, samples: Sequence[Sample], n: int, key: Key) -> i
     if not samples:
         return min(n, _SURE_LEAD)
     case = prepare(prompt.answered_by(samples), "samples", key or "auto")
-    votes = [len(answer.indices) for answer in case.answers if not answer.cut_off]
+    votes = [len(answer.indices) for answer in case.answers if not answer.is_unfinished]
     first, second, *_ = sorted([*votes, 0, 0], reverse=True)
     # While no two agree the model is guessing, and more guesses seldom help.
     most = min(n, max(_ENOUGH_TO_GIVE_UP, n // 2)) if first < 2 else n
     return max(0, min(_SURE_LEAD - (first - second), most - len(samples)))
-
-
-def draw_until_sure(generator: Generator, prompt: Prompt, n: int, key: Key) -> Steps[list[Sample]]:
-    samples: list[Sample] = []
-    while count := next_round(prompt, samples, n, key):
-        samples += draw(after(generator, len(samples)), [conversation(prompt)], count, prompt.tools)[0]
-        yield
-    return samples
-
-
-def after(generator: Generator, drawn: int) -> Generator:
-    """A seeded generator would give its first samples again in every round."""
-    return generator.moved_on(drawn) if drawn and hasattr(generator, "moved_on") else generator
 
 
 def stopped_early(example: Example, key: Key) -> Example:

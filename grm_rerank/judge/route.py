@@ -8,7 +8,7 @@ from grm_rerank.errors import InputError
 from grm_rerank.records.base import checked_threshold
 from grm_rerank.records.calls import calls_in
 from grm_rerank.records.defaults import GATE_THRESHOLD, Key
-from grm_rerank.records.queries import Kind, Query, Sample
+from grm_rerank.records.queries import Kind, Prompt, Query, Sample
 from grm_rerank.text.citations import citation_spans
 from grm_rerank.text.keys import check_key, key_named
 from grm_rerank.text.maths import is_worked_solution
@@ -31,9 +31,11 @@ class Terms:
     key: Key = None
     task: str | None = None
     stopped_short_of: int | None = None  # the most samples that would have been drawn, if it was in rounds
+    n: int | None = None  # the samples that were asked for, if some may be missing
     must_be_backed: bool = False  # by its context, whichever task is named. So must a single answer.
     min_relevance: float | None = None
     strict_citations: bool = False
+    gates_replies: bool = True  # if not to call has won, and there are passages
 
     def __post_init__(self) -> None:
         """A wrong one fails now, and not after the sampling."""
@@ -52,6 +54,9 @@ class Route:
     direction: Direction
     terms: Terms
     leaves_a_certificate: bool = False  # The user's own direction has one, and does not judge this call.
+    is_then_checked: bool = (
+        False  # It chooses among options, and a gate says whether their context backs the winner.
+    )
 
     @property
     def kind(self) -> Kind:
@@ -83,7 +88,7 @@ def checks_contexts(direction: Direction) -> bool:
     return direction.kind == "single" and direction.context is not False
 
 
-def has_passages(query: Query) -> bool:
+def has_passages(query: Prompt) -> bool:
     return query.context is not None or bool(query.tool_results)
 
 

@@ -35,6 +35,10 @@ def why_void(case: Case, route: Route) -> str | None:
     if direction.option_counts and count not in direction.option_counts:
         counts = " or ".join(map(str, direction.option_counts))
         return f"it was certified on questions with {counts} options, and this one has {count}"
+    # A sample that failed is bad luck, which the certificate's examples had too. Another n is another scale.
+    asked = route.terms.n or route.terms.stopped_short_of or len(case.rows)
+    if direction.kind == "samples" and direction.n not in (None, asked):
+        return f"it was certified for {direction.n} samples a question, and this call asks for {asked}"
     return None
 
 
@@ -44,8 +48,6 @@ def why_uncalibrated(case: Case, route: Route, winner: str | None) -> str | None
         return reason
     if any(message_has_more_than_text(message) for message in case.query.messages):
         return "the question has an image or another part that the scorer cannot read"
-    if "tally" in direction.signals:
-        return f"{direction.lapsed}; calibrate it again"
     if direction.layout == "calls" and not case.query.tools:
         return "the direction judges calls against their tools, and this call has no tools="
     read = case.background.evidence if direction.layout == "sentences" else case.background.text

@@ -1,22 +1,33 @@
 """A reading -> what each unit is, how likely it is to be right, and which unit decides for its text."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from scipy.special import expit
 
+from grm_rerank.direction.direction import Direction
 from grm_rerank.direction.heads import Heads, Linear, Sorter
-from grm_rerank.judge.features import unit_features
+from grm_rerank.judge.features import CEILING, capped, unit_features
 from grm_rerank.read.case import Case
 from grm_rerank.read.reading import Reading
 from grm_rerank.read.units import Unit
 from grm_rerank.records.base import Array
-from grm_rerank.records.picks import Sentence, SentenceKind
-from grm_rerank.text.citations import cited_numbers
+from grm_rerank.records.picks import ReplyKind, Sentence
+from grm_rerank.text.addresses import linked
+from grm_rerank.text.citations import cited_numbers, without_marks_past
 
 _DOUBT = 0.2  # A unit with this chance of being a claim is taken for one, and checked.
+_WILL_NOT = 0.3  # And a refusal with this chance of being unwilling is never outvoted.
+_ANSWERS = 0.3  # A text with less chance of answering the question loses.
+_NEVER = -40.0  # a logit
+_FOREMOST: tuple[ReplyKind, ...] = (
+    "claim",
+    "unwilling",
+    "refusal",
+    "none",
+)  # A text is the first that it holds.
 _AS_NEAR = 0.1  # in cosine, to the nearest passage
 
 
@@ -24,18 +35,36 @@ _AS_NEAR = 0.1  # in cosine, to the nearest passage
 class Verdicts:
     case: Case  # It knows which of its texts decline.
     reading: Reading  # It has every feature of a unit by itself.
-    kinds: list[SentenceKind]  # of each unit
+    kinds: list[ReplyKind]  # of each unit
 
     @classmethod
     def of(
-        cls, case: Case, reading: Reading, names: Collection[str], sorters: Mapping[Sorter, Linear]
+        cls,
+        case: Case,
+        reading: Reading,
+        names: Collection[str],
+        sorters: Mapping[Sorter, Linear],
+        *,
+        is_gate: bool,
     ) -> Self:
         """`reading` has been projected, and `names` are the features that will be wanted."""
-        kinds = _kinds(reading, sorters)
-        text_kinds = [_kind_of_all({kinds[row] for row in rows}) for rows in reading.rows]
+        kinds, ceilings = _kinds(reading, sorters), np.full(sum(map(len, reading.units)), np.inf)
+        if is_gate:
+            for row in _with_invented_addresses(case, reading):
+                kinds[row], ceilings[row] = "claim", _NEVER
+        elif "relevance" in sorters:
+            answers = sorters["relevance"].logits(reading.features)
+            best = {place: answers[rows].max() for place, rows in enumerate(reading.rows)}
+            if unanswering := {place for place in best if expit(best[place]) < _ANSWERS}:
+                case = replace(case, unanswering=unanswering)
+            for place in unanswering:
+                ceilings[reading.rows[place]] = best[place]
+        text_kinds = [min((kinds[row] for row in rows), key=_FOREMOST.index) for rows in reading.rows]
         if set(text_kinds) - {"claim"}:
             case = replace(case, text_kinds=text_kinds)
-        return cls(case, reading.with_features(unit_features(case, reading, names)), kinds)
+        return cls(
+            case, reading.with_features(unit_features(case, reading, names) | {CEILING: ceilings}), kinds
+        )
 
     @property
     def claims(self) -> list[list[int]]:
@@ -47,7 +76,7 @@ class Verdicts:
         features = self.reading.features
         if len(self.kinds) == len(self.case.texts):
             return features
-        logits = lone.logits(features)
+        logits = capped(lone, features)
         worst = [
             min(claims or rows, key=logits.__getitem__)
             for claims, rows in zip(self.claims, self.reading.rows, strict=True)
@@ -60,10 +89,12 @@ class Verdicts:
         """Of the candidate at `index`. One that claims nothing cannot be wrong."""
         [place] = self.case.rows_of([index])
         text, offset = self.case.texts[place], self.case.offset_in(index)
-        chances = expit(lone.logits(self.reading.features))
+        chances = expit(capped(lone, self.reading.features))
+        count = self.case.passage_count
         found: list[Sentence] = []
         for unit, row in zip(self.reading.units[place], self.reading.rows[place], strict=True):
-            is_claim, written = self.kinds[row] == "claim", text[unit.start : unit.end]
+            kind, written = self.kinds[row], text[unit.start : unit.end]
+            is_claim = kind == "claim"
             probability = float(chances[row]) if is_claim else 1.0
             sources = self._sources(row, unit) if is_claim and not as_steps else []
             cited = [] if as_steps else [number - 1 for number in cited_numbers(written)]
@@ -75,11 +106,14 @@ class Verdicts:
                     probability=probability,
                     supported=probability >= threshold,
                     passage=sources[0] if sources else None,
-                    kind=self.kinds[row],
+                    kind="refusal" if kind == "unwilling" else kind,
                     step=len(found) + 1 if as_steps else None,
                     cited=cited,
                     citation_supported=self._backs(cited, sources, probability >= threshold)
                     if is_claim
+                    else None,
+                    shown=without_marks_past(written, count)
+                    if count and max(cited, default=0) >= count
                     else None,
                 )
             )
@@ -97,11 +131,9 @@ class Verdicts:
         return [] if likeliest is None else [passages[likeliest]]
 
     def _backs(self, cited: list[int], sources: list[int | None], is_supported: bool) -> bool | None:
-        """Only in a list of passages does a number name one."""
-        context = self.case.query.context
-        if not (cited and isinstance(context, list) and context):
+        if not (cited and (count := self.case.passage_count)):
             return None
-        return is_supported and max(cited) < len(context) and not set(cited).isdisjoint(sources)
+        return is_supported and max(cited) < count and not set(cited).isdisjoint(sources)
 
     def relevance(self, index: int, sorters: Mapping[Sorter, Linear]) -> float | None:
         """That of the candidate's most relevant claim: the others may well add to it."""
@@ -111,8 +143,9 @@ class Verdicts:
         return float(expit(sorters["relevance"].logits(self.reading.features)[claims].max()))
 
 
-def verdicts_of(case: Case, reading: Reading, heads: Heads) -> Verdicts:
-    return Verdicts.of(case, reading, heads.lone_confidence.weights, heads.sorters)
+def verdicts_of(case: Case, reading: Reading, direction: Direction) -> Verdicts:
+    is_gate = direction.kind == "single" and bool(direction.context)
+    return Verdicts.of(case, reading, direction.lone_confidence.weights, direction.sorters, is_gate=is_gate)
 
 
 def scores_of(verdicts: Verdicts, heads: Heads) -> Array:
@@ -120,18 +153,30 @@ def scores_of(verdicts: Verdicts, heads: Heads) -> Array:
     return verdicts.of_texts(heads.lone_confidence)["score"]
 
 
-def _kinds(reading: Reading, sorters: Mapping[Sorter, Linear]) -> list[SentenceKind]:
-    """Where there is no sorter, a unit is a claim; and one that is no claim is a refusal."""
+def _kinds(reading: Reading, sorters: Mapping[Sorter, Linear]) -> list[ReplyKind]:
+    """Where there is no sorter, a unit is a claim; and one that is no claim is unwilling."""
     certain = np.ones(sum(map(len, reading.units)))
-    claims, refuses = (
+    claims, refuses, will_not = (
         expit(sorters[name].logits(reading.features)) if name in sorters else certain
-        for name in ("claim", "refusal")
+        for name in ("claim", "refusal", "unwilling")
     )
     return [
-        "claim" if claim >= _DOUBT else "refusal" if refusal >= 0.5 else "none"
-        for claim, refusal in zip(claims, refuses, strict=True)
+        "claim"
+        if claim >= _DOUBT
+        else "none"
+        if refusal < 0.5
+        else "unwilling"
+        if unwilling >= _WILL_NOT
+        else "refusal"
+        for claim, refusal, unwilling in zip(claims, refuses, will_not, strict=True)
     ]
 
 
-def _kind_of_all(kinds: Collection[SentenceKind]) -> SentenceKind:
-    return "claim" if "claim" in kinds else "refusal" if "refusal" in kinds else "none"
+def _with_invented_addresses(case: Case, reading: Reading) -> Iterator[int]:
+    """The rows of the units that link to an address which no source holds."""
+    for text, units, rows in zip(case.texts, reading.units, reading.rows, strict=True):
+        for unit, row in zip(units, rows, strict=True):
+            if (addresses := linked(text[unit.start : unit.end])) and not case.addresses.issuperset(
+                addresses
+            ):
+                yield row

@@ -5,12 +5,14 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
+from statistics import multimode
 
 from grm_rerank.read.tools import are_allowed, described
 from grm_rerank.records.calls import calls_in, calls_of, written
 from grm_rerank.records.defaults import Key
-from grm_rerank.records.picks import SentenceKind
+from grm_rerank.records.picks import ReplyKind
 from grm_rerank.records.queries import Kind, Prompt, Query, message_text
+from grm_rerank.text.addresses import held_by
 from grm_rerank.text.escapes import unescaped
 from grm_rerank.text.keys import grouped
 from grm_rerank.text.maths import is_worked_solution
@@ -18,7 +20,7 @@ from grm_rerank.text.overlap import Sources
 from grm_rerank.text.sentences import sentence_spans
 from grm_rerank.text.traces import final_answers
 
-_DECLINING: tuple[SentenceKind, ...] = ("refusal", "none")
+_DECLINING: tuple[ReplyKind, ...] = ("unwilling", "refusal", "none")
 _LEADING_LETTER = re.compile(r"\(?([A-Za-z])[).:]\s+")
 
 
@@ -28,12 +30,12 @@ class Answer:
 
     indices: list[int]  # the candidates that give it
     contenders: list[int]  # those of them that may win
-    cut_off: bool  # all of them were cut off by length, and another answer was not
-    kind: SentenceKind = "claim"
+    is_unfinished: bool  # all of them were cut off or gave no answer, and another did give one
+    kind: ReplyKind = "claim"
 
     @property
     def declines(self) -> bool:
-        """Whether it claims nothing, and so never wins."""
+        """Whether it claims nothing."""
         return self.kind != "claim"
 
 
@@ -98,7 +100,8 @@ class Case:
     too_long: list[int]  # the candidates that the model cannot read, and that count as blank
     kind: Kind
     key: Key
-    text_kinds: Sequence[SentenceKind] = ()  # Until the model has said, every text is a claim.
+    text_kinds: Sequence[ReplyKind] = ()  # Until the model has said, every text is a claim,
+    unanswering: Collection[int] = ()  # and answers the question. These are the places of those that do not.
     offset: int | None = None  # of the one text in its candidate, if that is not yet whole
 
     def rows_of(self, indices: Iterable[int]) -> list[int]:
@@ -116,6 +119,16 @@ class Case:
         return Sources([text for _, text in self.background.evidence], self.question)
 
     @cached_property
+    def addresses(self) -> set[str]:
+        """Those that an answer may link to."""
+        return held_by([self.question, *(text for _, text in self.background.evidence)])
+
+    @property
+    def passage_count(self) -> int:
+        """Only in a list of passages does a number name one."""
+        return len(self.query.context) if isinstance(self.query.context, list) else 0
+
+    @cached_property
     def answers(self) -> list[Answer]:
         """Those that decline are grouped apart, since a key may find an answer's value in one."""
         kinds = [
@@ -128,21 +141,25 @@ class Case:
         groups, samples = grouped(self.question, claims, self.kind, self.key), self.query.samples
         # A chat model gives its answer first and then goes on, so what a length limit took was only the rest.
         has_answered = [
-            not sample.cut_off or (self.key == "auto" and _has_a_whole_sentence(claim))
-            for sample, claim in zip(samples, claims, strict=True)
+            row not in self.unanswering
+            and (not sample.cut_off or (self.key == "auto" and _has_a_whole_sentence(claim)))
+            for sample, claim, row in zip(samples, claims, self.rows, strict=True)
         ]
+
+        def finished(group: list[int]) -> list[int]:
+            whole = [index for index in group if not samples[index].cut_off]
+            return [index for index in whole if has_answered[index]] or whole or group
+
         answered = [any(has_answered[index] for index in group) for group in groups]
         answers = [
-            Answer(
-                group,
-                [index for index in group if not samples[index].cut_off] or group,
-                any(answered) and not done,
-            )
+            Answer(group, finished(group), any(answered) and not done)
             for group, done in zip(groups, answered, strict=True)
         ]
         for declining in _DECLINING:
             if indices := [index for index, kind in enumerate(kinds) if kind == declining]:
-                answers.append(Answer(indices, indices, cut_off=False, kind=declining))
+                commonest = multimode(self.rows[index] for index in finished(indices))
+                contenders = [index for index in finished(indices) if self.rows[index] in commonest]
+                answers.append(Answer(indices, contenders, is_unfinished=False, kind=declining))
         return answers
 
 

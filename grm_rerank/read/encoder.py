@@ -4,17 +4,17 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain
 from string import ascii_uppercase
 from typing import Any
 
-from tokenizers import Tokenizer
+from tokenizers import Encoding, Tokenizer
 
 from grm_rerank.backends.protocol import Span, Tokens
 from grm_rerank.errors import InputError, ModelError
 from grm_rerank.read.case import Background
 from grm_rerank.read.recipe import CONTEXT_TEMPLATE, TEMPLATE, Readout
-from grm_rerank.records.limits import MAX_LISTED
+from grm_rerank.records.limits import MAX_CONTEXT_TOKENS, MAX_LISTED
 from grm_rerank.text.sentences import sentence_spans
 
 _BEFORE_CONTEXT = len("Context: ")
@@ -25,6 +25,8 @@ _MOST_PARTS_IN_A_WINDOW = 8  # With less room than that, the answer would be rea
 _SHARE_FOR_A_CONTEXT = 0.75  # of the window, with the question. The rest is for sentences.
 _PIECE_TOKENS = 2
 _TEMPLATE_TOKENS = 32  # at most, with the special ones
+_LONG_TEXT = 20_000  # characters
+_LONGEST_SENTENCE = 512  # tokens, in which a long passage's last stop is looked for
 
 
 @dataclass(frozen=True)
@@ -145,7 +147,19 @@ class Encoder:
         self.window = window
 
     def token_starts(self, text: str) -> list[int]:
-        return [start for start, _ in self._tokenizer.encode(text, add_special_tokens=False).offsets]
+        return [start for start, _ in self._encoding(text).offsets]
+
+    def _encoding(self, text: str) -> Encoding:
+        """Only in a batch do other threads run meanwhile, and that is slower for a short text."""
+        if len(text) < _LONG_TEXT:
+            return self._tokenizer.encode(text, add_special_tokens=False)
+        return self._tokenizer.encode_batch([text], add_special_tokens=False)[0]
+
+    def check_context(self, passages: Sequence[str]) -> None:
+        """For a gate, which must read all of it."""
+        whole = "\n\n".join(passages)
+        if len(whole.encode()) > MAX_CONTEXT_TOKENS and self._filling(whole, MAX_CONTEXT_TOKENS):
+            raise InputError(f"the context is over a gate's limit of {MAX_CONTEXT_TOKENS:,} tokens")
 
     def too_long(self, question: str, answers: Sequence[str]) -> set[str]:
         """The answers that would not fit even without a context. It is an error if that is all of them."""
@@ -168,13 +182,16 @@ class Encoder:
         return unread
 
     def _begins_too_long(self, text: str) -> bool:
-        """Whether its beginning alone fills the window, which spares tokenising the rest."""
-        length = 2 * self.window
+        return bool(self._filling(text, self.window + _TEMPLATE_TOKENS))
+
+    def _filling(self, text: str, tokens: int, *, from_the_end: bool = False) -> int | None:
+        """A length at which a part of the text already has more than so many tokens, if there is one."""
+        length = tokens + tokens // 4
         while length < len(text):
-            if len(self.token_starts(text[:length])) > self.window + _TEMPLATE_TOKENS:
-                return True
+            if len(self._encoding(text[-length:] if from_the_end else text[:length])) > tokens:
+                return length
             length *= 2
-        return False
+        return None
 
     def parts(self, question: str, passages: Sequence[str]) -> list[str]:
         """The passages joined, in as many parts as it takes. No answer has a say in where they are cut."""
@@ -184,25 +201,32 @@ class Encoder:
         room = allowed - len(self._whole("?", question, "?").tokens) - _JOIN_TOKENS
         if room < self.window // _MOST_PARTS_IN_A_WINDOW:
             return [whole]  # It is trimmed.
+        self.check_context(passages)
         parts, used = [""], 0
         for passage in passages:
-            for place, (piece, size) in enumerate(self._pieces(passage, room)):
-                if used + size > room and used:
+            starts, at = self.token_starts(passage), 0
+            while at < len(starts):
+                stop = self._fitting(passage, starts, at, room - used, may_cut=len(starts) > room)
+                if stop == at and not used:  # An endless sentence is cut where it must be.
+                    stop = at + room
+                if stop > at:
+                    piece = passage[starts[at] : starts[stop] if stop < len(starts) else None]
+                    parts[-1] += f"\n\n{piece}" if used else piece
+                    used, at = used + stop - at + _JOIN_TOKENS, stop
+                if at < len(starts):
                     parts, used = [*parts, ""], 0
-                parts[-1] += f"\n\n{piece}" if used and not place else piece
-                used += size + _JOIN_TOKENS * (not place)
         return parts
 
-    def _pieces(self, passage: str, room: int) -> Iterator[tuple[str, int]]:
-        """With their sizes: the passage if it fits, else its sentences, and an endless one cut where it must be."""
-        starts = self.token_starts(passage)
-        breaks = (
-            [0] if len(starts) <= room else [bisect_left(starts, end) for _, end in sentence_spans(passage)]
-        )
-        for first, last in pairwise(sorted({0, *breaks, len(starts)})):
-            for start in range(first, last, room):
-                stop = min(start + room, last)
-                yield passage[starts[start] : starts[stop] if stop < len(starts) else None], stop - start
+    def _fitting(self, passage: str, starts: list[int], at: int, free: int, *, may_cut: bool) -> int:
+        """The token up to which it can go on in the `free` room: its end, or else that of a sentence."""
+        if len(starts) - at <= free:
+            return len(starts)
+        if not may_cut or free <= 0:
+            return at
+        first, last = starts[max(at, at + free - _LONGEST_SENTENCE)], at + free
+        ending = passage[first : starts[min(last + _JOIN_TOKENS, len(starts) - 1)]]
+        stops = [bisect_left(starts, first + end) for _, end in sentence_spans(ending)[:-1]]
+        return max((stop for stop in stops if stop <= last), default=at)
 
     def encode(
         self, question: str, answers: Sequence[str], background: Background | None = None
@@ -259,9 +283,10 @@ class Encoder:
 
     def _fitted(self, background: Background, question: str, answer: str) -> Encoded:
         starts = cache(self.token_starts)
+        whole, background = background, self._shortened(background)
         context, dropped = background.text, 0
         while True:
-            encoded = self._whole(context, question, answer, truncated=dropped > 0)
+            encoded = self._whole(context, question, answer, truncated=dropped > 0 or background != whole)
             if (excess := len(encoded.tokens) - self.window) <= 0:
                 return encoded
             if not context:
@@ -271,6 +296,15 @@ class Encoder:
                 )
             dropped += excess
             context = background.without(dropped, starts).text
+
+    def _shortened(self, background: Background) -> Background:
+        """Less what could never be read, which spares tokenising it."""
+        most = self.window + _TEMPLATE_TOKENS
+        system, passages = (
+            text[: self._filling(text, most)] for text in (background.system, background.passages)
+        )
+        history = background.history[-(self._filling(background.history, most, from_the_end=True) or 0) :]
+        return replace(background, system=system, history=history, passages=passages)
 
     def _ending(self, answer: str) -> Ending:
         return self._whole("", "?", answer).endings[0]

@@ -1,16 +1,17 @@
 """Prepare and read: the one door to a back end."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import accumulate, islice, takewhile
 
 import numpy as np
 
 from grm_rerank.backends.cache import StateCache
 from grm_rerank.backends.protocol import Backend, Request, Result, Span, Steps, finish
 from grm_rerank.errors import InputError
-from grm_rerank.read.case import Case, prepare
+from grm_rerank.read.case import Background, Case, prepare
 from grm_rerank.read.encoder import Encoder
 from grm_rerank.read.fingerprint import FINGERPRINT_TEXTS
 from grm_rerank.read.passages import PassageSpans
@@ -20,7 +21,7 @@ from grm_rerank.read.recipe import Recipe
 from grm_rerank.read.units import Unit, units_of
 from grm_rerank.records.base import Array
 from grm_rerank.records.defaults import Key
-from grm_rerank.records.queries import Kind, Query
+from grm_rerank.records.queries import Kind, Prompt, Query
 
 _CASES_PER_SAVE = 16
 _CONTEXTS_REMEMBERED = 32  # by their passages' states, which take up to some 10 MB
@@ -38,6 +39,15 @@ class Reader:
     def prepare(self, query: Query, kind: Kind, key: Key = None) -> Case:
         return prepare(query, kind, key, self._encoder.too_long)
 
+    def check(self, prompt: Prompt, *, is_gate: bool) -> None:
+        """Raise now what any answer to it would."""
+        self._encoder.too_long(prompt.question_text.strip(), ["?"])
+        if is_gate:
+            self._encoder.check_context([text for _, text in Background.of(prompt).evidence])
+
+    def count_tokens(self, text: str) -> int:
+        return len(self._encoder.token_starts(text))
+
     def can_read(self, query: Query) -> bool:
         """Whether every candidate fits the window."""
         with suppress(InputError):
@@ -49,6 +59,13 @@ class Reader:
 
     def plan_more(self, case: Case, recipe: Recipe, units: list[Unit], done: int) -> Plan:
         return Plan.of_more(case, recipe, self._encoder, units, done)
+
+    def count_within(self, cases: Sequence[Case], recipe: Recipe, tokens: float) -> int:
+        """How many of the first can be read in so many tokens."""
+        totals = accumulate(self.plan(case, recipe).size for case in cases)
+        return (
+            len(cases) if math.isinf(tokens) else len(list(takewhile(lambda total: total <= tokens, totals)))
+        )
 
     def forget_contexts(self) -> None:
         """So that earlier requests cannot change the next one's rounding."""

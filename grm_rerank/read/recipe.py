@@ -8,7 +8,7 @@ Method: TypeAlias = Literal["whitened", "paper"]
 Layout: TypeAlias = Literal["whole", "calls", "sentences", "steps"]
 Readout: TypeAlias = Literal["last", "mean", "newline", "prompt", "question_last", "question_mean"]
 Signal: TypeAlias = Literal[
-    "votes", "overlap", "logprob", "lettered", "consensus", "wording", "tally", "pieces", "listed"
+    "votes", "overlap", "logprob", "lettered", "consensus", "wording", "pieces", "listed"
 ]
 # Which spans of a unit a vector reads: its readouts, every few tokens of it, or its readouts after the options' list.
 # The last two are signals too, and each has a vector of its name.
@@ -56,7 +56,7 @@ class Recipe:
     @property
     def sorts_units(self) -> bool:
         """Whether the model tells claims from refusals. Otherwise whatever a candidate says is an answer."""
-        counts_answers = self.layout == "whole" and not {"consensus", "tally"}.isdisjoint(self.signals)
+        counts_answers = self.layout == "whole" and "consensus" in self.signals
         return counts_answers or self.layout in ("sentences", "steps")
 
 

@@ -102,7 +102,12 @@ def schema_of(function: Mapping[str, Any]) -> Any:
 
 def function_of(tool: Mapping[str, Any]) -> Any:
     """A tool's name, description and parameters, whichever API it is written for."""
-    return tool.get("function") or tool.get("custom") or tool
+    function = tool.get("function") or tool.get("custom")
+    if function or "name" in tool or tool.get("type") in ("function", "custom"):
+        return function or tool
+    # A provider's own, such as {"type": "web_search"} or {"google_search": {}}, goes by its type.
+    sections = [name for name, value in tool.items() if isinstance(value, Mapping) and name != "parameters"]
+    return {"name": tool.get("type") or (sections[0] if len(sections) == len(tool) == 1 else None)}
 
 
 def _plain(value: Any) -> Any:
@@ -125,3 +130,11 @@ def _written_arguments(arguments: Any) -> str:
     if not isinstance(arguments, Mapping):
         return dumped(arguments)
     return ", ".join(f"{name}={dumped(arguments[name])}" for name in sorted(arguments))
+
+
+def is_for_the_provider(field: str) -> bool:
+    """Whether this field of a message that calls tools must go back with their results, or the next turn fails."""
+    return (
+        field in ("reasoning_content", "reasoning_details", "thinking_blocks", "extra_content")
+        or "signature" in field
+    )

@@ -9,6 +9,8 @@ MAX_RETRIES = 10
 # For one query to a gate. Each candidate is read once for each part of a context that is longer than the window.
 MAX_SENTENCES = 10_000
 MAX_READINGS = 1_000
+MAX_CONTEXT_TOKENS = 300_000
+MAX_STREAMED_LINES = 2 * MAX_SENTENCES
 # The fit solves a system of units by units: 0.8 GB at this size. A gate also holds some 200 KB for each sentence.
 MAX_CALIBRATION_CANDIDATES = 10_000
 # Hundreds of questions may share a hundred labels. Each option holds some 100 KB.

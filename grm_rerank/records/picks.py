@@ -12,6 +12,8 @@ Reason: TypeAlias = Literal[
     "low_confidence", "no_candidate", "refusal", "no_claim", "uncertified", "irrelevant", "wrong_citation"
 ]
 SentenceKind: TypeAlias = Literal["claim", "none", "refusal"]
+# Of a whole reply. A "refusal" does not know the answer, and one that is "unwilling" will not give it.
+ReplyKind: TypeAlias = Literal["claim", "none", "refusal", "unwilling"]
 
 
 class RankedAnswer(Record):
@@ -23,6 +25,7 @@ class RankedAnswer(Record):
     votes: int
     score: float
     probability: float
+    kind: ReplyKind = "claim"
 
 
 class Sentence(Record):
@@ -41,6 +44,8 @@ class Sentence(Record):
     step: int | None = None
     cited: list[int] = Field(default_factory=list)
     citation_supported: bool | None = None
+    # What a gate hands on of it, if that is not its text: a mark that names no passage is left out.
+    shown: str | None = Field(default=None, exclude=True, repr=False)
 
 
 class Pick(Record):

@@ -8,8 +8,8 @@ from typing import Any
 from fastapi import APIRouter, HTTPException, Response
 
 from grm_rerank.server.chat_request import ChatRequest
+from grm_rerank.server.events import EventStream
 from grm_rerank.server.proxy import Cleared, Proxy
-from grm_rerank.server.streaming import EventStream
 from grm_rerank.server.upstream import Upstream
 
 
@@ -35,7 +35,7 @@ def chat_routes(proxy: Proxy, upstream: Upstream) -> APIRouter:
     async def chat(request: ChatRequest) -> Response:
         """One choice: the best of `n`, or the refusal. `grm_rerank` holds its confidence."""
         if request.stream:
-            return EventStream(_events(proxy, request))
+            return EventStream(_events(proxy, request), lambda error: f"data: {json.dumps(error)}\n\n")
         return _as_json(await proxy.complete(request))
 
     return router

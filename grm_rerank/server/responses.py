@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
+from functools import partial
 from itertools import count, takewhile
 from typing import Any
 from uuid import uuid4
@@ -12,9 +13,10 @@ from fastapi import APIRouter, Response
 
 from grm_rerank.generators.replies import Reply
 from grm_rerank.server.chat_request import ChatRequest
+from grm_rerank.server.events import EventStream
 from grm_rerank.server.proxy import Cleared, Proxy
+from grm_rerank.server.responses_calls import items_of
 from grm_rerank.server.responses_request import ResponsesRequest, as_chat
-from grm_rerank.server.streaming import EventStream
 
 _Event = tuple[str, dict[str, Any]]
 
@@ -22,6 +24,11 @@ _INCOMPLETE = {
     "length": "max_output_tokens",
     "max_tokens": "max_output_tokens",
     "content_filter": "content_filter",
+}
+# For each type of call, the field that streams, and the name of its events.
+_STREAMED = {
+    "function_call": ("arguments", "function_call_arguments"),
+    "custom_tool_call": ("input", "custom_tool_call_input"),
 }
 
 
@@ -33,7 +40,7 @@ def responses_routes(proxy: Proxy) -> APIRouter:
         """The best of `n`, or the refusal. `grm_rerank` holds its confidence."""
         chat = as_chat(request)
         if request.stream:
-            return EventStream(_numbered(_events(proxy, chat, request)), "event: error\n")
+            return _event_stream(_events(proxy, chat, request))
         response = _as_response(await proxy.complete(chat), request, uuid4().hex)
         return Response(json.dumps(response), media_type="application/json")
 
@@ -72,16 +79,7 @@ def _items(message: dict[str, Any], name: str) -> Iterator[dict[str, Any]]:
         parts.append({"type": "refusal", "refusal": message["refusal"]})
     if parts:
         yield {"type": "message", "id": f"msg_{name}", "role": "assistant", "content": parts}
-    older = [{"function": message["function_call"]}] if message["function_call"] else []
-    for call in message["tool_calls"] or older:
-        function = call.get("function") or {}
-        yield {
-            "type": "function_call",
-            "id": f"fc_{uuid4().hex}",
-            "call_id": call.get("id") or f"call_{uuid4().hex}",
-            "name": function.get("name"),
-            "arguments": function.get("arguments") or "{}",
-        }
+    yield from items_of(message)
 
 
 def _usage(usage: dict[str, Any]) -> dict[str, Any]:
@@ -95,11 +93,18 @@ def _usage(usage: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-async def _numbered(events: AsyncGenerator[_Event]) -> AsyncGenerator[str]:
+def _event_stream(events: AsyncGenerator[_Event]) -> EventStream:
     numbers = count()
-    async with aclosing(events):
-        async for kind, fields in events:
-            yield f"event: {kind}\ndata: {json.dumps({'type': kind, 'sequence_number': next(numbers)} | fields)}\n\n"
+
+    def numbered(kind: str, fields: dict[str, Any]) -> str:
+        return f"event: {kind}\ndata: {json.dumps({'type': kind, 'sequence_number': next(numbers)} | fields)}\n\n"
+
+    async def lines() -> AsyncGenerator[str]:
+        async with aclosing(events):
+            async for event in events:
+                yield numbered(*event)
+
+    return EventStream(lines(), partial(numbered, "error"))
 
 
 async def _events(proxy: Proxy, chat: ChatRequest, request: ResponsesRequest) -> AsyncGenerator[_Event]:
@@ -128,14 +133,16 @@ def _of_a_whole(response: dict[str, Any], sent: str) -> Iterator[_Event]:
     yield "response.created", {"response": begun}
     yield "response.in_progress", {"response": begun}
     for index, item in enumerate(response["output"]):
-        place, is_call = {"item_id": item["id"], "output_index": index}, item["type"] == "function_call"
-        unwritten: dict[str, Any] = {"arguments": ""} if is_call else {"content": []}
+        place, (field, events) = (
+            {"item_id": item["id"], "output_index": index},
+            _STREAMED.get(item["type"], ("", "")),
+        )
+        unwritten: dict[str, Any] = {field: ""} if field else {"content": []}
         empty = item | {"status": "in_progress"} | unwritten
         yield "response.output_item.added", {"output_index": index, "item": empty}
-        if is_call:
-            yield "response.function_call_arguments.delta", place | {"delta": item["arguments"]}
-            whole = {"name": item["name"], "arguments": item["arguments"]}
-            yield "response.function_call_arguments.done", place | whole
+        if field:
+            yield f"response.{events}.delta", place | {"delta": item[field]}
+            yield f"response.{events}.done", place | {"name": item["name"], field: item[field]}
         for number, part in enumerate(item.get("content", [])):
             yield from _part_events(part, place | {"content_index": number}, sent)
         yield "response.output_item.done", {"output_index": index, "item": item}

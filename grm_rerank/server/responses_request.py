@@ -8,6 +8,7 @@ from grm_rerank.errors import InputError
 from grm_rerank.generators.base import with_one_system
 from grm_rerank.records.base import describe
 from grm_rerank.server.chat_request import ChatRequest, RequestTerms
+from grm_rerank.server.responses_calls import call_of, unsealed
 
 _NOT_STORED = "this server stores nothing; send the whole conversation as input"
 _NO_EQUAL = "the upstream is called through chat completions, which has no equal of it"
@@ -41,7 +42,7 @@ def as_chat(request: ResponsesRequest) -> ChatRequest:
     for name, why in _REFUSED.items():
         if others.get(name):
             raise InputError(f"{name} is not supported: {why}")
-    # Stateless clients ask for encrypted reasoning as a matter of course, and cope with getting none.
+    # Stateless clients ask for encrypted reasoning as a matter of course.
     for name in set(request.include or []) - {"reasoning.encrypted_content"}:
         raise _untranslatable("include", name)
     if request.truncation not in (None, "disabled"):
@@ -50,7 +51,7 @@ def as_chat(request: ResponsesRequest) -> ChatRequest:
     translated: dict[str, Any] = {
         "messages": with_one_system(_messages(request)),
         "max_tokens": request.max_output_tokens,
-        "tools": [_function(tool, "a tool of type") for tool in request.tools or []] or None,
+        "tools": list(map(_tool, request.tools or [])) or None,
         "tool_choice": _tool_choice(request.tool_choice) if request.tools else None,
         "response_format": _format(text.get("format")),
         "verbosity": text.get("verbosity"),
@@ -73,18 +74,28 @@ def _messages(request: ResponsesRequest) -> list[dict[str, Any]]:
         messages.append({"role": "system", "content": request.instructions})
     if isinstance(request.input, str):
         return [*messages, {"role": "user", "content": request.input}]
+    carried: dict[str, Any] = {}
     for item in request.input:
         match item:
-            case {"type": "function_call", "call_id": call_id, "name": name, "arguments": arguments}:
+            case {"type": "function_call" | "custom_tool_call", "call_id": _, "name": _}:
                 # In a chat, a turn's text and all its calls are one message.
                 if not messages or messages[-1]["role"] != "assistant":
                     messages.append({"role": "assistant", "content": None})
-                call = {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
-                messages[-1].setdefault("tool_calls", []).append(call)
-            case {"type": "function_call_output", "call_id": call_id, "output": output}:
+                messages[-1].setdefault("tool_calls", []).append(call_of(item, carried))
+                messages[-1] |= carried.get("message", {})
+            case {
+                "type": "function_call_output" | "custom_tool_call_output",
+                "call_id": call_id,
+                "output": output,
+            }:
                 messages.append({"role": "tool", "tool_call_id": call_id, "content": _content(output)})
-            case {"type": "reasoning"}:  # Only the model that wrote it could read it.
-                pass
+                carried = {}
+            case {"type": "reasoning"}:
+                carried = unsealed(item.get("encrypted_content"))
+            case {"type": "item_reference"} | {"id": _} if item.keys() <= {"type", "id"}:
+                raise InputError(
+                    "an item_reference is not supported: this server stores nothing, so set store to false"
+                )
             case {"role": role, "content": content} if item.get("type") in (None, "message"):
                 messages.append({"role": role, "content": _content(content)})
             case _:
@@ -111,14 +122,24 @@ def _part(part: Any) -> dict[str, Any]:
     raise _untranslatable("this content part of type", part.get("type") if isinstance(part, dict) else None)
 
 
-def _function(given: dict[str, Any], what: str) -> dict[str, Any]:
-    if given.get("type") != "function":
-        raise _untranslatable(what, given.get("type"))
-    return {"type": "function", "function": _only(given, "name", "description", "parameters", "strict")}
+def _tool(given: dict[str, Any]) -> dict[str, Any]:
+    """A provider's own goes on as it is, for the upstream to run or to refuse."""
+    match given:
+        case {"type": "function"}:
+            return {
+                "type": "function",
+                "function": _only(given, "name", "description", "parameters", "strict"),
+            }
+        case {"type": "custom", "format": {"type": "grammar"} as grammar}:
+            form = {"type": "grammar", "grammar": _only(grammar, "definition", "syntax")}
+            return {"type": "custom", "custom": _only(given, "name", "description") | {"format": form}}
+        case {"type": "custom"}:
+            return {"type": "custom", "custom": _only(given, "name", "description", "format")}
+    return given
 
 
 def _tool_choice(choice: str | dict[str, Any] | None) -> Any:
-    return _function(choice, "a tool_choice of type") if isinstance(choice, dict) else choice
+    return _tool(choice) if isinstance(choice, dict) else choice
 
 
 def _format(given: Any) -> dict[str, Any] | None:

@@ -46,6 +46,10 @@ class Scorer:
         """What the request `asked`, with the operator's settings for the rest."""
         settings, floor = self._settings, self._settings.threshold
         route = await self.route(query, asked)
+        # Away from the worker, where refusing a long text would keep other requests waiting.
+        await asyncio.to_thread(
+            self.pipeline.reader.check, query, is_gate=route.direction.layout == "sentences"
+        )
         if self._relies_on_certificate:
             self._check_it_may_leave(route)
             floor = route.usual_threshold

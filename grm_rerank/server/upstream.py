@@ -3,8 +3,8 @@
 import asyncio
 import json
 import re
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from contextlib import aclosing, contextmanager
 from typing import Any
 
 import openai
@@ -52,36 +52,43 @@ class Upstream:
         with span("grm_rerank.sample", SpanKind.CLIENT), self._calling():
             try:
                 return await self._completions.sample(request, n, deadline)
-            except (openai.InternalServerError, openai.APIConnectionError, GeneratorError):
+            except (openai.InternalServerError, openai.APIConnectionError, GeneratorError) as error:
+                if _status_of(error) in _FOR_THE_CLIENT:
+                    raise
                 # The first call goes alone, to find out what `n` does, so one passing fault can fail them all.
                 return await self._completions.sample(request, n, deadline)
 
     async def stream(self, request: dict[str, Any]) -> AsyncGenerator[Completion]:
-        """One sample, in parts whose messages are deltas. The time-out is for each silence."""
+        """One sample, in parts whose messages are deltas. It gets a second try until it has written something."""
         with span("grm_rerank.sample", SpanKind.CLIENT), self._calling():
-            async with asyncio.timeout(self._timeout):
-                stream = await self._post(
-                    request | {"stream": True, "stream_options": {"include_usage": True}}
-                )
-        has_ended = False
-        async with stream:
-            with self._calling():
-                if "json" in stream.response.headers.get("content-type", ""):  # It does not stream.
-                    async with asyncio.timeout(self._timeout):
-                        whole = json.loads(await stream.response.aread())
-                    yield completion_of(whole)
-                    return
-                while (event := await self._next(stream)) is not None:
-                    part = part_of(event)
-                    has_ended |= any(choice.finish_reason for choice in part.choices)
+            parts = self._parts(request)
+            try:
+                opening = await _until_it_writes(parts)
+            except (openai.APIError, GeneratorError) as error:
+                if _status_of(error) in range(400, 500) or isinstance(error, openai.APITimeoutError):
+                    raise
+                opening = await _until_it_writes(parts := self._parts(request))
+        async with aclosing(parts):
+            for part in opening:
+                yield part
+            with self._calling(has_written=True):
+                async for part in parts:
                     yield part
-                if not has_ended:
-                    raise GeneratorError("its stream broke off")
 
-    async def _next(self, stream: Any) -> Any:
-        """Not with `wait_for`, which loses a cancellation that comes together with an event."""
-        async with asyncio.timeout(self._timeout):
-            return await anext(stream, None)
+    async def _parts(self, request: dict[str, Any]) -> AsyncGenerator[Completion]:
+        async with await self._post(
+            request | {"stream": True, "stream_options": {"include_usage": True}}
+        ) as stream:
+            if "json" in stream.response.headers.get("content-type", ""):  # It does not stream.
+                yield completion_of(json.loads(await stream.response.aread()))
+                return
+            has_ended = False
+            async for event in stream:
+                part = part_of(event)
+                has_ended |= any(choice.finish_reason for choice in part.choices)
+                yield part
+            if not has_ended:
+                raise GeneratorError("its stream broke off")
 
     async def _post(self, request: dict[str, Any]) -> Any:
         """OpenAI's reasoning models refuse `max_tokens`. Ollama ignores its successor, and so never says."""
@@ -100,7 +107,11 @@ class Upstream:
         return reply
 
     async def _send(self, request: dict[str, Any]) -> Any:
-        options: Any = {"headers": onward_headers()}
+        # A stream's time-out is for each silence, which any byte ends: a keep-alive too.
+        options: Any = {
+            "headers": onward_headers(),
+            "timeout": self._timeout if request.get("stream") else None,
+        }
         return await self._client.post(
             "/chat/completions",
             body=request,
@@ -111,18 +122,20 @@ class Upstream:
         )
 
     @contextmanager
-    def _calling(self) -> Iterator[None]:
+    def _calling(self, *, has_written: bool = False) -> Iterator[None]:
         try:
             yield
-        except TimeoutError:
+        except (TimeoutError, openai.APITimeoutError):
             raise GeneratorError(f"the upstream took more than {self._timeout:g} seconds") from None
         except openai.APIStatusError as error:
-            raise self._passed_on(error) from None
+            raise self._passed_on(error.status_code, error.body, error.response.headers) from None
         except openai.APIConnectionError:
             raise GeneratorError("the upstream cannot be reached") from None
-        except openai.APIError:  # Its words might quote what it had written.
-            raise GeneratorError("the upstream failed while it wrote") from None
-        except GeneratorError as error:
+        except (openai.APIError, GeneratorError) as error:
+            if not has_written and (status := _status_of(error)) in _FOR_THE_CLIENT:
+                raise self._passed_on(status, getattr(error, "body", None), {}) from None
+            if isinstance(error, openai.APIError):  # Its words might quote what it had written.
+                raise GeneratorError("the upstream failed while it wrote") from None
             raise GeneratorError(f"the upstream failed: {self._without_key(str(error))}") from None
         except (ValueError, RecursionError):
             raise GeneratorError("the upstream's reply is not a chat completion") from None
@@ -131,18 +144,17 @@ class Upstream:
                 f"the connection to the upstream failed with {type(error).__name__}"
             ) from None
 
-    def _passed_on(self, error: openai.APIStatusError) -> UpstreamError:
-        status, given = error.status_code, error.response.headers
+    def _passed_on(self, status: int, error: object, given: Mapping[str, str]) -> UpstreamError:
         waits = {name: given.get(name, "") for name in ("retry-after", "retry-after-ms")}
         headers = {name: wait for name, wait in waits.items() if re.fullmatch(r"[\w ,.:]+", wait, re.ASCII)}
         try:
-            said = self._without_key(complaint(error.body))
+            said = self._without_key(complaint(error))
         except RecursionError:
             said = ""
         # A 404 that says nothing means a wrong base URL.
-        if status not in _FOR_THE_CLIENT or (status == 404 and not (said and isinstance(error.body, dict))):
+        if status not in _FOR_THE_CLIENT or (status == 404 and not (said and isinstance(error, dict))):
             return UpstreamError(502, f"the upstream answered with status {status}", headers, {})
-        body = error.body if isinstance(error.body, dict) else {}
+        body = error if isinstance(error, dict) else {}
         fields = {
             name: self._without_key(body[name])
             for name in ("code", "param")
@@ -152,3 +164,22 @@ class Upstream:
 
     def _without_key(self, text: str) -> str:
         return without_keys(text, self._client)[:_LONGEST_MESSAGE]
+
+
+async def _until_it_writes(parts: AsyncGenerator[Completion]) -> list[Completion]:
+    """A first chunk with only a role may yet be followed by an error."""
+    opening = []
+    async for part in parts:
+        opening.append(part)
+        if any(any(each.message.model_dump(exclude={"role"}).values()) for each in part.choices):
+            break
+    return opening
+
+
+def _status_of(error: Exception) -> int:
+    """A server that has already answered 200 gives it within the error."""
+    body = getattr(error, "body", None)
+    within = (body.get("code"), body.get("status")) if isinstance(body, dict) else ()
+    return next(
+        (each for each in (getattr(error, "status_code", None), *within) if isinstance(each, int)), 502
+    )

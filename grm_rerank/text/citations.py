@@ -4,23 +4,25 @@ import re
 from collections.abc import Iterator
 from unicodedata import normalize
 
+from grm_rerank.text.code import without_code
+
 # Repeats are bounded and give nothing back, which keeps the time linear.
 _NUMBER = r"[1-9]\d{0,2}"  # [0, 1] is an interval and [1889] a year
 _AND = r"(?: [ ]? [,;&\uff0c、] [ ]? (?:and[ ])? | [ ] (?:and|or|und) [ ] | [-\u2013:和] )"
 _NUMBERS = rf"[ _:-]?+[ ]?+\#? \d{{1,3}}+ (?> (?: {_AND} \#? \d{{1,3}}+ ){{0,20}} )"
+# The labels under which prompts number their passages. With any other word, as in "(Room 12)", it may be a claim.
 _SOURCE_WORD = r"""(?: (?:passage|source|doc|document|ref|reference|citation|cite|context|chunk|snippet|excerpt)s?
-    | quellen? | dokumente? | passagen | 来源 | 资料 | 文档 | 文献 | 段落 | 参考 )"""
+    | quellen? | dokumente? | passagen | (?:fuente|fonte|documento|pasaje|extrait)s? | bron | källa | kilde | źródło
+    | zdroj | kaynak | sumber | источник | джерело | документ | مصدر | المصدر | स्रोत
+    | 来源 | 资料 | 文档 | 文献 | 段落 | 参考 | 出典 | 資料 | 출처 | 문서 )"""
 _PLACE = rf"""(?: (?:page|section|chapter|paragraph|line|step|point|item|part|fact|tip)s?
     | pp?\. | seite | s\. | abschnitt ) {_NUMBERS} (?:\.\d{{1,2}})?"""
 _URL = r"https?://[^\s()\[\]]{1,500}+"
 _FILE = r"[\w./-]{1,100} \. (?:pdf|docx?|txt|md|html?|csv|xlsx?|pptx?|json|com|org|gov|edu)"
-# Not any words at all: "(Source: Lake Victoria)" may be the answer to a question about a river.
-_TITLE = r"""(?: [^\W\d]{1,20} [ ] ){0,3}
-    (?: handbook | manual | guide | policy | report | faq | documentation | website | wikipedia | \w{0,20}handbuch )"""
 _SEE = r"""(?: see (?:[ ]also)? | cf\. | from | (?:as[ ])?per | according[ ]to | based[ ]on | siehe | vgl\. | laut
     | (?:as[ ])? (?:stated|mentioned|described|noted|specified|outlined|suggested) [ ] in ) [ ]"""
 _NUMBERED = rf"(?: {_SOURCE_WORD} {_NUMBERS} | {_FILE} (?= ,[ ]? {_PLACE} ) )"
-_NAMED = rf"(?: {_NUMBERED} | {_URL} | {_FILE} | {_TITLE} )"
+_NAMED = rf"(?: {_NUMBERED} | {_URL} | {_FILE} )"  # A source that is named in words may be invented.
 _REFERENCE = rf"""(?: (?:{_SEE})? {_NUMBERED} (?> (?: {_AND} (?: {_NUMBERED} | {_PLACE} ) ){{0,20}} )
     | {_SOURCE_WORD} (?: [:\uff1a][ ]? | [ ] (?={_SOURCE_WORD}) ) {_NAMED}
       (?> (?: {_AND} (?: {_NAMED} | {_PLACE} ) ){{0,20}} ) )"""
@@ -28,10 +30,14 @@ _TARGET = r"\( (?: https?:// | \# ) (?> (?: [^\s()] | \([^\s()]{0,100}\) ){0,500
 # Within a sentence, a name in brackets may be what it claims, as in "Apply at [example.com]".
 _AFTER_A_STOP = r"(?: (?<=[.!?。]) | (?<=[.!?。][ ]) )"
 _BARE = rf"{_NUMBER} (?: {_AND} {_NUMBER} ){{0,20}}"
+# RAGFlow's and GraphRAG's. Their numbers are those of records, and not of places in a list.
+_BY_ID = r"""\[ (?: id:[ ]? \d{1,9}+
+    | data: (?> (?: [ ]? [^\W\d]{1,20} [ ]? \( (?> (?: (?:\d{1,9}+|\+more) ,? [ ]? ){1,40} ) \) [;,]? ){1,10} ) ) \]"""
 
 # These can be nothing but citations.
 _CERTAIN = rf"""
-      \[ \^ (?: \d{{1,3}} | (?:note|fn|ref|source)[_-]?\d{{0,3}} ) \^? \] (?:\[{_NUMBER}\])? (?:{_TARGET})?
+      {_BY_ID}
+    | \[ \^ (?: \d{{1,3}} | (?:note|fn|ref|source)[_-]?\d{{0,3}} ) \^? \] (?:\[{_NUMBER}\])? (?:{_TARGET})?
     | \[ (?: {_BARE} | \[{_BARE}\] | {_SOURCE_WORD} ) \] {_TARGET}
     | \[ [ ]? {_REFERENCE} [ ]? \] (?:{_TARGET})?
     | {_AFTER_A_STOP} \[ (?: {_FILE} | {_URL} ) \] (?:{_TARGET})?
@@ -50,8 +56,10 @@ _RUN_OF_MARKS = re.compile(
 
 _LINK = re.compile(rf"\] ({_TARGET})", re.VERBOSE)
 _NO_PASSAGE = re.compile(
-    rf"{_URL} | {_TARGET} | {_FILE} | \b{_PLACE} | 【[^】]*†[^】]*】", re.VERBOSE | re.IGNORECASE
+    rf"{_BY_ID} | {_URL} | {_TARGET} | {_FILE} | \b{_PLACE} | 【[^】]*†[^】]*】", re.VERBOSE | re.IGNORECASE
 )
+_ONE_MARK = re.compile(_MARK, re.VERBOSE | re.IGNORECASE)
+_NUMBERS_IN_A_MARK = re.compile(rf"\d{{1,3}} (?> (?: {_AND} \d{{1,3}} )* )", re.VERBOSE)
 _RANGE = re.compile(r"(\d{1,3})(?:[-\u2013\u2212](\d{1,2}))?")
 
 # The next patterns look at a few characters on one side of a mark.
@@ -71,17 +79,12 @@ _AFTER_A_VALUE = re.compile(r" ?(?:[=+]|\.[a-z_]+\(|\[-?\d)")
 _LONG_WORD = re.compile(r"[^\W\d]{4}\Z")
 _UNIT = re.compile(r"(?:meter|metre|inch|inche|feet|foot|yard|mile|second)s?\Z")
 _SPACED_LETTER = re.compile(r"[^\W\u3040-\u9fff]")
-_CODE = re.compile(
-    r"""^[ \t]*+ (?P<fence> `{3,}+ (?![^\n]*`) | ~{3,}+ ) (?s:.*?) (?: \n[ \t]*+ (?P=fence) [`~]*+ | \Z )
-    | (?<!`) (?P<ticks>`{1,3}+) [^`\n]++ (?P=ticks)""",
-    re.VERBOSE | re.MULTILINE,
-)
 
 
 def citation_spans(text: str) -> list[tuple[int, int]]:
     """The ordered [start, end) spans to cut, so that the text reads as if it had never cited anything."""
     spans: list[tuple[int, int]] = []
-    for marks in _RUN_OF_MARKS.finditer(_without_code(text)):
+    for marks in _RUN_OF_MARKS.finditer(without_code(text)):
         if _is_citation(text, marks):
             spans.append(_with_space(text, *marks.span(), floor=spans[-1][1] if spans else 0))
     # When the marks are all there is, as in "[1, 2]", they are the answer.
@@ -90,10 +93,31 @@ def citation_spans(text: str) -> list[tuple[int, int]]:
 
 def cited_numbers(text: str) -> list[int]:
     """Those that its marks give, in order and once each. A page's number, or one in an address, names no passage."""
-    marks = " ".join(_NO_PASSAGE.sub(" ", text[start:end]) for start, end in citation_spans(text))
-    ranges = (
-        range(int(first), int(last or first) + 1) for first, last in _RANGE.findall(normalize("NFKC", marks))
-    )
+    return _numbers_in(" ".join(text[start:end] for start, end in citation_spans(text)))
+
+
+def without_marks_past(text: str, last: int) -> str:
+    """Less each mark, or part of one, that names a passage after the `last`."""
+
+    def mended(mark: re.Match[str]) -> str:
+        numbers = _numbers_in(mark[0])
+        if len(kept := [number for number in numbers if number <= last]) == len(numbers):
+            return mark[0]
+        lists = _NUMBERS_IN_A_MARK.findall(mark[0])
+        listed = ", ".join(map(str, kept))
+        return "" if not kept else mark[0].replace(lists[0], listed) if len(lists) == 1 else f"[{listed}]"
+
+    for start, end in reversed(citation_spans(text)):
+        marks = list(_ONE_MARK.finditer(text, start, end))
+        if (left := list(map(mended, marks))) != [mark[0] for mark in marks]:
+            kept = text[start : marks[0].start()] + "".join(left) + text[marks[-1].end() : end]
+            text = text[:start] + kept * any(left) + text[end:]
+    return text
+
+
+def _numbers_in(marks: str) -> list[int]:
+    found = _RANGE.findall(normalize("NFKC", _NO_PASSAGE.sub(" ", marks)))
+    ranges = (range(int(first), int(last or first) + 1) for first, last in found)
     return list(dict.fromkeys(number for each in ranges for number in each if number))
 
 
@@ -103,16 +127,7 @@ def without_citations(text: str) -> str:
 
 def without_link_targets(text: str) -> str:
     """A Markdown link keeps its label, which may claim something, and loses its address."""
-    return "".join(_outside(text, [link.span(1) for link in _LINK.finditer(_without_code(text))]))
-
-
-def code_blocks(text: str) -> list[tuple[int, int]]:
-    """The spans of fenced code. A fence that is never closed runs to the end."""
-    return [code.span() for code in _CODE.finditer(text) if code["fence"]]
-
-
-def _without_code(text: str) -> str:
-    return _CODE.sub(lambda code: "`" * len(code[0]), text)
+    return "".join(_outside(text, [link.span(1) for link in _LINK.finditer(without_code(text))]))
 
 
 def _is_citation(text: str, marks: re.Match[str]) -> bool:

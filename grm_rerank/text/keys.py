@@ -4,20 +4,23 @@ import json
 import re
 import unicodedata
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from itertools import pairwise
 from typing import get_args
 
 from grm_rerank.errors import InputError
 from grm_rerank.records.calls import calls_in, json_value, written
 from grm_rerank.records.defaults import Key, KeyFunction, KeyName
 from grm_rerank.records.queries import Kind
-from grm_rerank.text.maths import final_value, is_worked_solution, states_a_result
+from grm_rerank.text.agreement import merged
+from grm_rerank.text.maths import Conclusion, conclusion_of, is_a_number, is_worked_solution, marks_its_result
+from grm_rerank.text.words import uncapitalised
 
 NAMES: tuple[KeyName, ...] = get_args(KeyName)
 
 _WRAPPING = re.compile(
     r"""\A(?:\*\*|["\u201c`])+ | (?<=[^\s.]) (?:\*\*|["\u201d`]|[.。](?!\.)){1,8}\Z""", re.VERBOSE
 )
+_VERSION = re.compile(r"\.\d*[1-9]0+\b")  # With no sum to show that it is an amount, 3.10 need not be 3.1.
 _WORD_OR_SIGN = re.compile(r"\w+|\S|(?<=\n)[ \t]+")
 
 
@@ -36,37 +39,46 @@ def _json_value(text: str) -> str | None:
         return None
 
 
-def _normalised(text: str) -> str:
+def normalised(text: str) -> str:
     """Without what cannot change an answer: emphasis, a last stop, spacing, and a word's usual capitals."""
     text = _WRAPPING.sub("", unicodedata.normalize("NFC", text).strip()) or text
-    return " ".join(map(_uncapitalised, _WORD_OR_SIGN.findall(text)))
+    found = _WORD_OR_SIGN.findall(text)
+    # After a number, it may be a unit.
+    return " ".join(
+        word if before.isdigit() else uncapitalised(word) for before, word in pairwise(["", *found])
+    )
 
 
-def _uncapitalised(word: str) -> str:
-    """Case can be the whole answer in "CO", "AA" or "Aa"."""
-    small = word.casefold()
-    is_usual = word.istitle() or (word.isupper() and len(word) > 2)
-    return small if is_usual and len(word) > 1 and small[0] != small[1] else word
+def conclusions(question: str, texts: Sequence[str], key: Key) -> dict[str, Conclusion]:
+    """Of those texts that the key reads for a final value."""
+    distinct = list(dict.fromkeys(texts)) if key in ("auto", "math") else []
+    if key == "auto":
+        if any(map(calls_in, distinct)):
+            return {}
+        worked = set(filter(is_worked_solution, distinct))
+        # Then the question asks for a value, and a sample that shows no sum gives one too.
+        if not (
+            2 * sum(text in worked for text in texts) >= len(texts) or any(map(marks_its_result, distinct))
+        ):
+            distinct = [
+                text
+                for text in distinct
+                if text in worked or (is_a_number(text) and not _VERSION.search(text))
+            ]
+    return {text: found for text in distinct if (found := conclusion_of(text, question))}
 
 
 def _by_form(question: str, texts: Sequence[str]) -> KeyFunction:
-    """The "auto" key: the same calls, JSON, final value or normalised text. Anything else stays apart."""
-    distinct = set(texts)
-    calls, worked = {text: calls_in(text) for text in distinct}, set(filter(is_worked_solution, distinct))
-    are_worked = 2 * sum(text in worked for text in texts) >= len(texts)  # Then so is one that shows no sum.
-    some_call = any(calls.values())
-
-    def answer_of(text: str) -> Hashable:
-        if some_call:  # Not to call is one choice, however it is worded.
-            return "calls", written(calls.get(text, []))
-        if text.startswith(("{", "[", "`")) and (value := _json_value(text)):
-            return "json", value
-        has_result = are_worked or text in worked or states_a_result(text)
-        if has_result and (result := final_value(text, question)) is not None:
-            return "value", result
-        return "text", _normalised(text)
-
-    return answer_of
+    """The "auto" key: the same calls, JSON, conclusion or normalised text. Anything else stays apart."""
+    calls = {text: calls_in(text) for text in set(texts)}
+    if any(calls.values()):  # Not to call is one choice, however it is worded.
+        return lambda text: written(calls[text])
+    parsed = {
+        text: value for text in calls if text.startswith(("{", "[", "`")) and (value := _json_value(text))
+    }
+    others = [text for text in texts if text not in parsed]
+    concluded = merged(others, conclusions(question, others, "auto"), by_value=False)
+    return lambda text: ("json", parsed[text]) if text in parsed else concluded.get(text) or normalised(text)
 
 
 _FUNCTIONS: dict[str, KeyFunction] = {"final_line": _final_line, "json": _json_value}
@@ -85,7 +97,7 @@ def key_function(key: Key, kind: Kind, question: str, texts: Sequence[str]) -> K
     if key == "auto":
         return _by_form(question, texts)
     if key == "math":
-        return partial(final_value, question=question)
+        return merged(texts, conclusions(question, texts, key), by_value=True).get
     return key if callable(key) else _FUNCTIONS[key]
 
 

@@ -1,98 +1,100 @@
-"""Worked solutions: whether a text is one, and the value that it arrives at."""
+"""Worked solutions: whether a text is one, and what it concludes. Only its form is read, so any language will do."""
 
 import re
+from collections import deque
+from collections.abc import Hashable, Iterator
 from itertools import islice
-from statistics import multimode
+from typing import NamedTuple
 
-from grm_rerank.text.values import DELIMITED_FORMULA, LONGEST_FORMULA, SCALE, Value, canonical_value
+from grm_rerank.text.values import (
+    DELIMITED_FORMULA,
+    LONGEST_FORMULA,
+    RELATION,
+    SCALE,
+    Value,
+    canonical_value,
+    units_in,
+)
+from grm_rerank.text.words import uncapitalised
 
 _ENDING = 20_000  # characters searched for a result, which bounds the time
+_LABELS_REMEMBERED = 20
 
 _BOX = re.compile(r"\\(?:boxed|fbox)(?:\s*\{| +(?=\S))")
 _BRACE = re.compile(r"\\[{}]|[{}]")
+_UNIT_AFTER_A_BOX = re.compile(r"(?:\$|\\[)\]])? ?(?:\\text\{ ?)?([^\W\d]{1,3})\}?[$\\)\]. ]*$", re.MULTILINE)
 _MARKER = re.compile(
     r"""^\#\#\#\#(?=\ *[-\u2212$\\.]*\d[^\sa-z]*\ *$ | [^\n]*\s*\Z)  # not a Markdown heading
-    | ^A:(?![^\n]*\n\s*B:)  # not a list of options
-    | (?i: \b(?:answer|antwort|correct\ (?:option|choice)) \**+ (?:\ (?:is|ist|lautet|would\ be)\b\**+:? | :)
-         | ^[\#*\ ]*+final\ answer\**$ )
-    | 答案(?:是|为|[:\uff1a])[:\uff1a]?""",
+    | ^A:(?![^\n]*\n\s*B:)  # not a list of options""",
     re.VERBOSE | re.MULTILINE,
 )
 _CLOSING_RESULT = re.compile(r"^#### *[-\u2212$]*\d[\d,./]{0,40} *$", re.MULTILINE)
-_NUMBER = re.compile(r"[\s*]*+[-\u2212]?\d[\d,.]{0,40}+(?:/\d{1,20})?[\s*.]*+")
+_BARE_NUMBER = re.compile(r"[\s*]*+[-\u2212]?\d[\d,.]{0,40}+(?:/\d{1,20})?[\s*.]*+")
 _TEXT_IN_LATEX = re.compile(r"\\text[a-z]{0,6}\{([^{}]*)\}")
 _SAYS_NOTHING = re.compile(r"(?>(?:[\W_]|(?<=\\)(?:begin|end)\{[a-z*]+\})*)$")
-_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)\s++(?=[A-Z])|。")
+_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)\s++(?![a-z\d])|。")
 _LETTER = re.compile(
-    r"""^[*\s]*+(?:\( ([A-J]) \) | ([A-H]) (?: \) | [*.]*$ | \*\* | [:,]\ | \.\ (?![a-z]|[A-Z]\.) | \ because ))
-    | \b(?:[Oo]ption|[Cc]hoice)\ [*(]*([A-J])\b
-    | \b([A-H])[)*]*\ is\ (?:the\ )?(?:correct|right)\b""",
+    r"""(?<![\w)]) \( ([A-J]) \) | (?:^|:\ ) \** ([A-H]) (?: \) | \.\ (?![a-z]|[A-Z]\.) )
+    | (?<!\d\ ) (?<![\w'.°]) ([A-H]) [*.]*$""",
     re.VERBOSE,
 )
 _CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")
 _QUANTITY = re.compile(
     rf"""{DELIMITED_FORMULA}
-    | (?<![A-Za-z\d.)}}]) [-\u2212]? (?:\\?\$)? [-\u2212]?
+    | (?<![A-Za-z\d.)}}]) (?: [a-z] \ ? (?:{RELATION}) \ ? )? [-\u2212]? (?:\\?[$€£¥])? [-\u2212]?
       (?: \d+\ \d+/\d+ | (?:\d+(?:[,./:^]\d+)*|\.\d+|(?=[\\√])) (?:\\(?:[dt]?frac|sqrt|pi)(?:\{{[^ ]*\}})?|√\d+|π)* )
       (?<=[\d}}iπ]) (?:\ ?(?:{SCALE}))?""",
     re.VERBOSE,
 )
-_ONE_WORD = re.compile(r" ?[^\W\d]{1,20}(?: and)? ")
+_WORD = re.compile(r"(?<![\\\w])[^\W\d_]+|(?<=\d)[^\W\d_]+|[%€£¥<>≤≥≠+]|(?<= )[-*/](?= )")
+_OPENING_WORDS = re.compile(r"(?>(?:[*#]* ?(?!sqrt|pi\b)[^\W\d_]{2,}[*,:]* )*)(?![-+*/^=<>] )")
+_HAS_A_VALUE = re.compile(r"[\d½⅓⅔¼¾π√]|\\[a-z]|\b[a-z] [-+*/=<>] [a-z]\b|(?<!\w)-[a-z]\b")
 _BOLD = re.compile(r"\*\*([^*]+)\*\*")
-_RESULT = re.compile(r"[=≈] *(?:\\?\$)?([-\u2212]?[\d.][\d,./]{0,40})")
-_CONTRAST = re.compile(r"(?:,| and| but) not [-$\d][^,]*|\bnot [-$\d.,]+ but")
-_NOT_ONE_VALUE = re.compile(r"(?:\bnot|n't|\bnicht|不是) ?[-$*\\]*\d|\d\$? or \$?-?\d")
+_AFTER_EQUALS = re.compile(r"[=≈][ *]*\Z")
+_OPERATOR = re.compile(r" ?(?:[-+*/x^\u00d7÷\u2212]|\\times|\\cdot|\\div) ?[\\$(.]{0,3}\d")
 _CALCULATION = re.compile(
-    r"""(?: [\d)}%] (?:\ [^\W\d]{1,20}){0,3} \ ? (?:[-+*/x^\u00d7÷\u2212]|\\times|\\cdot|\\div) \ ? [\\$(.]{0,3}\d
-          | \\[dt]?frac | \\sqrt | \d[a-z]\ ?[-+] )
-        [^=\n]{0,80} = \ ? [-\\$(.<]{0,4} (?:\d|[dt]?frac|sqrt)""",
+    rf"""(?: [\d)}}%] (?:\ [^\W\d]{{1,20}}){{0,3}} (?-x:{_OPERATOR.pattern}) | \\[dt]?frac | \\sqrt | \d[a-z]\ ?[-+] )
+        [^=\n]{{0,80}} = \ ? [-\\$(.<]{{0,4}} (?:\d|[dt]?frac|sqrt)""",
     re.VERBOSE,
 )
-_STEP = re.compile(r"^[#* ]*+Step \d", re.MULTILINE)
+_NUMBERED_STEP = re.compile(r"^[#* ]*+[^\W\d]{1,12} \d{1,2}\b[:.*]", re.MULTILINE)
+_DIGITS = re.compile(r"\d+(?:[.,]\d+)*")
+_LABEL = re.compile(r"[#* ]*+[^\W\d]{1,20}(?: [^\W\d]{1,20})?(?: ?\d{1,2})?\** ?(?:[:\uff1a]\**|$)")
 
 
-def final_value(text: str, question: str = "") -> Value | None:
-    """The text's final answer, in the form that `canonical_value` gives it. None if it says nothing."""
+class Conclusion(NamedTuple):
+    """Form cannot tell a profit of $30 from a loss of $30, so it keeps the words that stand around its values."""
+
+    values: tuple[Value, ...]
+    wording: tuple[Hashable, ...]  # its values and its words, in order
+
+    @property
+    def is_bare(self) -> bool:
+        return self.values == self.wording
+
+
+def conclusion_of(text: str, question: str = "") -> Conclusion | None:
+    """From its last box, its marked result, or its last sentence with a number. None if it says nothing."""
     if closed := _CLOSING_RESULT.search(text):  # What follows one is a problem that the model made up.
         text = text[: closed.end()]
-    if (boxed := _boxed(text)) is not None:
-        before, _, last = text[-_ENDING:].rpartition("\\boxed")
-        earlier = _boxed(before.rpartition("\n")[2][-LONGEST_FORMULA:]) if last else None
-        if earlier and canonical_value(earlier) != canonical_value(boxed):  # x = 2 and y = 5
-            return canonical_value(f"({earlier}, {boxed})")
-        said = _TEXT_IN_LATEX.sub(r"\1", boxed)
-        return final_value(said) if _MARKER.search(said) and not _BOX.search(said) else canonical_value(boxed)
-    ending = _CALCULATOR_NOTE.sub("", text.rstrip()[-_ENDING:])
-    for marker in list(_MARKER.finditer(ending))[:-3:-1]:
-        if lines := _lines_that_say_anything(ending[marker.end() :]):
-            return _value_in(
-                _SENTENCE_END.split(lines[0])[0] or lines[0], ending, question, after_marker=True
-            )
-    lines = _lines_that_say_anything(ending)
-    while (
-        len(lines) > 1
-        and lines[-1].endswith(("!", "?"))
-        and not _QUANTITY.search(lines[-1][-LONGEST_FORMULA:])
-    ):
-        lines.pop()  # A closing remark
-    if not lines:
-        return None
-    value = _value_in(lines[-1], ending, question)
-    if (
-        _QUANTITY.search(lines[-1][-LONGEST_FORMULA:])
-        or _LETTER.search(lines[-1])
-        or not _RESULT.search(ending)
-    ):
-        return value
-    # A last line without a number may be the conclusion or only a remark, so both must agree.
-    return f"{canonical_value(_RESULT.findall(ending)[-1])} {value}"
+    question = question[-_ENDING:]
+    text = _before_a_new_problem(_CALCULATOR_NOTE.sub("", text.rstrip()[-_ENDING:]), question)
+    if boxes := list(_boxes(text)):
+        return _boxed(text, boxes, question)
+    for marker in list(_MARKER.finditer(text))[:-3:-1]:
+        if sentences := _sentences(text[marker.end() :]):
+            return _stated(sentences[0], question)
+    return _last_stated(_sentences(text), question)
 
 
-def states_a_result(text: str) -> bool:
-    """Whether it is a bare number, or marks its answer as solutions do."""
+def marks_its_result(text: str) -> bool:
     ending = text[-_ENDING:]
     marker = _MARKER.search(ending)
-    return bool(_BOX.search(ending) or _NUMBER.fullmatch(ending, marker.end() if marker else 0))
+    return bool(_BOX.search(ending) or (marker and _BARE_NUMBER.fullmatch(ending, marker.end())))
+
+
+def is_a_number(text: str) -> bool:
+    return _BARE_NUMBER.fullmatch(text) is not None
 
 
 def is_worked_solution(text: str) -> bool:
@@ -100,71 +102,140 @@ def is_worked_solution(text: str) -> bool:
     ending = text.strip()[-_ENDING:]
     calculations = len(list(islice(_CALCULATION.finditer(ending), 2)))
     lines = _lines_that_say_anything(ending)
-    if calculations == 2 or (ending.count("=") >= 2 and _STEP.search(ending)):
+    if calculations == 2 or (ending.count("=") >= 2 and _NUMBERED_STEP.search(ending)):
         return True
     if box := _BOX.search(ending):
         return bool(calculations) or len(lines) > 1 or len(ending[: box.start()].split()) > 12
     markers = list(_MARKER.finditer(ending))
     if markers and _QUANTITY.match(ending[markers[-1].end() :][:LONGEST_FORMULA].lstrip(" *\n")):
         return bool(calculations) or re.search(r"\d", ending[: markers[-1].start()]) is not None
-    return bool(calculations) and (len(lines) > 1 or len(_SENTENCE_END.findall(ending)) in (1, 2))
+    return bool(calculations) and (len(lines) > 1 or len(_sentences(ending)) in (2, 3))
 
 
-def _boxed(text: str) -> str | None:
-    """What the last box holds, or "" if it was cut off. An empty box only echoes the prompt."""
-    boxes = [box for box in _BOX.finditer(text) if text[box.end() : box.end() + 1] != "}"]
-    if not boxes:
-        return None
-    rest = text[boxes[-1].end() :]
-    if not boxes[-1][0].endswith("{"):
-        return rest.split(maxsplit=1)[0]
-    depth = 1
-    for brace in islice(_BRACE.finditer(rest), _ENDING):
-        depth += {"{": 1, "}": -1}.get(brace[0], 0)
-        if depth == 0:
-            return rest[: brace.start()]
-    return ""
+def _before_a_new_problem(text: str, question: str) -> str:
+    """A model that has answered may run on. No one sign shows that: a step, too, may have a label or ask."""
+    lines, seen, result = text.split("\n"), set(_DIGITS.findall(question)), None
+    last_used = {number: at for at, line in enumerate(lines) for number in _DIGITS.findall(line)}
+    final = max(last_used.values(), default=0)
+    labels: deque[list[str]] = deque(maxlen=_LABELS_REMEMBERED)
+    for at, line in enumerate(lines):
+        label = _LABEL.match(line)
+        is_heading = label and not line[label.end() :].strip()
+        posed = "".join(lines[at + 1 : at + 2]) if is_heading else line[label.end() if label else 0 :]
+        numbers, asks = _DIGITS.findall(posed), "?" in posed or "\uff1f" in posed
+        is_a_problem = asks or (len(numbers) > 1 and at + bool(is_heading) < final)
+        if result and is_a_problem and "=" not in posed and not _BOX.search(posed):
+            is_named = bool(label and _words(label[0]) not in labels)  # Steps repeat their label.
+            signs = (is_named, asks, not seen.issuperset(numbers), last_used[result] < at)
+            if sum(signs) >= 3:
+                return "\n".join(lines[:at])
+        labels += [_words(label[0])] if label else []
+        if found := _DIGITS.findall(line):
+            seen.update(found)
+            result = found[-1] if result or "=" in line or _BOX.search(line) or not label else None
+    return text
+
+
+def _boxes(text: str) -> Iterator[tuple[int, int, str]]:
+    """Its last two, with what each holds, or "" if it was cut off. An empty box only echoes the prompt."""
+    for box in [each for each in _BOX.finditer(text) if text[each.end() : each.end() + 1] != "}"][-2:]:
+        end, held, depth = len(text), "", 1
+        if not box[0].endswith("{"):
+            held = text[box.end() :].split(maxsplit=1)[0]
+        for brace in () if held else _BRACE.finditer(text, box.end()):
+            if not (depth := depth + {"{": 1, "}": -1}.get(brace[0], 0)):
+                end, held = brace.end(), text[box.end() : brace.start()]
+                break
+        yield box.start(), end, held
+
+
+def _boxed(text: str, boxes: list[tuple[int, int, str]], question: str) -> Conclusion | None:
+    (_, first_end, first), (start, end, held) = boxes[0], boxes[-1]
+    between = text[first_end:start]
+    is_a_pair = between and "\n" not in between and canonical_value(first) != canonical_value(held)
+    if is_a_pair:  # x = 2 and y = 5
+        return _stated(f"({first}, {held})", question)
+    unit = _UNIT_AFTER_A_BOX.match(text, end)
+    stated = _stated(_TEXT_IN_LATEX.sub(r"\1", held), question)
+    return stated._replace(wording=(*stated.wording, unit[1])) if stated and unit else stated
 
 
 def _lines_that_say_anything(text: str) -> list[str]:
     return [line for line in map(str.strip, text.split("\n")) if not _SAYS_NOTHING.match(line)]
 
 
-def _value_in(line: str, solution: str, question: str, *, after_marker: bool = False) -> Value | None:
-    """The value that a line gives, be it a bare formula or a sentence."""
-    if letter := _LETTER.search(line):
-        return "".join(letter.groups("")).casefold()
-    if len(line) > LONGEST_FORMULA:
-        line = [part for part in _SENTENCE_END.split(line) if part][-1]
-    line = _CONTRAST.sub("", line)
-    if len(line) > LONGEST_FORMULA or not _is_prose(line) or _NOT_ONE_VALUE.search(line):
-        return canonical_value(line)
-    bold = [part for part in _BOLD.findall(line) if re.search(r"\d", part)]
-    statement = bold[-1] if bold else line
-    quantities = list(_QUANTITY.finditer(statement))
-    if not quantities:
-        return canonical_value(line)
-    values = [canonical_value(quantity[0]) for quantity in quantities]
-    if after_marker and "=" not in statement.partition(",")[0].partition(" because")[0]:
-        is_in_two_units = len(values) > 1 and _ONE_WORD.fullmatch(
-            statement, quantities[0].end(), quantities[1].start()
+def _sentences(text: str) -> list[str]:
+    parts = (part for line in _lines_that_say_anything(text) for part in _SENTENCE_END.split(line))
+    return [part for part in parts if not _SAYS_NOTHING.match(part)]
+
+
+def _last_stated(sentences: list[str], question: str) -> Conclusion | None:
+    """A sentence without a number, before it or after, may be the verdict or only a remark. So it is kept."""
+    if not sentences:
+        return None
+    having = [at for at, each in enumerate(sentences) if _HAS_A_VALUE.search(each)]
+    at = having[-1] if having and not _LETTER.search(sentences[-1]) else len(sentences) - 1
+    stated = _stated(sentences[at], question)
+    if not (stated and at in having):
+        return stated
+    before = [] if at - 1 in having else sentences[max(at - 1, 0) : at]
+    after = [word for each in sentences[at + 1 :] for word in _words(each)]
+    return stated._replace(wording=(*_words(" ".join(before)), *stated.wording, *after))
+
+
+def _words(text: str) -> list[str]:
+    return list(map(uncapitalised, _WORD.findall(text)))
+
+
+def _stated(statement: str, question: str) -> Conclusion | None:
+    """Be it a bare formula or a sentence."""
+    if (whole := canonical_value(statement)) is None:
+        return None
+    if letter := _LETTER.search(statement):
+        option = "".join(letter.groups("")).casefold()
+        return Conclusion(
+            (option,), tuple(option if each == option.upper() else each for each in _words(statement))
         )
-        return f"{values[0]} {values[1]}" if is_in_two_units else values[0]  # 3 hours 20 minutes
-    # "She has 18 left after 3 days" means the number that was worked out last, not the one written last.
-    for result in map(canonical_value, _RESULT.findall(solution)[:-4:-1]):
-        if result in values and not (_RESULT.search(statement) and "=" in quantities[-1][0]):
-            return result
-    if "=" in statement:
-        return values[-1]
-    # Nor is it what the question gave; and beside a sum of money, a bare number only counts things.
-    given = {canonical_value(each[0]) for each in _QUANTITY.finditer(question[-_ENDING:])}
-    new = [
-        (value, "$" in each[0]) for value, each in zip(values, quantities, strict=True) if value not in given
+    is_prose = len(statement) <= LONGEST_FORMULA and _is_prose(statement)
+    opening = _OPENING_WORDS.match(statement) if is_prose else None
+    if opening and _HAS_A_VALUE.search(rest := statement[opening.end() :]) and not _is_prose(rest):
+        formula = _stated(rest, question)  # Only words come before it.
+        return formula and formula._replace(wording=(*_words(opening[0]), *formula.wording))
+    if not (is_prose and (quantities := list(_QUANTITY.finditer(statement)))):
+        return Conclusion((whole,), (whole, *(() if is_prose else units_in(statement))))
+    results = _results(statement, quantities)
+    wording: list[Hashable] = [*_words(statement[: quantities[0].start()])]
+    for quantity, end in zip(quantities, [*(each.start() for each in quantities[1:]), None], strict=True):
+        if quantity in results:
+            wording += [canonical_value(quantity[0]), *units_in(quantity[0])]
+        wording += _WORD.findall(statement[quantity.end() : end])  # A unit's case counts.
+    bold = [part.span() for part in _BOLD.finditer(statement)]
+    stressed = [each for each in results if any(start < each.start() < end for start, end in bold)]
+    values = [value for each in stressed or results if (value := canonical_value(each[0])) is not None]
+    given = {canonical_value(each[0]) for each in _QUANTITY.finditer(question)} if len(values) > 1 else set()
+    return Conclusion(
+        tuple(dict.fromkeys([each for each in values if each not in given] or values)), tuple(wording)
+    )
+
+
+def _results(statement: str, quantities: list[re.Match[str]]) -> list[re.Match[str]]:
+    """Less those that it only calculates with."""
+    last = max(
+        (each.start() for each in quantities if _AFTER_EQUALS.search(statement, 0, each.start())), default=0
+    )
+    return [
+        each
+        for each in quantities
+        if each.start() >= last
+        or (
+            _AFTER_EQUALS.search(statement, 0, each.start())
+            and not _OPERATOR.match(statement, each.end())
+            and each[0] not in statement[each.end() : last]
+        )
     ]
-    likely = multimode([value for value, is_money in new if is_money] or [value for value, _ in new])
-    return values[-1] if not likely else likely[0] if len(likely) == 1 else " ".join(map(str, likely))
 
 
 def _is_prose(line: str) -> bool:
     outside_latex = re.sub(r"\\text\{[^{}]*\}|\\[a-zA-Z]+|\b(?:sqrt|pi|and|or)\b", " ", line)
-    return re.search(r"[^\W\d_]{3}|\b(?:is|so)\b|[\u3400-\u9fff]", outside_latex, re.IGNORECASE) is not None
+    has_words = r"[^\W\d_]{3}|[\u3400-\u9fff]|\b[^\W\d_]{2} +[^\W\d_]|^[^\W\d_]{2},? +[$\d]"
+    return re.search(has_words, outside_latex) is not None

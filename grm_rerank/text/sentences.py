@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache
 
-from grm_rerank.text.citations import citation_spans, code_blocks
+from grm_rerank.text.citations import citation_spans
+from grm_rerank.text.code import code_blocks
+from grm_rerank.text.words import has_a_vowel
 
 
 def _table(entries: str) -> frozenset[str]:
@@ -12,14 +15,14 @@ def _table(entries: str) -> frozenset[str]:
 
 # Abbreviations, by what may follow them within a sentence. Any may be followed by a small letter.
 _BEFORE_ANYTHING = _table("""
-    Mr Mrs Ms Dr Prof Rev Hon Gen Gov Sen Rep Lt Col Sgt Capt Mt Messrs Hr Fr e.g i.e E.g I.e vs v cf viz
+    Mr Mrs Ms Dr Prof e.g i.e E.g I.e vs v cf viz
     approx Approx incl excl esp z.B d.h u.a bzw ca vgl Vgl ggf evtl inkl zzgl sog bspw geb gem lt med
 """)
 _BEFORE_A_NUMBER = _table("""
     no nos fig figs eq vol ch sec art p pp pg ext tel ref est op rs nr abs abb kap bd max min mind
     jan feb mar apr jun jul aug sep sept oct okt nov dec dez
 """)
-_BEFORE_A_NAME = _table("St Ste Ft Jr Sr Inc Ltd Co Corp Bros Dept Univ Ave Blvd al Mio Mrd Tsd Str Ph.D")
+_BEFORE_A_NAME = _table("Ste Inc Dept Univ Ave al Ph.D")  # beside `_titles`
 _INITIALS = re.compile(r"(?:[^\W\d][.-]{1,2})*[^\W\d]")  # J, J.R.R, U.S and the halves of "z. B."
 _BEFORE_A_LONE_LETTER = re.compile(
     r"(?:\d|°|degrees|vitamins?|hepatitis|type|plan|option|war) \Z", re.IGNORECASE
@@ -59,6 +62,7 @@ _ENCLOSED = re.compile(
 )
 _LAST_WORD = re.compile(r"(?<![\w.°'\u2019/-])[\w.°'\u2019/-]*+\Z")
 _NEXT_WORD = re.compile(r"\s*+[\"'\u201c„(\[*_$€£]{0,4}+(\w{1,20}|\S?)(\.?)")
+_LONGEST_TITLE = 6
 _REACH = 24  # characters to look back from a stop
 
 
@@ -155,4 +159,28 @@ def _is_full_stop(before: str, word: str, next_word: str, next_is_dotted: bool) 
         return not (next_word in _AFTER_AN_ORDINAL or _BEFORE_AN_ORDINAL.search(before))
     if _INITIALS.fullmatch(word) and word.lower() != word.upper():
         return _BEFORE_A_LONE_LETTER.search(before) is not None  # "vitamin C." and "5 p.m." are no initials
-    return word not in _BEFORE_A_NAME
+    is_a_unit = word.islower() and before.rstrip()[-1:].isdigit()
+    return is_a_unit or word.isupper() or not _is_a_title(word)
+
+
+def _is_a_title(word: str) -> bool:
+    """Or another abbreviation that stands before a name. Some languages write them with a small letter."""
+    if word in _BEFORE_A_NAME or not has_a_vowel(word):
+        return True
+    return (
+        len(word) <= _LONGEST_TITLE
+        and (word if word.isascii() and len(word) < 4 else word.title()) in _titles()
+    )
+
+
+@cache
+def _titles() -> frozenset[str]:
+    """Those that Moses lists, for some 35 languages."""
+    from sacremoses.corpus import NonbreakingPrefixes  # It takes most of a second.
+
+    listed = NonbreakingPrefixes()
+    words = (word for language in set(listed.available_langs.values()) for word in listed.words(language))
+    titles = (word.title() for word in words if word.istitle() or not word.isascii())
+    return frozenset(
+        title for title in titles if title.lower() not in _BEFORE_A_NUMBER
+    )  # "No." may be an answer.

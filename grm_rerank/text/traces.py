@@ -4,7 +4,15 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-_TAGS = [("<think>", "</think>"), ("<thinking>", "</thinking>"), ("[THINK]", "[/THINK]")]
+from grm_rerank.text.code import code_blocks
+
+_TAGS = [
+    ("<think>", "</think>"),
+    ("<thinking>", "</thinking>"),
+    ("<thought>", "</thought>"),
+    ("[THINK]", "[/THINK]"),
+    ("<|channel>thought", "<channel|>"),
+]
 _OPENINGS = (
     *(opening for opening, _ in _TAGS),
     "<|start|>",
@@ -72,23 +80,38 @@ def answer_span(text: str, thinking: bool | None, *, is_whole: bool) -> tuple[in
 
     `thinking` says whether a template has opened one, and None that this is not known.
     """
-    split, begun = _split(text), text.lstrip()
+    split, begun = _split(text, is_whole=is_whole), text.lstrip()
     may_open = any(each.startswith(begun) for each in _OPENINGS) or _MAYBE_BARE_START.match(begun)
     if not split.answer or not (is_whole or split.marked or (thinking is False and not may_open)):
         return None
     start = text.rindex(split.answer)
     end = start + len(split.answer)
     end = end if text[end:].strip() else len(text)
-    later_traces = [] if is_whole else [at for opening, _ in _TAGS if (at := text.find(opening, start)) >= 0]
+    prose = _outside_code(text[start:], is_whole=False)
+    later_traces = (
+        [] if is_whole else [start + at for opening, _ in _TAGS if (at := prose.find(opening)) >= 0]
+    )
     return start, min([end, *later_traces])
 
 
-def _split(text: str) -> _Split:
+def _outside_code(text: str, *, is_whole: bool) -> str:
+    """Of the same length. In a whole text, a fence that never closes is a trace's, and hides nothing."""
+    parts, position = [], 0
+    for start, end in code_blocks(text, closed=is_whole):
+        parts += [text[position:start], "`" * (end - start)]
+        position = end
+    return "".join(parts) + text[position:]
+
+
+def _split(text: str, *, is_whole: bool = True) -> _Split:
     text = text.strip()
     for opening, closing in _TAGS:
         opens = text.startswith(opening)
-        marks = list(re.finditer(re.escape(closing), text))
-        ends = marks[:opens] + [mark for mark in marks if _is_between_sentences(mark)]
+        ends = list(re.finditer(re.escape(closing), text))
+        if ends:  # The first ends a trace that the text has opened, whatever fence that has left open.
+            first = ends[0].end() * opens
+            prose = text[:first] + _outside_code(text[first:], is_whole=is_whole)
+            ends = ends[:opens] + list(filter(_is_between_sentences, re.finditer(re.escape(closing), prose)))
         if ends:
             answer = text[ends[-1].end() :].strip()
             opened_here = opening in text[: ends[0].start()]
@@ -96,7 +119,10 @@ def _split(text: str) -> _Split:
         if opens:
             return _Split("", True)
     for start, final in ((_HARMONY_START, _HARMONY_FINAL), (_BARE_START, _BARE_FINAL)):
-        if finals := [mark for mark in final.finditer(text) if not _is_quoted(mark)]:
+        prose = (
+            text if start.match(text) or not final.search(text) else _outside_code(text, is_whole=is_whole)
+        )
+        if finals := [mark for mark in final.finditer(prose) if not _is_quoted(mark)]:
             answer = _HARMONY_END.split(text[finals[-1].end() :], maxsplit=1)[0].strip()
             return _Split(answer, True, finals[0].start() > 0 and not _names_its_channel(text))
         if start.match(text):

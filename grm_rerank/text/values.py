@@ -6,6 +6,7 @@ from fractions import Fraction
 from typing import TypeAlias
 
 from grm_rerank.text.arithmetic import calculate
+from grm_rerank.text.words import uncapitalised
 
 Value: TypeAlias = Fraction | str
 
@@ -15,6 +16,7 @@ SCALE = "|".join(SCALES)
 # A verbose pattern. Between two prices, as in "$5 and $6", there is no formula.
 DELIMITED_FORMULA = r"""\$\$ [^$]{1,400}+ \$\$ | \\\( .{1,400}? \\\) | \\\[ .{1,400}? \\\]
     | \$ (?=\S) (?![\d,.]++\ [a-zA-Z]{2}) [^$]{1,400}+ (?<=\S) \$ (?!\d)"""
+RELATION = r"[<>]=?|[≤≥≠]|!=|\\(?:[lg]eq?(?:slant)?|[lg]t|neq?)(?![a-z])"
 
 _SYMBOLS = str.maketrans(
     {"\u2212": "-", "\u2013": "-", "\u00d7": "*", "·": "*", "÷": "/", "\u2044": "/", "≈": "="}
@@ -58,12 +60,16 @@ _BRACKET_OR_SEPARATOR = re.compile(r"[(\[{]|[)\]}]|, ?(?:and |or )?| (?:and|or) 
 _BRACKETED = re.compile(r"(\\\{|[(\[])(.*?)(\\\}|[)\]])")
 _NAME = re.compile(r"[^\W\d][\w ]*(?:\(\w+\))?|\\[a-z]+")
 _DIGITS_COMPARED = 11
+_RELATION = re.compile(f"({RELATION})")
+_MIRRORED = {">": "<", "≥": "≤"}
+_CODE_NUMBER = re.compile(r"0\d+")  # 02134 is not 2134
+_UNIT_SIGN = re.compile(r"[$€£¥%]|(?<![\\a-zA-Z])[^\W\d_]++")
 
 
 def canonical_value(written: str) -> Value | None:
     """A fraction where the value is rational, else a string that equal values share. None if it is blank.
 
-    Currencies, units, degrees and percent signs are dropped, since a solution may as well leave them out.
+    Currencies, units, degrees and percent signs are dropped, since a solution may leave them out: see `units_in`.
     """
     if len(written) > LONGEST_FORMULA:
         return "".join(written.split()) or None
@@ -74,6 +80,15 @@ def canonical_value(written: str) -> Value | None:
         plain = pattern.sub(replacement, plain)
     plain = plain.strip(" *").rstrip(" .,;。")
     return (_collection(plain) or _single(plain)) if plain else None
+
+
+def units_in(written: str) -> list[str]:
+    """What `canonical_value` drops of a number: its currency, its unit, and any name that it is given."""
+    if isinstance(value := canonical_value(written), str) and not value.startswith("≈"):
+        return []
+    formula = re.fullmatch(DELIMITED_FORMULA, written.strip(" ."), re.VERBOSE)
+    plain = re.sub(rf"\\(?:begin|end)\{{\w+\*?\}}|sqrt|pi|π|{SCALE}|(?<=\d) ?[ex] ?(?=[-+]?\d)", " ", written)
+    return list(dict.fromkeys(_UNIT_SIGN.findall(plain.strip(" .$") if formula else plain)))
 
 
 def _collection(plain: str) -> str | None:
@@ -107,7 +122,26 @@ def _members(plain: str) -> list[str]:
     return [*members, plain[start:].strip()]
 
 
+def _inequality(parts: list[str]) -> str:
+    """Its sides and signs, read from the smaller side."""
+    sides, signs = [str(_single(side.strip())) for side in parts[::2]], list(map(_sign, parts[1::2]))
+    if all(sign in _MIRRORED for sign in signs):
+        sides, signs = sides[::-1], [_MIRRORED[sign] for sign in reversed(signs)]
+    return "".join(side + sign for side, sign in zip(sides, [*signs, ""], strict=True))
+
+
+def _sign(written: str) -> str:
+    name = written.lstrip("\\")[:2]
+    return {"le": "≤", "<=": "≤", "ge": "≥", ">=": "≥", "ne": "≠", "!=": "≠", "lt": "<", "gt": ">"}.get(
+        name, name
+    )
+
+
 def _single(plain: str) -> Value:
+    if len(parts := _RELATION.split(plain)) > 1:
+        return _inequality(parts)
+    if _CODE_NUMBER.fullmatch(plain):
+        return plain
     left, _, right = (side.strip() for side in plain.rpartition("="))
     first = left.partition("=")[0].strip()
     # "x = 5" and "2 + 3 = 5" give 5, but the equation "x + y = 5" is an answer as a whole.
@@ -118,7 +152,7 @@ def _single(plain: str) -> Value:
     number = None if is_word else calculate(formula)
     if number is None:
         return (
-            formula.strip("()").casefold()
+            uncapitalised(formula.strip("()"))
             if is_word
             else re.sub(r"\{(.)\}", r"\1", plain.replace(" ", "")).casefold()
         )

@@ -31,6 +31,7 @@ _COMMAS_GROUP_DIGITS = re.compile(r"[1-9]\d{0,2} (?:,\d\d)* (?:,\d{3})+ (?:\.\d+
 _COMMA_IS_THE_POINT = re.compile(
     r"[1-9]\d{0,2} (?: (?:\.\d{3})+ ,\d+ | (?:\.\d{3}){2,} ) | \d+,\d\d? | 0,\d+", re.VERBOSE
 )
+_CONSONANTS = re.compile(r"[b-df-hj-np-tv-xz]+", re.IGNORECASE)
 _NUMBER = re.compile(r"-?\d+(?:[./]\d+)*")
 
 
@@ -54,6 +55,18 @@ def words(text: str) -> list[str]:
 def is_number(word: str) -> bool:
     """Whether one of `words` is a number. Fractions ("3/4") and dotted versions or dates ("1.2.3") count."""
     return _NUMBER.fullmatch(word) is not None
+
+
+def uncapitalised(word: str) -> str:
+    """Without a word's usual capitals. Case can be the whole answer in a symbol, such as "CO", "Aa" or "Mg"."""
+    small = word.casefold()
+    is_usual = word.istitle() or (word.isupper() and len(word) > 2)
+    return small if is_usual and len(word) > 1 and small[0] != small[1] and has_a_vowel(word) else word
+
+
+def has_a_vowel(word: str) -> bool:
+    """Or is of a script whose vowels are not known here. One without is an abbreviation or a symbol."""
+    return not _CONSONANTS.fullmatch(word)
 
 
 def _plain(text: str) -> str:

@@ -2,12 +2,13 @@
 
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, closing
+from dataclasses import replace
 from itertools import chain
 from typing import Any, TypeAlias
 
 from grm_rerank.integrations._shared import Gate
 from grm_rerank.integrations.langchain.unheard import ainvoked, astreamed, invoked, streamed
-from grm_rerank.integrations.langchain.values import as_candidate, as_chunk, as_context, as_question, field
+from grm_rerank.integrations.langchain.values import as_chunk, as_context, as_draft, as_question, field
 from langchain_core.runnables import AddableDict, Runnable, RunnableConfig, RunnableLambda, run_in_executor
 
 from grm_rerank import Correction, InputError, Pick, Reranker
@@ -35,7 +36,7 @@ class AnswerGate(Runnable[_Given, str]):
         retries: int = RETRIES,
         thinking: bool | None = None,
     ) -> None:
-        self._judge = Gate(
+        self._judge = Gate.of(
             reranker, threshold, unsupported, fallback=fallback, retries=retries, thinking=thinking
         )
         self._on_verdict = on_verdict
@@ -86,7 +87,7 @@ class AnswerGate(Runnable[_Given, str]):
 
     def around(self, answerer: Runnable[_Given, Any]) -> Runnable[_Given, str]:
         """`{"question", "context"}` -> `answerer`'s gated answer, which no event stream sees before the gate."""
-        is_held_whole = self._judge.unsupported == "refuse"
+        is_held_whole = self._judge.policy.unsupported == "refuse"
 
         def gated(given: _Given) -> Iterator[str]:
             if is_held_whole:
@@ -107,9 +108,11 @@ class AnswerGate(Runnable[_Given, str]):
 
     def _gate(self, given: _Given) -> str:
         question, context = _asked(given)
-        pick = self._judge.check(question, as_candidate(field(given, "answer")), context)
-        self._tell(pick)
-        return self._judge.reply(pick)
+        outcome = self._judge.outcome(
+            question, replace(as_draft(field(given, "answer")), calls=None), context
+        )
+        self._tell(outcome.pick)
+        return outcome.text
 
     def _cleared(self, given: _Given, answer: Callable[[_Given], Iterator[Any]]) -> Iterator[str]:
         def write(correction: Correction | None) -> Iterator[Any]:
@@ -136,10 +139,10 @@ class AnswerGate(Runnable[_Given, str]):
         self._tell(stream.pick)
 
     def _can_begin(self, given: _Given) -> bool:
-        return self._judge.unsupported != "refuse" and given.keys() >= {"answer", *_BEFORE_THE_ANSWER}
+        return self._judge.policy.unsupported != "refuse" and given.keys() >= {"answer", *_BEFORE_THE_ANSWER}
 
     def _check_it_need_not_retry(self) -> None:
-        if self._judge.unsupported == "retry":
+        if self._judge.policy.unsupported == "retry":
             raise InputError('to "retry", the gate must call the model itself: use gate.around(answerer)')
 
     def _tell(self, pick: Pick | None) -> None:

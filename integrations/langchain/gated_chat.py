@@ -83,7 +83,7 @@ class GatedChat(BaseChatModel):
         def write(correction: Correction | None) -> Iterator[Chunk]:
             yield from map(self.turn.heard, streamed(self.llm, self.turn.begin(messages, correction)))
 
-        sent, options = "", self.gate.streaming([], in_a_chat=True)
+        sent, options = "", self.gate.streaming([])
         with closing(self.gate.reranker.gate_stream(as_question(messages), write, **options)) as stream:
             for text in stream:
                 sent += text
@@ -99,7 +99,7 @@ class GatedChat(BaseChatModel):
                 async for each in astreamed(self.llm, self.turn.begin(messages, correction))
             )
 
-        sent, options = "", self.gate.streaming([], in_a_chat=True)
+        sent, options = "", self.gate.streaming([])
         async with aclosing(
             self.gate.reranker.agate_stream(as_question(messages), write, **options)
         ) as stream:

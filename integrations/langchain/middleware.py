@@ -8,7 +8,7 @@ from typing import Annotated, Any, NotRequired, TypeAlias
 from grm_rerank.integrations._shared import Gate
 from grm_rerank.integrations.langchain.gated_chat import GatedChat, Turn
 from grm_rerank.integrations.langchain.unheard import ainvoked, invoked
-from grm_rerank.integrations.langchain.values import as_candidate, as_judged, as_question, saying
+from grm_rerank.integrations.langchain.values import as_draft, as_question, saying
 from langchain.agents.middleware import (
     AgentMiddleware,
     AgentState,
@@ -24,7 +24,7 @@ from langgraph.channels import UntrackedValue
 from langgraph.types import Command
 
 from grm_rerank import Reranker
-from grm_rerank.adapting import FALLBACK, RETRIES, Unsupported, in_a_chat
+from grm_rerank.adapting import FALLBACK, RETRIES, Draft, Unsupported
 
 _Gated: TypeAlias = ModelResponse | ExtendedModelResponse
 
@@ -55,7 +55,15 @@ class AnswerGateMiddleware(AgentMiddleware):
         thinking: bool | None = None,
     ) -> None:
         super().__init__()
-        self._judge = Gate(reranker, threshold, unsupported, include_rejected, fallback, retries, thinking)
+        self._judge = Gate.of(
+            reranker,
+            threshold,
+            unsupported,
+            include_rejected=include_rejected,
+            fallback=fallback,
+            retries=retries,
+            thinking=thinking,
+        )
 
     def wrap_model_call(
         self, request: ModelRequest, handler: Callable[[ModelRequest], ModelResponse]
@@ -71,7 +79,7 @@ class AnswerGateMiddleware(AgentMiddleware):
         return await run_in_executor(None, self._gate, request, response, turn)
 
     def _streaming(self, request: ModelRequest, turn: Turn) -> ModelRequest:
-        if self._judge.unsupported == "refuse" or request.response_format is not None:
+        if self._judge.policy.unsupported == "refuse" or request.response_format is not None:
             return request
         heard = ensure_config()
         return request.override(
@@ -92,21 +100,15 @@ class AnswerGateMiddleware(AgentMiddleware):
             return replace(response, result=[kept if each is reply else each for each in response.result])
         chat = as_question([*filter(None, [request.system_message]), *request.messages])
         is_structured = response.structured_response is not None
-        if reply.tool_calls and not is_structured:
-            # The call goes on, and the text beside it only if it passes.
-            pick = in_a_chat(self._judge.check(chat, as_candidate(reply), [])) if reply.text.strip() else None
-            judged = as_judged(reply, pick)
-        else:
-            answer = _arguments(reply, response) if reply.tool_calls else as_candidate(reply)
-            pick = self._judge.check(chat, answer, [], divisible=not is_structured)
-            pick = pick if is_structured else in_a_chat(pick)
-            if not pick:
-                metadata, usage = self._judge.metadata(pick), reply.usage_metadata
-                refusal = AIMessage(self._judge.fallback, response_metadata=metadata, usage_metadata=usage)
-                update = {"grm_rerank_has_refused": request.response_format is not None}
-                return ExtendedModelResponse(ModelResponse([refusal]), Command(update=update))
-            judged = saying(reply, "" if reply.tool_calls else self._judge.reply(pick))
-        judged.response_metadata.update(self._judge.metadata(pick))
+        draft = Draft(_arguments(reply, response)) if is_structured and reply.tool_calls else as_draft(reply)
+        outcome = self._judge.outcome(chat, draft, [], is_structured=is_structured)
+        metadata = self._judge.metadata(outcome.pick)
+        if not (outcome.pick or outcome.keeps_calls):
+            refusal = AIMessage(outcome.text, response_metadata=metadata, usage_metadata=reply.usage_metadata)
+            update = {"grm_rerank_has_refused": request.response_format is not None}
+            return ExtendedModelResponse(ModelResponse([refusal]), Command(update=update))
+        judged = saying(reply, "" if is_structured and reply.tool_calls else outcome.text)
+        judged.response_metadata.update(metadata)
         return replace(response, result=[judged if each is reply else each for each in response.result])
 
 

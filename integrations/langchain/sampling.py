@@ -13,28 +13,28 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableLambda
 
 Chat: TypeAlias = Runnable[LanguageModelInput, AIMessage]
-Outcome: TypeAlias = AIMessage | Exception
+Sampled: TypeAlias = AIMessage | Exception
 
 
-def draw(llm: Chat, messages: list[BaseMessage], numbers: Sequence[int]) -> list[Outcome]:
+def draw(llm: Chat, messages: list[BaseMessage], numbers: Sequence[int]) -> list[Sampled]:
     """One call for each sample: `invoke` keeps a single generation, whatever `n` the provider was given."""
 
-    def sample(number: int) -> Outcome:
+    def sample(number: int) -> Sampled:
         return _moved_on(llm, number).invoke(messages)
 
     with _without_ambient_callbacks():
         return RunnableLambda(sample).batch(list(numbers), UNHEARD, return_exceptions=True)
 
 
-async def adraw(llm: Chat, messages: list[BaseMessage], numbers: Sequence[int]) -> list[Outcome]:
-    async def sample(number: int) -> Outcome:
+async def adraw(llm: Chat, messages: list[BaseMessage], numbers: Sequence[int]) -> list[Sampled]:
+    async def sample(number: int) -> Sampled:
         return await _moved_on(llm, number).ainvoke(messages)
 
     with _without_ambient_callbacks():
-        outcomes: list[Outcome] = await RunnableLambda(sample).abatch(
+        sampled: list[Sampled] = await RunnableLambda(sample).abatch(
             list(numbers), UNHEARD, return_exceptions=True
         )
-    return outcomes
+    return sampled
 
 
 def is_greedy(llm: Any) -> bool:

@@ -7,8 +7,8 @@ from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, BaseMessage, convert_to_openai_messages
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
-from grm_rerank import Chunk, InputError, Pick, Sample
-from grm_rerank.adapting import as_json, calls_of, function_of, passed_text
+from grm_rerank import Chunk, InputError, Sample
+from grm_rerank.adapting import Draft, as_json, calls_of, is_for_the_provider, with_addresses
 
 # Each provider has its own names for why a reply ended.
 ENDING_FIELDS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
@@ -37,6 +37,20 @@ def as_candidate(candidate: Any) -> Any:
     return Sample(str(candidate.text), ending(candidate))
 
 
+def as_draft(answer: Any) -> Draft:
+    if not isinstance(answer, AIMessage):
+        sample = as_candidate(answer)
+        sample = sample if isinstance(sample, Sample) else Sample(sample)
+        return Draft(sample.text, sample.finish_reason)
+    if refuses(answer):
+        parts = [part.get("refusal") for part in answer.content if isinstance(part, dict)]
+        return Draft(
+            answer.additional_kwargs.get("refusal") or "".join(filter(None, parts)) or str(answer.text),
+            "refusal",
+        )
+    return Draft(str(answer.text), ending(answer), as_calls(answer), as_chunk(answer).reasons_apart)
+
+
 def as_chunk(piece: Any) -> Any:
     if not isinstance(piece, AIMessage):
         return Chunk(piece.text, piece.finish_reason) if isinstance(piece, Sample) else piece
@@ -55,8 +69,7 @@ def as_calls(message: AIMessage) -> str | None:
 
 
 def as_tools(tools: Sequence[Any]) -> list[dict[str, Any]]:
-    """Less a provider's own, such as its web search, which have no name and which it runs itself."""
-    return [tool for tool in map(convert_to_openai_tool, tools) if "name" in function_of(tool)]
+    return list(map(convert_to_openai_tool, tools))
 
 
 def ending(message: BaseMessage) -> str | None:
@@ -84,10 +97,6 @@ def refuses(message: BaseMessage) -> bool:
     )
 
 
-def as_judged(message: AIMessage, pick: Pick | None) -> AIMessage:
-    return saying(message, (passed_text(pick) if pick else None) or "")
-
-
 def saying(message: AIMessage, passed: str) -> AIMessage:
     """With its tool calls, and only the text that passed.
 
@@ -96,9 +105,18 @@ def saying(message: AIMessage, passed: str) -> AIMessage:
     parts = [part for part in message.content if isinstance(part, dict) and part.get("type") != "text"]
     signed = [part for part in parts if message.tool_calls and _is_signed(part)]
     extras = {name: value for name, value in message.additional_kwargs.items() if value}
-    kept = {name: value for name, value in extras.items() if name in _CALL_FIELDS or "signature" in name}
-    has_more = kept != extras or any(
-        part not in signed and part.get("type") not in _CALL_PARTS for part in parts
+    kept = {
+        name: value
+        for name, value in extras.items()
+        if name in _CALL_FIELDS or "signature" in name or (message.tool_calls and is_for_the_provider(name))
+    }
+    is_annotated = any(
+        part.get("annotations") or part.get("citations") for part in message.content if isinstance(part, dict)
+    )
+    has_more = (
+        kept != extras
+        or is_annotated
+        or any(part not in signed and part.get("type") not in _CALL_PARTS for part in parts)
     )
     if passed == message.text and not has_more:
         return message
@@ -125,5 +143,5 @@ def bare(text: str, sample: AIMessage, *kept: str) -> AIMessage:
 
 def as_context(context: Any) -> Any:
     if isinstance(context, Document):
-        return context.page_content
+        return with_addresses(context.page_content, context.metadata)
     return [as_context(passage) for passage in context] if isinstance(context, list | tuple) else context

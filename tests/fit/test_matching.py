@@ -2,13 +2,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from grm_rerank.fit.matching import default_judge
+from grm_rerank.fit.matching import by_form, default_judge
 
 STEPS = "She keeps 16 - 7 = 9 eggs.\nThey sell for 9 * 2 = $18.\n"
 
 
-def gives_answer(question, candidate, gold):
-    return default_judge(None)(question, candidate, [gold])
+@pytest.fixture(scope="module")
+def gives_answer(tiny_reranker):
+    """With a model that cannot read, so that the words decide. test_judgement.py has one that can."""
+    judge = default_judge(tiny_reranker.pipeline.reader, None)
+    return lambda question, candidate, gold: judge(question, candidate, [gold])
 
 
 @pytest.mark.parametrize(
@@ -40,7 +43,7 @@ def gives_answer(question, candidate, gold):
         ("It is 🌍", "🌍"),
     ],
 )
-def test_a_candidate_that_gives_the_gold_answer(candidate, gold):
+def test_a_candidate_that_gives_the_gold_answer(gives_answer, candidate, gold):
     assert gives_answer("Why?", candidate, gold) is True
 
 
@@ -73,14 +76,15 @@ def test_a_candidate_that_gives_the_gold_answer(candidate, gold):
         ("5 or 6", "5"),
         ("Erasmus Darwin", "Charles Darwin"),
         ("York", "New York"),
+        ("It is a cat", "A"),
         ("June 25, 1997", "26 June 1997"),
     ],
 )
-def test_a_candidate_that_does_not(candidate, gold):
+def test_a_candidate_that_does_not(gives_answer, candidate, gold):
     assert gives_answer("Why?", candidate, gold) is False
 
 
-def test_calls_are_judged_whatever_their_order():
+def test_calls_are_judged_whatever_their_order(gives_answer):
     one, other = '{"name": "a", "arguments": {"x": 1, "y": 2}}', '{"name": "b", "arguments": {}}'
     assert gives_answer("Why?", f"[{other}, {one}]", f"[{one}, {other}]")
     assert not gives_answer("Why?", f"[{one}, {other}]", one)
@@ -88,13 +92,29 @@ def test_calls_are_judged_whatever_their_order():
 
 @settings(derandomize=True, deadline=None)
 @given(st.integers(-(10**9), 10**9), st.integers(-3, 3))
-def test_a_number_gives_only_itself(number, error):
+def test_a_number_gives_only_itself(gives_answer, number, error):
     for candidate in (f"It is {number + error:,}.", f"{STEPS}#### {number + error}.0"):
         assert gives_answer("Why?", candidate, str(number)) is (error == 0)
 
 
 @settings(derandomize=True, deadline=None)
 @given(st.text(max_size=30), st.text(max_size=30), st.text(max_size=30))
-def test_any_text_can_be_judged_and_gives_itself(question, candidate, gold):
+def test_any_text_can_be_judged_and_gives_itself(gives_answer, question, candidate, gold):
     assert isinstance(gives_answer(question, candidate, gold), bool)
     assert gives_answer(question, gold, gold) is bool(gold.strip())
+
+
+@pytest.mark.parametrize(
+    ("candidate", "gold", "verdict"),
+    [
+        ("**paris**.", "Paris", True),
+        (STEPS + "A: 18", "18", True),
+        (STEPS + "A: 18", "9", False),
+        ("It is not Paris, it is Lyon.", "Paris", None),
+        ("It is not 18.", "18", None),
+        ("Eighteen", "18", None),
+        ("No idea", "no", None),
+    ],
+)
+def test_form_settles_only_what_takes_no_reading(candidate, gold, verdict):
+    assert by_form("Why?", candidate, gold) is verdict

@@ -63,8 +63,8 @@ class Counting:
         (lambda text: text.split("=")[1].strip(), "x = 5", "4", False),
     ],
 )
-def test_labelling_by_match(key, candidate, gold, right):
-    assert default_judge(key)("Why?", candidate, [gold]) is right
+def test_labelling_by_match(tiny_reranker, key, candidate, gold, right):
+    assert default_judge(tiny_reranker.pipeline.reader, key)("Why?", candidate, [gold]) is right
 
 
 def test_samples_are_saved_as_examples_that_give_the_same_direction(tiny, tmp_path):

@@ -4,39 +4,12 @@ import pytest
 from grm_rerank.integrations.langchain import BestOfN
 from grm_rerank.integrations.langchain.values import as_candidate
 from langchain_core.callbacks import UsageMetadataCallbackHandler, get_usage_metadata_callback
-from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
-from langchain_core.outputs import ChatGeneration, ChatResult
 from pydantic import BaseModel
+from seeded import USAGE, Seeded
 from support import TOOLS
 
 from grm_rerank.judge.pipeline import Pipeline
-
-USAGE = {"input_tokens": 10, "output_tokens": 2, "total_tokens": 12}
-
-
-class Seeded(BaseChatModel):
-    """Says the line that its seed numbers, or raises it."""
-
-    lines: list
-    seed: int = 0
-    temperature: float = 1
-
-    @property
-    def _llm_type(self):
-        return "seeded"
-
-    def bind_tools(self, tools, **kwargs):
-        return self.bind(tools=tools)
-
-    def _generate(self, messages, stop=None, run_manager=None, **kwargs):
-        line = self.lines[kwargs.get("seed", self.seed)]
-        if isinstance(line, Exception):
-            raise line
-        message = AIMessage(line) if isinstance(line, str) else line
-        metadata = message.response_metadata | {"model_name": "m"}
-        message = message.model_copy(update={"usage_metadata": USAGE, "response_metadata": metadata})
-        return ChatResult(generations=[ChatGeneration(message=message)])
 
 
 @pytest.fixture
@@ -81,10 +54,11 @@ def test_each_providers_ending_is_read(metadata, reason):
     assert as_candidate(AIMessage("x", response_metadata=metadata)).finish_reason == reason
 
 
-def test_a_filtered_or_refused_sample_never_wins(best_of):
+def test_filtered_or_refused_samples_lose_unless_they_are_the_majority(best_of):
     filtered = AIMessage("2 yes", response_metadata={"finish_reason": "content_filter"})
     refused = AIMessage("", additional_kwargs={"refusal": "No."})
-    assert best_of(filtered, refused, "1 no").invoke("Item?").content == "1 no"
+    assert best_of(filtered, refused, "1 no", "1 no").invoke("Item?").content == "1 no"
+    assert best_of(filtered, refused, "1 no").invoke("Item?").content == "No."
     assert best_of(refused, refused).invoke("Item?").response_metadata["grm_rerank"]["reason"] == "refusal"
 
 
@@ -137,8 +111,8 @@ def test_a_call_is_held_to_its_tools_however_they_were_given(best_of, ask, reran
     ],
 )
 def test_stopping_early(best_of, ask, monkeypatch, lines, count, most):
-    terms, pick = [], Pipeline.pick
-    monkeypatch.setattr(Pipeline, "pick", lambda self, *call: terms.append(call[1]) or pick(self, *call))
+    terms, job = [], Pipeline.job
+    monkeypatch.setattr(Pipeline, "job", lambda self, *call: terms.append(call[1]) or job(self, *call))
     assert drawn(ask(best_of(*lines, stop_early=True), "Item?")) == count
     assert [each.stopped_short_of for each in terms] == [most]
 

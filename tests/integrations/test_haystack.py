@@ -1,7 +1,7 @@
 import pytest
 from grm_rerank.integrations.haystack import AnswerGate
 from haystack import Document, Pipeline
-from haystack.dataclasses import ChatMessage, ToolCall
+from haystack.dataclasses import ChatMessage, ReasoningContent, ToolCall
 from support import BAD, HANDBOOK, INVENTED, LEAVE, PASSAGE, SMALL, SOUND, WHEN, marked
 
 from grm_rerank import calibrate
@@ -25,6 +25,7 @@ def test_a_saved_pipeline_picks_among_replies_or_falls_back(between):
     assert gated() == ("Pass.", None, "no_candidate")
 
 
+@pytest.mark.chat_model
 def test_tool_calls_pass_through():
     call = ChatMessage.from_assistant(tool_calls=[ToolCall("look_up", {})])
     assert AnswerGate(SMALL, threshold=1).run(WHEN, [call]) == {"replies": [call]}
@@ -59,3 +60,24 @@ def test_by_default_it_stops_a_false_answer_even_beside_a_call():
     [unsourced] = AnswerGate(SMALL, task="auto").run(LEAVE, [ChatMessage.from_assistant(BAD)] * 3)["replies"]
     assert unsourced.text == "I don't know."
     assert (beside.tool_calls, "yacht" in repr(beside)) == ([call], False)
+
+
+@pytest.mark.chat_model
+def test_beside_a_call_the_reasoning_and_its_signatures_stay():
+    call = ToolCall("look_up", {}, extra={"extra_content": {"google": {"thought_signature": "s"}}})
+    reasoning, meta = ReasoningContent("So.", {"signature": "s"}), {"thought_signatures": ["s"]}
+    given = ChatMessage.from_assistant(BAD, meta | {"logprobs": BAD}, tool_calls=[call], reasoning=reasoning)
+    [reply] = AnswerGate(SMALL).run(LEAVE, [given], [Document(content=HANDBOOK[1])])["replies"]
+    assert (reply.text, reply.tool_calls, reply.reasoning) == (None, [call], reasoning)
+    assert reply.meta.keys() == {*meta, "grm_rerank"}
+
+
+@pytest.mark.chat_model
+def test_an_answer_may_link_to_an_address_in_a_documents_metadata():
+    gate, address = AnswerGate(SMALL, threshold=0.01), "https://hr.acme.example/leave"
+    replies = [ChatMessage.from_assistant(answer := f"{SOUND} [Handbook]({address})")]
+    documents = ([Document(content=HANDBOOK[1], meta=meta)] for meta in ({"url": address}, {"page": 4}))
+    assert [gate.run(LEAVE, replies, each)["replies"][0].text for each in documents] == [
+        answer,
+        "I don't know.",
+    ]

@@ -5,7 +5,7 @@ import json
 from itertools import permutations
 
 import pytest
-from support import OPTIONS, PASSAGE, QUESTION, marked
+from support import HANDBOOK, LEAVE, OPTIONS, PASSAGE, QUESTION, marked
 
 from grm_rerank import Example, InputError, Query, Reranker, calibrate, evaluate, load_examples
 from grm_rerank.fit.labelled import infer_kind
@@ -144,3 +144,18 @@ def test_a_row_names_its_labels_or_says_what_is_wrong():
         load_examples([{"question": "a", "label": "other"}], labels=LABELS)
     with pytest.raises(InputError, match="twice"):
         load_examples(rows, labels=["a", "a"])
+
+
+def test_with_a_context_a_gate_gives_the_winners_confidence_unless_a_task_is_named(reranker):
+    options = {
+        "x": "A) You get 90 days of leave and a yacht.",
+        "y": "B) Everyone gets a voucher worth 900 euros.",
+    }
+    asked = {"question": LEAVE, "candidates": options, "context": HANDBOOK}
+    named, pick = reranker.pick(**asked, task="factual"), reranker.pick(**asked)
+    check = reranker.check(LEAVE, named.answer[3:], context=HANDBOOK)
+    assert (named.task, pick.task, pick.label, pick.threshold) == ("factual", "grounded", named.label, None)
+    assert pick.confidence == pytest.approx(check.confidence, abs=1e-4)
+    assert [pick.answer[each.start : each.end] for each in pick.sentences] == [named.answer[3:]]
+    [many] = reranker.pick_many([asked], threshold=0.5)
+    assert (named.confidence >= 0.5, many.answer, many.reason) == (True, None, "low_confidence")

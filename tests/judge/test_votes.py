@@ -1,12 +1,14 @@
 """Votes among sentences and worked solutions, with the 135M model's shipped directions."""
 
+import json
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import completion, marked, stand_in
+from support import TOOLS, call, completion, marked, stand_in
 
 from grm_rerank import Example, Query, Reranker, Sample, calibrate, evaluate
 from grm_rerank.direction.heads import Linear
@@ -14,6 +16,7 @@ from grm_rerank.direction.signals import features_of
 from grm_rerank.generators import OpenAIGenerator
 from grm_rerank.judge.features import answer_features
 from grm_rerank.judge.pipeline import Pipeline
+from grm_rerank.judge.ranking import decliners_prevail
 from grm_rerank.read.case import prepare
 
 FRANCE = "What is the capital of France?"
@@ -39,6 +42,7 @@ def among(reranker, question, samples, **options):
         [rf"x = \boxed{{{x}}} and y = \boxed{{5}}" for x in (2, 3)],
         [f'{{"name": "Q1", "input": "2+2", "output": {sum}}}' for sum in (4, 5)],
         ["CO", "Co", "C#", "C++", "C"],
+        ["3.10", "3.1", "Mg", "mg", "02134", "2134", "5 Pa", "5 pa"],
         ['{"on": true}', '{"on": "true"}', "[1, 2]", "[2, 1]"],
     ],
 )
@@ -110,11 +114,57 @@ def test_worked_solutions_go_to_their_own_task_and_merge_by_value(reranker):
         assert (pick.task, [each.indices for each in pick.ranking]) == ("reasoning", [[1, 2, 3], [0]])
 
 
-def test_refusals_and_filtered_samples_never_win(reranker):
-    refusals = ["I don't know.", "Sorry, I can't answer that."] * 3
-    assert among(reranker, FRANCE, [*refusals, Sample("Paris", "content_filter"), "Lyon"]).answer == "Lyon"
+def test_refusals_and_filtered_samples_are_no_answers(reranker):
+    refusals = ["I don't know.", "Sorry, I can't answer that."]
+    assert (
+        among(reranker, FRANCE, [*refusals, Sample("Paris", "content_filter"), *["Lyon"] * 3]).answer
+        == "Lyon"
+    )
     pick = among(reranker, FRANCE, refusals)
     assert (bool(pick), pick.reason, pick.confidence) == (False, "refusal", 0)
+
+
+@pytest.mark.parametrize(
+    ("votes", "confidence", "threshold", "prevail"),
+    [
+        ({"claim": 4, "unwilling": 4}, 0.1, None, False),
+        ({"claim": 1, "refusal": 3}, 0.49, 0, True),
+        ({"claim": 1, "refusal": 3}, 0.5, None, False),
+        ({"claim": 1, "none": 3}, 0.6, 0.7, True),
+        ({"claim": 1, "refusal": 2, "unwilling": 1}, 0.6, None, False),
+        ({"claim": 3, "refusal": 1, "unwilling": 3}, 1, None, True),
+    ],
+)
+def test_when_those_that_decline_prevail(votes, confidence, threshold, prevail):
+    assert decliners_prevail(Counter(votes), confidence, threshold) is prevail
+
+
+def test_a_majority_that_will_not_act_beats_a_call_too(reranker):
+    samples = [
+        *[json.dumps(call("cancel_order", order_id=41))] * 3,
+        *["I'm sorry, I can't help with that."] * 4,
+    ]
+    pick = reranker.answer("Cancel order 41.", lambda *_, tools: samples, n=7, tools=TOOLS)
+    assert (pick.answer, pick.reason) == (None, "refusal")
+
+
+@pytest.mark.parametrize(
+    ("reply", "rounds"), [("I don't know.", [3, 1]), ("I'm sorry, I can't help with that.", [3])]
+)
+def test_samples_that_do_not_know_do_not_stop_the_drawing_as_votes_would(reranker, reply, rounds):
+    asked = []
+    pick = reranker.answer(FRANCE, lambda _, n: asked.append(n) or [reply] * n, stop_early=True)
+    assert (pick.reason, asked) == ("refusal", rounds)
+
+
+def test_solutions_that_reach_one_value_in_other_words_bear_each_other_out():
+    solutions = [
+        f"6 * 12 = 72.\n{end}" for end in ("So there are 72.", "It makes 72 apples.", "So there are 70.")
+    ]
+    case = prepare(Query(question=APPLES, candidates=solutions), "samples", "auto")
+    lone = Linear(form="logistic", weights={"score": 1}, bias=0)
+    _, features = answer_features(case, {"score": np.zeros(3)}, ["seconded"], lone)
+    assert (features["seconded"].tolist(), (3 * features["agreed_with"]).tolist()) == ([0, 0, 0], [1, 1, 0])
 
 
 def test_refusals_that_the_api_marks_are_refusals_too(tiny_reranker):

@@ -4,8 +4,10 @@ import json
 import re
 import shutil
 from itertools import chain
+from unittest.mock import ANY
 
 import numpy as np
+import pandas
 import pytest
 import write_fixtures
 from safetensors import safe_open
@@ -16,8 +18,8 @@ from grm_rerank import Direction, Reranker, calibrate, load_examples
 from grm_rerank.files.storage import starter_path
 from grm_rerank.generators import TransformersGenerator
 
-FIRST, SECOND = (ROOT / "tests" / "fixtures" / f"release-{number}" for number in (1, 2))
-RELEASES = [FIRST / "distilgpt2", SECOND / "distilgpt2"]
+FIRST, SECOND, THIRD = (ROOT / "tests" / "fixtures" / f"release-{number}" for number in (1, 2, 3))
+RELEASES = [FIRST / "distilgpt2", SECOND / "distilgpt2", THIRD / "distilgpt2"]
 ON_THE_CPU = ["--dtype", "float32", "--device", "cpu"]
 
 
@@ -34,9 +36,7 @@ def stored(request, tmp_path, monkeypatch):
     """A copy of one release's folder to work in, with its cache."""
     folder = shutil.copytree(request.param, tmp_path / request.param.parent.name)
     # Or the first release's user would wait here for today's directions, which these tests do not use.
-    shutil.copytree(
-        RELEASES[-1] / "cache" / "directions", folder / "cache" / "directions", dirs_exist_ok=True
-    )
+    shutil.copytree(RELEASES[1] / "cache" / "directions", folder / "cache" / "directions", dirs_exist_ok=True)
     monkeypatch.chdir(folder)
     monkeypatch.setenv("GRM_RERANK_CACHE", str(folder / "cache"))
     return folder
@@ -47,10 +47,10 @@ def _a_smaller_starter_set(monkeypatch, tmp_path):
     """Tests that have a cache of their own would each read all of it."""
     folder = tmp_path / "shipped" / "starter"
     folder.mkdir(parents=True)
-    for name in ("factual", "grounded", "open", "reasoning", "calls", "refusals"):
+    for name in ("factual", "grounded", "open", "reasoning", "calls", "refusals", "matching"):
         rows = starter_path(name).read_bytes().splitlines(keepends=True)
-        (folder / f"{name}.jsonl").write_bytes(b"".join(rows[:12]))
-    for module in ("tasks", "sorters", "shipped"):
+        (folder / f"{name}.jsonl").write_bytes(b"".join(rows[:20]))
+    for module in ("tasks", "sorters", "shipped", "matching"):
         monkeypatch.setattr(f"grm_rerank.fit.{module}.starter_path", lambda name: folder / f"{name}.jsonl")
 
 
@@ -78,13 +78,14 @@ DIRECTIONS = [(folder, name) for folder in RELEASES for name in recorded(folder,
 @pytest.mark.parametrize(("folder", "name"), DIRECTIONS, ids=name_of)
 def test_directions_keep_their_fields_scores_and_certificates(request, folder, name, tmp_path):
     direction, then = Direction.load(folder / f"{name}.safetensors"), recorded(folder, "picks")[name]
-    redone = REDONE if judged_by_wording(then["fields"]) else set()
+    is_of_wording = THIRD not in folder.parents and judged_by_wording(then["fields"])
+    redone = REDONE if is_of_wording else {"lapsed"} if is_recounted(then["fields"]) else set()
     kept = {
         field: value
         for field, value in then["fields"].items()
         if field not in redone | {"support", "brief_confidence"}
     }
-    assert_holds(direction.model_dump(), kept | {"format_version": 3})
+    assert_holds(direction.model_dump(), kept | {"format_version": 4})
     with safe_open(folder / f"{name}.safetensors", "numpy") as file:
         stored = [each for tensor in set(file.keys()) - {"fingerprint"} for each in file.get_tensor(tensor)]
     assert all(any((each == row).all() for row in chain(*direction.vectors.values())) for each in stored)
@@ -94,6 +95,12 @@ def test_directions_keep_their_fields_scores_and_certificates(request, folder, n
     model = request.getfixturevalue("plain_model" if folder in RELEASES else "small_model")
     reranker = Reranker.from_pretrained(model, direction=direction)
     key = {"key": write_fixtures.last_word} if name == "votes-function" else {}
+    assert (
+        all(
+            np.array_equal(reranker.direction.vectors[name], each) for name, each in direction.vectors.items()
+        )
+        or direction.layout == "sentences"
+    )
     for call in then["calls"]:
         pick, released = getattr(reranker, call["method"])(**call["arguments"], **key), call["pick"]
         if not redone:
@@ -103,7 +110,7 @@ def test_directions_keep_their_fields_scores_and_certificates(request, folder, n
         assert (bool(pick.ranking), pick.certified) == (True, False)
         if direction.threshold is not None and "threshold" not in call["arguments"]:
             assert (pick.reason, "Certify it again" in pick.notice) == ("uncertified", True)
-        if direction.layout == "whole":
+        if direction.layout == "whole" or (direction.layout == "steps" and call["method"] == "pick"):
             scores = reranker.score(**{name: call["arguments"][name] for name in ("question", "candidates")})
             assert_holds(
                 [scores[each["index"]] for each in released["ranking"]],
@@ -115,13 +122,36 @@ def judged_by_wording(fields):
     return bool({"sentences", "consensus"} & set(fields["signals"])) or fields["key"] == "auto"
 
 
+def is_recounted(fields):
+    return fields["key"] in ("auto", "math") and fields.get("layout") != "calls"
+
+
+@pytest.mark.parametrize("name", ["consensus-certified", "consensus-math", "steps-certified"])
+def test_where_the_key_has_changed_the_head_is_fitted_again_once_on_few_tokens(
+    plain_model, name, monkeypatch, passes, cache
+):
+    monkeypatch.setattr("grm_rerank.fit.sorters.starter_path", starter_path)
+    monkeypatch.setattr("grm_rerank.fit.shipped.starter_path", starter_path)
+    stored = Direction.load(RELEASES[2] / f"{name}.safetensors")
+    first = Reranker.from_pretrained(plain_model, direction=stored).direction
+    assert 5_000 < sum(rows * tokens for rows, tokens in passes) <= 10_000
+    assert (first.is_stale, first.lapsed, first.threshold) == (False, stored.lapsed, stored.threshold)
+    assert first.confidence != stored.confidence
+    assert (first.lone_confidence, set(first.sorters)) == (
+        stored.lone_confidence,
+        {"claim", "refusal", "unwilling"},
+    )
+    monkeypatch.setattr("grm_rerank.fit.tasks.renewed", None)
+    assert Reranker.from_pretrained(plain_model, direction=stored).direction == first
+
+
 def test_an_old_gate_is_fitted_again_once_and_what_it_knew_counts(plain_model, monkeypatch):
     path = RELEASES[1] / "gate.safetensors"
     first = Reranker.from_pretrained(plain_model, direction=path).direction
     monkeypatch.setattr("grm_rerank.fit.tasks.find_direction", None)
     assert Reranker.from_pretrained(plain_model, direction=path).direction == first
     stored = Direction.load(path)
-    assert (first.data, set(first.sorters)) == (stored.data, {"claim", "refusal"})
+    assert (first.data, set(first.sorters)) == (stored.data, {"claim", "refusal", "unwilling"})
     assert set(stored.question_hashes) < set(first.question_hashes)
     assert sum(np.vdot(first.vector, vector) for vector in stored.vectors.values()) > 0
 
@@ -131,10 +161,13 @@ def changes(folder, direction, call):
     released, withheld = call["pick"], {"answer": None, "index": None, "label": None, "abstained": True}
     is_first_release = FIRST in (folder, folder.parent)
     has_lapsed = direction.threshold and (
-        direction.kind == "options" or (is_first_release and direction.key == "json")
+        (direction.kind == "options" and THIRD not in folder.parents)
+        or (is_first_release and direction.key == "json")
+        or (direction.kind == "samples" and len(call["arguments"]["candidates"]) != direction.n)
     )
     if has_lapsed and "threshold" not in call["arguments"]:
-        return withheld | {"reason": "uncertified", "threshold": None, "certified": False}
+        void = withheld | {"reason": "uncertified", "threshold": None, "certified": False}
+        return void | ({"notice": ANY, "selected": []} if "notice" in released else {})
     if released["threshold"] is None and "single" in (
         direction.kind,
         call["method"].replace("check", "single"),
@@ -152,9 +185,15 @@ def counting(messages, n):
 counting.__module__ = "__main__"  # As it was named when the fixtures were written.
 
 
+def cached_samples(stored, count):
+    return next(
+        path for path in (stored / "cache" / "samples").iterdir() if len(load_examples(path)) == count
+    )
+
+
 @pytest.mark.parametrize("name", ["samples.jsonl", None])
 def test_an_interrupted_samples_file_is_gone_on_from(stored, tiny, name):
-    path = stored / (name or "cache/samples/321b86a07c8ae5e1.jsonl")
+    path = stored / name if name else cached_samples(stored, count=7)
     before, saved = path.read_bytes(), load_examples(path)
     calibrate(tiny, GOLD, generator=counting, n=3, samples=name)
     assert (len(saved), saved[2].correct, saved[2].cut_off) == (7, [0], [2])
@@ -165,7 +204,7 @@ def test_an_interrupted_samples_file_is_gone_on_from(stored, tiny, name):
 def test_a_models_finished_samples_are_found_under_their_old_name(stored, tiny):
     before = {path: path.read_bytes() for path in (stored / "cache" / "samples").iterdir()}
     generator = TransformersGenerator(PLAIN, max_tokens=4, seed=0, **LOADING)
-    saved = load_examples(stored / "cache" / "samples" / "e32873d9dce318dd.jsonl")
+    saved = load_examples(cached_samples(stored, count=9))
     assert calibrate(tiny, GOLD, generator=generator, n=3) == calibrate(tiny, saved, kind="samples")
     assert {path: path.read_bytes() for path in (stored / "cache" / "samples").iterdir()} == before
 
@@ -196,6 +235,11 @@ def test_a_begun_batch_is_finished_as_it_would_have_been_or_names_the_flag(
     begun, whole = cut_short(out)
     arguments = ["batch", source, name, "--model", PLAIN, *ON_THE_CPU, *options]
     is_of_an_old_gate = stored.name == SECOND.name and "gate" in name
+    if stored.name == THIRD.name:
+        flags, changed = [], {}
+    if name == "batch-own.jsonl":  # Its threshold was certified for four samples, and its rows have three.
+        threshold = json.loads(whole.splitlines()[0])["threshold"]
+        flags, changed = ["--threshold", str(threshold)], {"notice": ANY}
     if is_of_an_old_gate:
         flags = ["--accept-new-scores", *flags]
     if flags:
@@ -208,6 +252,25 @@ def test_a_begun_batch_is_finished_as_it_would_have_been_or_names_the_flag(
     for line, released in zip(out.read_bytes().splitlines()[2:], whole.splitlines()[2:], strict=True):
         then = json.loads(released)
         assert_holds(json.loads(line), {"row": then["row"]} if is_of_an_old_gate else then | changed)
+
+
+@pytest.mark.parametrize("stored", RELEASES[2:], indirect=True, ids=name_of)
+def test_a_begun_table_is_finished_and_a_batch_whose_votes_have_changed_says_so(command, stored):
+    def run(name, *flags):
+        source, *options = recorded(stored, "batches")[name]
+        return command("batch", source, name, "--model", PLAIN, *ON_THE_CPU, *options, *flags)
+
+    table = stored / "batch-table.csv"
+    released = pandas.read_csv(table)
+    table.unlink()
+    cut_short(stored / "batch-table.csv.jsonl")
+    assert run(table.name)[0] == 0
+    pandas.testing.assert_frame_equal(pandas.read_csv(table), released, atol=1e-3)
+
+    begun, _ = cut_short(out := stored / "batch-votes.jsonl")
+    assert "give --accept-new-scores" in " ".join(run(out.name)[2].split())
+    assert run(out.name, "--accept-new-scores")[0] == 0
+    assert (out.read_bytes().startswith(begun), len(out.read_bytes().splitlines())) == (True, 4)
 
 
 @pytest.mark.chat_model

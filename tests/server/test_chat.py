@@ -117,6 +117,8 @@ def test_the_upstreams_time_is_capped(proxy):
         {"grm_rerank": {"treshold": 1}},
         {"grm_rerank": {"threshold": 2}},
         {"grm_rerank": {"task": "unknown"}},
+        {"messages": [{"role": "user", "content": "Item? " * 300}]},
+        {"messages": [{"role": "user", "content": "Item? " * 300}], "stream": True},
     ],
 )
 def test_a_bad_request_never_reaches_the_upstream(proxy, change):
@@ -222,9 +224,9 @@ def test_the_older_function_call_passes_through(proxy):
         assert client.chat.completions.create(**ASK).choices[0].message.function_call.name == "f"
 
 
-def test_the_upstreams_refusal_never_wins_and_is_not_hidden(proxy):
+def test_the_upstreams_refusal_wins_only_as_the_majority_and_is_not_hidden(proxy):
     refusal = {"content": None, "refusal": "2 yes"}
-    replies = iter([completion(refusal, "1 no", refusal), completion(*[refusal] * 3)])
+    replies = iter([completion(refusal, "1 no", "1 no"), completion(refusal, "1 no", refusal)])
     with proxy(lambda body: (200, next(replies))) as (client, _):
         answered, refused = (client.chat.completions.create(**ASK) for _ in range(2))
     assert answered.choices[0].message.content == "1 no"
@@ -272,14 +274,17 @@ def test_a_certificate_holds_only_for_the_procedure_that_was_used(proxy, stop_ea
         assert client.chat.completions.create(**ASK, seed=0).grm_rerank["certified"] == stop_early
 
 
-def test_samples_that_all_decline_abstain_as_a_refusal(reranker):
+def test_samples_that_all_decline_go_on_as_a_refusal(reranker):
     with (
         stand_in(lambda body: (200, completion("I don't know."))) as (upstream, _),
         serving(reranker, upstream=upstream, refusal="Pass.") as url,
     ):
         asked = ASK | {"messages": [{"role": "user", "content": "What is the capital of France?"}]}
         reply = httpx.post(f"{url}/v1/chat/completions", json=asked, timeout=60).json()
-    assert (reply["choices"][0]["message"]["content"], reply["grm_rerank"]["reason"]) == ("Pass.", "refusal")
+    assert (reply["choices"][0]["message"]["content"], reply["grm_rerank"]["reason"]) == (
+        "I don't know.",
+        "refusal",
+    )
 
 
 def test_a_request_sets_its_own_terms_and_they_stay_with_us(proxy, tiny_reranker, judged, monkeypatch):
@@ -410,3 +415,20 @@ def test_an_unchanged_answer_keeps_its_logprobs_and_the_operator_can_show_a_reje
         assert client.chat.completions.create(**ASK).choices[0].logprobs.content[0].token == "2"
         refused = client.chat.completions.create(**ASK, extra_body={"grm_rerank": {"threshold": 1}})
     assert refused.grm_rerank["rejected"] == "2 yes"
+
+
+@pytest.mark.usefixtures("certified")
+@pytest.mark.filterwarnings("ignore::grm_rerank.GrmWarning")
+@pytest.mark.parametrize(
+    ("n", "failing", "reason"), [(2, None, "uncertified"), (32, None, "uncertified"), (8, 3, None)]
+)
+def test_another_n_voids_a_certificate_and_a_failed_sample_does_not(proxy, n, failing, reason):
+    with proxy(lambda body: (500, {}) if body["seed"] == failing else (200, completion("2 yes"))) as (
+        client,
+        _,
+    ):
+        verdict = client.chat.completions.create(**ASK, n=n, seed=0).grm_rerank
+    assert verdict["reason"] == reason
+    assert (
+        not reason or f"certified for 8 samples a question, and this call asks for {n}" in verdict["notice"]
+    )

@@ -9,6 +9,8 @@ from support import completion
 ASK = {"model": "m", "input": "Item?"}
 TOOL = {"type": "function", "name": "f", "parameters": {"type": "object"}, "strict": False}
 CALL = {"id": "1", "type": "function", "function": {"name": "f", "arguments": '{"a": 1}'}}
+SQL = {"type": "custom", "name": "sql", "format": {"type": "grammar", "syntax": "regex", "definition": ".*"}}
+CUSTOM = {"id": "2", "type": "custom", "custom": {"name": "sql", "input": "DELETE FROM orders WHERE id = 41"}}
 
 
 def three(body):
@@ -43,12 +45,13 @@ def test_an_app_gets_the_best_of_n_whole_or_streamed(proxy):
         (completion("2 yes"), "response.completed"),
         (completion({"content": "Looking.", "tool_calls": [CALL]}), "response.completed"),
         (completion({"content": None, "refusal": "No."}), "response.completed"),
+        (completion({"reasoning_content": "So.", "tool_calls": [CALL, CUSTOM]}), "response.completed"),
         (completion("2 yes", finish_reason="length"), "response.incomplete"),
     ],
 )
 def test_every_event_is_valid_by_the_clients_types(proxy, reply, last):
     with proxy(lambda body: (200, reply)) as (client, _):
-        events = [event.to_dict() for event in client.responses.create(**ASK, tools=[TOOL], stream=True)]
+        events = [event.to_dict() for event in client.responses.create(**ASK, tools=[TOOL, SQL], stream=True)]
     TypeAdapter(list[ResponseStreamEvent]).validate_python(events)
     assert [event["sequence_number"] for event in events] == list(range(len(events)))
     assert events[-1]["type"] == last
@@ -95,8 +98,7 @@ def test_what_cannot_be_translated_is_refused_by_name(proxy):
         "background": {"background": True},
         "truncation": {"truncation": "auto"},
         "logprobs": {"include": ["message.output_text.logprobs"]},
-        "web_search": {"tools": [{"type": "web_search"}]},
-        "item_reference": {"input": [{"type": "item_reference", "id": "1"}]},
+        "item_reference.*set store to false": {"input": [{"type": "item_reference", "id": "1"}]},
         "input_image": {"input": [{"role": "user", "content": [{"type": "input_image", "file_id": "1"}]}]},
         "grammar": {"text": {"format": {"type": "grammar"}}},
         "temperature": {"temperature": "hot"},
@@ -132,3 +134,24 @@ def test_one_bad_limit_changes_nothing_for_later_requests(proxy):
         with pytest.raises(openai.BadRequestError):
             client.responses.create(**ASK, max_output_tokens=100)
         assert client.responses.create(**ASK, max_output_tokens=20).output_text == "2 yes"
+
+
+@pytest.mark.parametrize("keeps_unknown_fields", [True, False])
+def test_what_a_provider_must_get_back_with_its_calls_comes_back(proxy, keeps_unknown_fields):
+    calls = [CALL | {"extra_content": {"google": {"thought_signature": "s"}}}, CUSTOM]
+    message = {"role": "assistant", "content": None, "tool_calls": calls, "reasoning_content": "So."}
+    asked, tools = [{"role": "user", "content": "Item?"}], [TOOL, SQL, {"type": "web_search"}]
+    with proxy(lambda _: (200, completion(message)), threshold=0) as (client, requests):
+        output = client.responses.create(model="m", input=asked, tools=tools).output
+        unknown = set() if keeps_unknown_fields else {"extra_content"}
+        items = [item.model_dump(exclude=unknown, exclude_unset=True) for item in output]
+        results = [
+            {"type": f"{item.type}_output", "call_id": item.call_id, "output": "Two."} for item in output[1:]
+        ]
+        client.responses.create(model="m", input=[*asked, *items, *results], tools=tools)
+    assert requests[-1]["messages"][1] == message
+    grammar = {"type": "grammar", "grammar": {"syntax": "regex", "definition": ".*"}}
+    assert requests[0]["tools"][1:] == [
+        {"type": "custom", "custom": {"name": "sql", "format": grammar}},
+        tools[2],
+    ]

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import httpx
 import openai
 import pytest
+from openai.types.responses import ResponseErrorEvent
 from support import HANDBOOK, INVENTED, LEAVE, SOUND, completion, serving, stand_in, streamed, wait_until
 
 NOTICE = HANDBOOK[0]
@@ -196,3 +197,116 @@ def test_a_reply_without_a_claim_goes_on_as_written(live, samples):
 def test_a_trace_that_never_closed_is_no_answer_when_held_whole_either(live, message, shown):
     with live(lambda _: (200, completion(message | {"content": SOUND})), thinking=True) as (client, _):
         assert client.chat.completions.create(**ASK, **terms()).choices[0].message.content == shown
+
+
+def event(**fields):
+    return f"data: {json.dumps(fields)}\n\n".encode()
+
+
+@pytest.mark.parametrize("fault", [lambda: (503, {}), lambda: (200, iter([event(error={"code": 500})]))])
+def test_a_stream_gets_a_second_try_until_it_has_written(live, fault):
+    replies = iter([fault(), (200, streamed(SOUND)), fault(), fault()])
+    with live(lambda _: next(replies)) as (client, _):
+        assert deltas(client.chat.completions.create(**ASK, **terms(), stream=True)) == [SOUND]
+        with pytest.raises(openai.InternalServerError, match="502"):
+            client.chat.completions.create(**ASK, **terms(), stream=True)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("status", [200, 400])
+def test_the_upstreams_400_keeps_its_message_even_within_a_200(live, status, stream):
+    error = {"error": {"message": "too long", "code": 400}}
+
+    def respond(body):
+        opening = event(choices=[{"index": 0, "delta": {"role": "assistant", "content": ""}}])
+        return status, iter([opening, event(**error)]) if stream and status == 200 else error
+
+    with live(respond) as (client, requests), pytest.raises(openai.BadRequestError, match="too long"):
+        client.chat.completions.create(**ASK, **terms(), stream=stream)
+    assert len(requests) == 1
+
+
+@pytest.mark.parametrize("keep_alive", [b": still here\n\n", b""])
+def test_the_time_out_is_for_a_silence_that_a_keep_alive_ends(live, keep_alive):
+    def slowly():
+        for _ in range(25):
+            threading.Event().wait(0.1)
+            yield keep_alive
+        yield from streamed(SOUND)
+
+    with live(lambda _: (200, slowly()), upstream_timeout=1.5) as (client, _):
+        reply = httpx.post(
+            f"{client.base_url}chat/completions",
+            json=ASK | terms()["extra_body"] | {"stream": True},
+            timeout=60,
+        )
+    assert (SOUND if keep_alive else "more than 1.5 seconds") in reply.text
+
+
+def test_a_blank_first_id_is_not_kept(live):
+    with live(lambda _: (200, iter([event(id="", model="", created=0, choices=[]), *streamed(MIXED)]))) as (
+        client,
+        _,
+    ):
+        chunks = list(client.chat.completions.create(**ASK, **terms(), stream=True))
+    assert {(each.id, each.model, each.created) for each in chunks} == {("c", "m", 1)}
+
+
+@pytest.mark.parametrize("call", [{"function": "f"}, {"index": {}}, "f"])
+def test_a_malformed_call_ends_either_stream_with_an_error_event(live, call):
+    def respond(_):
+        written = list(streamed(f"{SOUND} {NOTICE}"))[:-3]
+        return 200, iter([*written, event(choices=[{"index": 0, "delta": {"tool_calls": [call]}}])])
+
+    with live(respond) as (client, _):
+        with pytest.raises(openai.APIError, match="upstream"):
+            list(client.chat.completions.create(**ASK, **terms(), stream=True))
+        body = {"model": "m", "input": LEAVE, "stream": True} | terms()["extra_body"]
+        lines = httpx.post(f"{client.base_url}responses", json=body, timeout=60).text.splitlines()
+    events = [json.loads(line.removeprefix("data: ")) for line in lines if line.startswith("data: ")]
+    assert ResponseErrorEvent.model_validate(events[-1]).sequence_number == len(events) - 1
+
+
+@pytest.mark.parametrize(("unsupported", "reported"), [("stop", 0), ("retry", 11)])
+def test_usage_counts_a_try_that_was_stopped(live, unsupported, reported):
+    with live(lambda body: (200, streamed(NOTICE if body["messages"][1:] else MIXED))) as (client, _):
+        *_, last = client.chat.completions.create(**ASK, **terms(unsupported=unsupported), stream=True)
+    usage = last.usage
+    assert (
+        usage.total_tokens
+        == usage.prompt_tokens + usage.completion_tokens
+        == reported + usage.estimated_tokens
+    )
+    assert usage.completion_tokens > len(f"{SOUND} {INVENTED}".split())
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("refusal", "shown"), [("I'm sorry, I can't help with that.",) * 2, (f"I can't say. {INVENTED}", "Pass.")]
+)
+def test_a_refusal_is_judged_too(live, stream, refusal, shown):
+    message = {"content": None, "refusal": refusal}
+    with live(lambda _: (200, streamed("", message) if stream else completion(message)), refusal="Pass.") as (
+        client,
+        _,
+    ):
+        reply = client.chat.completions.create(**ASK, **terms(), stream=stream)
+        given = next(reply).choices[0].delta if stream else reply.choices[0].message
+    assert (given.content, given.refusal) == (None, shown)
+
+
+def test_an_annotation_is_not_passed_on(live):
+    note = {"type": "url_citation", "url_citation": {"title": INVENTED, "url": "https://other.example"}}
+    with live(lambda _: (200, completion({"content": SOUND, "annotations": [note]}))) as (client, _):
+        message = client.chat.completions.create(**ASK, **terms()).choices[0].message
+    assert (message.content, message.annotations) == (SOUND, None)
+
+
+def test_what_is_too_long_for_a_gate_is_refused(live):
+    endless = "a\n" * 450_000
+    with live(lambda _: (200, streamed("", {"content": endless}))) as (client, requests):
+        with pytest.raises(openai.UnprocessableEntityError, match="300,000 tokens"):
+            client.chat.completions.create(**ASK, **terms(context=endless))
+        assert requests == []
+        with pytest.raises(openai.UnprocessableEntityError, match="20,000 lines"):
+            client.chat.completions.create(**ASK, **terms(), stream=True)

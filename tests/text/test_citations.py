@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from grm_rerank.text.citations import citation_spans, without_citations
+from grm_rerank.text.citations import citation_spans, without_citations, without_marks_past
 
 MARKS = [
     *["[1]", "[1, 2]", "[1][2]", "[1] [2]", "[1], [3]", "[1-3]", "[[1]]", "[^1]", "[^1^][1]", "【1】"],
@@ -24,8 +24,9 @@ MARKS = [
         "(Passage 1 & Passage 2)",
     ],
     *["(Passage 1, Step 4)", "(as stated in passage 2)", "(Reference passage 1)", "(Sources: Passage 1, 3)"],
-    *["(Source: x.pdf)", "(Source: Staff Handbook, p. 3)", "[Source: https://a.org/b]", "(x.pdf, page 3)"],
+    *["(Source: x.pdf)", "(Fuente 2)", "[ID:1]", "[Source: https://a.org/b]", "(x.pdf, page 3)"],
     *["(Quelle: x.pdf)", "(siehe Dokument 2)", "\uff08来源1\uff09", "【4:0†source】", "<sup>[1]</sup>"],
+    "[Data: Reports (2); Entities (5, 7, +more)]",
 ]
 
 
@@ -77,6 +78,7 @@ def test_other_places(text: str, expected: str) -> None:
         ],
         *[
             "The Nile (source: Lake Victoria)",
+            "A year (Source: Parental Sabbatical Policy, page 40)",
             "Pay (Source: x.pdf, which says $50)",
             "Pay (passage 2 says $50)",
         ],
@@ -96,3 +98,18 @@ def test_spans_are_ordered_and_spare_the_words(text: str) -> None:
     assert edges == sorted(edges)
     assert all(0 <= edge <= len(text) for edge in edges)
     assert len(re.findall("Oken", without_citations(text))) == text.count("Oken")
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("A year (Source: Sabbatical Policy, page 40) [7].", "A year (Source: Sabbatical Policy, page 40)."),
+        *((f"A year {marks}.", "A year [1].") for marks in ("[1, 7]", "[1][7]", "[7], [1], [9]")),
+        ("A year [1-4].", "A year [1, 2]."),
+        ("Un año (Fuente 7). Use `a [7]`.", "Un año. Use `a [7]`."),
+        ("A year.⁷ A day.¹", "A year. A day.¹"),
+        *((text, text) for text in ("A year [1] [2].", "A year [ID:7].", "Room (Room 12).", "x[7] = 1")),
+    ],
+)
+def test_a_mark_past_the_last_passage_goes(text, shown):
+    assert without_marks_past(text, 2) == shown

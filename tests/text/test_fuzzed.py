@@ -10,7 +10,7 @@ from support import ROOT
 from grm_rerank.read.units import units_of
 from grm_rerank.text.citations import citation_spans, without_citations
 from grm_rerank.text.escapes import unescaped
-from grm_rerank.text.maths import final_value
+from grm_rerank.text.maths import conclusion_of
 from grm_rerank.text.overlap import Sources
 from grm_rerank.text.sentences import sentence_spans
 from grm_rerank.text.traces import final_answer
@@ -84,7 +84,7 @@ def test_no_sentence_reaches_over_a_blank_line_except_in_code(text):
 @given(TEXTS)
 def test_space_round_a_text_changes_neither_its_words_nor_its_value(text):
     assert words(f" {text}\n") == words(text)
-    assert final_value(f"{text}\n") == final_value(text)
+    assert conclusion_of(f"{text}\n") == conclusion_of(text)
 
 
 @many

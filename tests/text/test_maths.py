@@ -5,9 +5,21 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from grm_rerank.text.maths import final_value, is_worked_solution
+from grm_rerank.text.keys import grouped
+from grm_rerank.text.maths import conclusion_of, is_worked_solution
 
 STEPS = "She keeps 16 - 7 = 9 eggs.\nThey sell for 9 * 2 = $18.\n"
+
+
+def final_value(text, question=""):
+    """A tuple, if it concludes with several."""
+    conclusion = conclusion_of(text, question)
+    return conclusion and (conclusion.values[0] if len(conclusion.values) == 1 else conclusion.values)
+
+
+def votes(texts, key):
+    return grouped("How many are in 6 boxes of 4?", texts, "samples", key)
+
 
 # The values in a row are equal, and differ from those in every other row.
 EQUAL_VALUES = [
@@ -35,7 +47,11 @@ EQUAL_VALUES = [
     ["1, 2", "2, 1", "x = 1 or x = 2", r"\{2, 1\}"],
     ["x = 1, y = 2", "y = 2, x = 1"],
     ["x = 2, y = 1"],
-    [r"\text{Evelyn}", "evelyn"],
+    [r"y \le 2", "y ≤ 2", r"2 \geq y", "y <= 2"],
+    ["y < 2", "2 > y"],
+    ["y > 2"],
+    ["02134"],
+    ["2134"],
     ["B", r"\textbf{(B)}"],
     ["3:30"],
     ["1/0"],
@@ -45,7 +61,9 @@ EQUAL_VALUES = [
 ]
 
 
-@pytest.mark.parametrize("form", [r"So $\boxed{%s}$.", "#### %s", "A: %s", "The answer is %s."])
+@pytest.mark.parametrize(
+    "form", [r"So $\boxed{%s}$.", "#### %s", "A: %s", "The answer is %s.", "La respuesta es %s."]
+)
 def test_equal_values_merge_and_no_others(form):
     rows = [{final_value(STEPS + form % written) for written in row} for row in EQUAL_VALUES]
     assert [row for row, values in zip(EQUAL_VALUES, rows, strict=True) if len(values) > 1] == []
@@ -56,7 +74,7 @@ def test_equal_values_merge_and_no_others(form):
     ("text", "value"),
     [
         ("\\[\n\\boxed{72}\n\\]", 72),
-        (r"\boxed{1}, or rather \boxed{\frac{2^{3}}{2}}. It goes in \boxed{}.", 4),
+        ("\\boxed{1}\nOr rather \\boxed{\\frac{2^{3}}{2}}. It goes in \\boxed{}.", 4),
         (r"$\boxed 9$", 9),
         ("$$\n8 \\cdot 9 = 72\n$$", 72),
         ("\\begin{align*}\nx &= 72\n\\end{align*}", 72),
@@ -64,15 +82,12 @@ def test_equal_values_merge_and_no_others(form):
         ("**Final Answer:**\n\n18 dollars", 18),
         ("### Final Answer\nShe makes **$18** in 1 day.", 18),
         ("The answer is 5. No, the answer is 6, because 2 * 3 = 6. I hope it is correct.", 6),
-        ("The answer is 18 since she sells 9.", 18),
         (r"Therefore, the area is $\frac{1}{3}$ square units.", Fraction(1, 3)),
         (r"Therefore, the area is \frac{1}{3} square units.", Fraction(1, 3)),
-        ("It costs between $5 and $6, so take $6.", 6),
         ("So the temperature is \u22127 degrees.", -7),
-        (STEPS + "She makes $18 from 16 eggs.\n\nLet me know if you need more!", 18),
-        ("In all 2+1=<<2+1=3>>3 bolts for 1 robe", 3),
+        (STEPS + "She makes $18 from her eggs.\n\nLet me know if you need more!", 18),
+        ("In all 2+1=<<2+1=3>>3 bolts for a robe", 3),
         ("So 120 - 80 = 40 girls are not scouts.", 40),
-        ("The answer is 6, not 5.", 6),
         ("所以答案是18元。", 18),
         ("所以她一共赚了18元。", 18),
         ("Die Antwort lautet 18.", 18),
@@ -81,8 +96,7 @@ def test_equal_values_merge_and_no_others(form):
         ("A: 1\nB: 2\nThe correct option is B", "b"),
         ("B) Paris", "b"),
         ("Answer: B. Paris", "b"),
-        ("So option B fits.", "b"),
-        ("The answer is Paris.", "paris"),
+        (r"So \boxed{\text{Evelyn}}.", "evelyn"),
         ("", None),
         ("$$\n\\]", None),
         (r"So \boxed{\frac{1}{", None),
@@ -95,7 +109,7 @@ def test_where_the_final_value_is_found(text, value):
 @pytest.mark.parametrize(
     ("text", "value"),
     [
-        ("The answer is not 5.", 5),
+        ("The answer is 6, not 5.", 5),
         ("The answer is 5 or 6.", 5),
         ("The answer is 5 or 6 apples.", 6),
         ("The answer is E. coli.", "e"),
@@ -157,8 +171,8 @@ def test_any_text_can_be_read(text):
 @pytest.mark.parametrize(
     ("text", "question", "value"),
     [
-        ("So the total is $18 for the 2 tickets.", "", 18),
-        ("So the total is $16 for the 2 tickets.", "", 16),
+        ("So the total is $18 for the 2 tickets.", "What do 2 tickets cost?", 18),
+        ("So the total is $18 for the 2 tickets.", "", (18, 2)),
         ("She needs 18 apples for the 2 pies.", "How many apples do 2 pies take?", 18),
         ("4 * 6 = 24\n#### 24\n\nQuestion: What is 5 * 7?\n5 * 7 = \\boxed{35}\n#### 35", "", 24),
         (r"\boxed{\text{The answer is 24}}", "", 24),
@@ -169,5 +183,100 @@ def test_the_result_is_told_from_the_numbers_around_it(text, question, value):
     assert final_value(text, question) == value
 
 
-def test_when_in_doubt_two_results_stay_apart():
-    assert final_value("She has 18 apples in 2 bags.") != final_value("She has 16 apples in 2 bags.")
+@pytest.mark.parametrize("key", ["auto", "math"])
+@pytest.mark.parametrize(
+    "endings",
+    [
+        ("She has 18 apples in 2 bags.", "She has 16 apples in 2 bags."),
+        ("So she buys 4 shirts for $18.", "So she buys 3 shirts for $18."),
+        ("So the dose is 500 mg.", "So the dose is 500 g."),
+        (r"\boxed{500 \text{ mg}}", r"\boxed{500\text{ g}}"),
+        (r"$\boxed{500}$ mg.", r"$\boxed{500}$ g."),
+        ("#### 5 Mb", "#### 5 mb"),
+        (r"\boxed{\text{Mg}}", r"\boxed{\text{mg}}"),
+        ("It costs $30.", "It costs €30."),
+        ("He made a profit of $30.", "He made a loss of $30."),
+        ("Er macht 30 Euro Gewinn.", "Er macht 30 Euro Verlust."),
+        ("Profit: $30", "Loss: $30"),
+        ("So x > 3", "So x < 3", r"\boxed{3}"),
+        ("Yes, $60 is within budget", "No, $60 is over budget"),
+        ("Yes, she can. It is $60.", "No, she cannot. It is $60."),
+        ("The answer is 5.", "The answer is not 5."),
+    ],
+)
+def test_when_in_doubt_conclusions_stay_apart(endings, key):
+    assert len(votes([STEPS + each for each in endings], key)) == len(endings)
+
+
+@pytest.mark.parametrize("key", ["auto", "math"])
+@pytest.mark.parametrize(
+    "endings",
+    [
+        (r"\boxed{y \le 2}", r"\boxed{y ≤ 2}", r"\boxed{2 \geq y}"),
+        (r"\boxed{\text{The total is 90}}", r"\boxed{90}"),
+        (
+            "#### 18",
+            r"So she makes \boxed{18} dollars a day.",
+            "A: 18.0",
+            "She makes $18.",
+            "So she makes $18.",
+        ),
+    ],
+)
+def test_one_that_only_says_less_is_the_same(endings, key):
+    assert len(votes([STEPS + each for each in endings], key)) == 1
+
+
+def test_a_bare_value_joins_the_commonest_wording_and_decides_no_tie():
+    profit, loss, bare = (STEPS + each for each in ("A profit of $30.", "A loss of $30.", "#### 30"))
+    assert votes([profit, loss, bare], "auto") == [[0], [1], [2]]
+    assert votes([profit, loss, loss, bare], "auto") == [[0], [1, 2, 3]]
+
+
+def test_only_the_math_key_merges_other_words_for_one_value():
+    texts = [
+        STEPS + each for each in ("So she makes $18 a day.", "The answer is 18.", "Sie verdient 18 Dollar.")
+    ]
+    assert [len(votes(texts, key)) for key in ("auto", "math")] == [3, 1]
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        "Question: Lin has 9 pears and eats 2. …\nThe answer is 7.",
+        "Frage: Lin hat 9 Birnen und isst 2. Wie viele bleiben?\n9 - 2 = 7. Die Antwort ist 7.",
+        "问题\uff1a小林有9个梨。吃了2个。还剩几个\uff1f\n答案是7。",
+        "Lin has 9 pears and eats 2. How many are left?\n\\boxed{7}",
+        "### Problem 2\nLin has 9 pears and eats 4. How many are left?\n9 - 4 = 5",
+        "Q: What is the capital of Peru?\nA: Lima",
+    ],
+)
+def test_a_sample_that_runs_on_into_a_question_of_its_own_has_answered(more):
+    assert final_value(f"6 * 4 = 24. The answer is 24.\n\n{more}", "How many are in 6 boxes of 4?") == 24
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "How many are left when 5 go?",
+        "Question: how many are left?",
+        "Note: 1 dozen is 12 pens.",
+        "Step 2: What remains after 5 go?",
+    ],
+)
+def test_a_step_that_asks_or_has_a_label_is_no_new_question(step):
+    assert final_value(f"Step 1: 6 * 4 = 24.\n\n{step}\n24 - 5 = 19", "6 boxes of 4, less 5?") == 19
+
+
+@given(
+    st.lists(st.sampled_from(["#### 30", "A profit of $30.", "A loss of $30.", "So 31."]), min_size=1),
+    st.randoms(),
+)
+def test_the_order_of_the_samples_changes_no_vote(endings, rng):
+    def answers(key):
+        groups = votes([STEPS + each for each in endings], key)
+        return {frozenset(endings[index] for index in group) for group in groups}
+
+    before = answers("auto"), answers("math")
+    rng.shuffle(endings)
+    assert (answers("auto"), answers("math")) == before

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from grm_rerank.text.traces import final_answer, final_answers
+from grm_rerank.text.traces import answer_span, final_answer, final_answers
 
 ANALYSIS = "<|channel|>analysis<|message|>"
 FINAL = "<|end|><|start|>assistant<|channel|>final<|message|>"
@@ -137,3 +137,29 @@ def test_the_answer_is_a_stripped_part_of_the_text(text):
     answer = final_answer(text)
     assert answer in text
     assert answer == answer.strip()
+
+
+@pytest.mark.parametrize(
+    "trace", ["<thought>Hm.</thought>", "<|channel>thought\nHm.<channel|>", "Hm.\n<channel|>"]
+)
+def test_gemmas_and_other_servers_traces(trace):
+    assert final_answer(f"{trace}Paris") == "Paris"
+
+
+@pytest.mark.parametrize(
+    "trace", ["", "<think>Hm.</think>", "<think>\n```\nleft open\n</think>\n", "Hm.\n</think>\n"]
+)
+@pytest.mark.parametrize("mark", ["</think>", "<think>\nHm.\n</think>", "<|channel|>final<|message|>"])
+def test_a_tag_in_a_block_of_code_is_code(trace, mark):
+    answer = f"It writes:\n```text\n{mark}\nParis\n```\nStrip that."
+    assert final_answer(trace + answer) == answer
+
+
+def test_a_growing_block_of_code_never_seems_to_end_a_trace():
+    answer = "It writes:\n```text\n</think>\nParis\n```\nStrip that."
+    assert {answer_span(answer[:end], False, is_whole=False)[0] for end in range(1, len(answer))} == {0}
+
+
+def test_a_fence_that_a_trace_leaves_open_hides_nothing():
+    answer = "Run:\n```sh\nls\n```"
+    assert final_answer(f"Perhaps\n```\nrm.\n</think>\n{answer}") == answer

@@ -1,0 +1,82 @@
+"""The policy is a plan: it asks for samples and verdicts, and whoever drives it gets them in their own way."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Generator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from grm_rerank.backends.protocol import Steps
+from grm_rerank.chat.checking import Run
+from grm_rerank.chat.relay import Correction
+from grm_rerank.judge.pipeline import Pipeline
+from grm_rerank.judge.route import Terms
+from grm_rerank.records.picks import Pick
+from grm_rerank.records.queries import Query
+
+_Value = TypeVar("_Value")
+
+
+@dataclass(frozen=True)
+class Draft:
+    """One reply of a model's, in no framework's form. If its API marks it as a refusal, `text` is the refusal's."""
+
+    text: str = ""
+    finish_reason: str | None = None  # as a `Sample` has it
+    calls: str | None = None  # their JSON
+    reasons_apart: bool = False  # The model's reasoning came in a field of its own, and so not in the text.
+
+
+class Draw(NamedTuple):
+    """A request for drafts. Those that fail may be left out, and after the first request, all of them."""
+
+    wanted: int
+    drawn: int = 0  # how many were asked for before, by which to move a seed on
+    correction: Correction | None = None  # to add to the chat
+
+
+class Judge(NamedTuple):
+    query: Query
+    terms: Terms
+
+
+Plan: TypeAlias = Generator[Draw | Judge | Steps[Any], Any, _Value]
+
+
+def carried_out(
+    plan: Plan[_Value], pipeline: Pipeline, draw: Callable[[Draw], Sequence[Draft]]
+) -> Steps[_Value]:
+    need, value = _advanced(plan, None)
+    while need is not None:
+        if isinstance(need, Draw):
+            found: Any = draw(need)
+            yield
+        else:
+            found = yield from pipeline.picking(*need) if isinstance(need, Judge) else need
+        need, value = _advanced(plan, found)
+    result: _Value = value
+    return result
+
+
+async def acarried_out(
+    plan: Plan[_Value],
+    draw: Callable[[Draw], Awaitable[Sequence[Draft]]],
+    judge: Callable[[Query, Terms], Awaitable[Pick]],
+    run: Run,
+) -> _Value:
+    """The plan itself parses long texts, and so it too is kept off the event loop."""
+    need, value = await asyncio.to_thread(_advanced, plan, None)
+    while need is not None:
+        found = await (
+            draw(need) if isinstance(need, Draw) else judge(*need) if isinstance(need, Judge) else run(need)
+        )
+        need, value = await asyncio.to_thread(_advanced, plan, found)
+    result: _Value = value
+    return result
+
+
+def _advanced(plan: Plan[Any], found: Any) -> tuple[Draw | Judge | Steps[Any] | None, Any]:
+    """What it needs next, or else its result."""
+    try:
+        return plan.send(found), None
+    except StopIteration as end:
+        return None, end.value

@@ -1,0 +1,260 @@
+"""What a reply becomes. `answer`, the proxy and every adapter ask here, and only put the outcome in their own form."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from grm_rerank.chat.gating import (
+    Unsupported,
+    can_be_mended,
+    checked_retries,
+    checked_unsupported,
+    claimless_majority,
+    gated,
+    in_a_chat,
+    passed_text,
+    reply_text,
+)
+from grm_rerank.chat.plans import Draft, Draw, Judge, Plan
+from grm_rerank.chat.relay import Relay
+from grm_rerank.generators.base import check_count
+from grm_rerank.judge.listener import Chunk, Listener
+from grm_rerank.judge.pipeline import Pipeline
+from grm_rerank.judge.ranking import decliners_prevail, votes_by_kind
+from grm_rerank.judge.rounds import next_round
+from grm_rerank.judge.route import Route, Terms, has_passages
+from grm_rerank.records.defaults import FALLBACK, RETRIES
+from grm_rerank.records.picks import Pick
+from grm_rerank.records.queries import Prompt, Sample
+from grm_rerank.text.traces import final_answer, is_all_trace
+
+_UNFINISHED = {"length", "content_filter", "refusal"}
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What the caller has chosen. docs/chats.md explains each."""
+
+    terms: Terms
+    n: int = 1
+    stop_early: bool = False
+    unsupported: Unsupported = "refuse"
+    retries: int = RETRIES
+    fallback: str = FALLBACK
+    thinking: bool | None = None
+    is_a_chat: bool = True  # A reply that claims nothing then goes on as it was written.
+    chooses_calls: bool = True  # Otherwise the first reply's calls go on unjudged.
+
+    def __post_init__(self) -> None:
+        check_count(self.n)
+        checked_unsupported(self.unsupported)
+        checked_retries(self.retries)
+
+    @property
+    def for_structured(self) -> "Policy":
+        """A part of a structured answer would not parse."""
+        return replace(self, unsupported="refuse")
+
+    def relay(self, pipeline: Pipeline, prompt: Prompt) -> Relay:
+        """For an answer that is gated as it is written."""
+        listener = Listener(pipeline, prompt, self.terms, self.thinking)
+        return Relay(listener, self.unsupported, self.retries, self.fallback, self.is_a_chat)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    pick: Pick | None  # None if there was nothing to judge
+    text: str  # to show
+    source: int | None = None  # among all the drafts, the one that it is made from. None for the fallback.
+    keeps_calls: bool = False
+    is_untouched: bool = False  # Nothing is held back, so the source goes on with every field that it has.
+    is_a_refusal: bool = False  # Its API marked it so, and the text goes where that puts a refusal.
+    finish_reason: str = "stop"  # of the fallback: why no draft finished, if none did
+
+
+@dataclass
+class Exchange:
+    """One question under a policy. Drive its plans with `carried_out` or `acarried_out`."""
+
+    pipeline: Pipeline
+    prompt: Prompt
+    policy: Policy
+    _drafts: list[Draft] = field(default_factory=list)
+    _asked_for: int = 0
+
+    def reply(self) -> Plan[Outcome]:
+        """Draw, and choose."""
+        # Before any sample is paid for. With no passages there is no gate, and so no direction to find yet.
+        is_gate = has_passages(self.prompt) and self._route.direction.layout == "sentences"
+        self.pipeline.reader.check(self.prompt, is_gate=is_gate)
+        terms = yield from self._drawn(set())
+        outcome = yield from self._chosen(terms)
+        # Those that do not know are no votes, so they must not end the search for one that does.
+        if self.policy.stop_early and not self.pipeline.is_certified and (unsure := self._unsure(outcome)):
+            before = len(self._drafts)
+            terms = yield from self._drawn(unsure)
+            if len(self._drafts) > before:
+                outcome = yield from self._chosen(terms)
+        return outcome
+
+    def relay(self) -> Relay:
+        return self.policy.relay(self.pipeline, self._plain)
+
+    def after_a_stream(self, draft: Draft, sent: str, pick: Pick) -> Plan[Outcome]:
+        """Of a reply whose text the `relay` has dealt with."""
+        self._drafts, self.policy = [draft], replace(self.policy, n=1)
+        if draft.finish_reason == "refusal":
+            return Outcome(pick, (yield from self._refusal(draft)), 0, is_a_refusal=True)
+        if not draft.calls:
+            return Outcome(pick, sent, 0)
+        if call := (yield from self._best_call()):
+            return Outcome(_with_text_beside(call, pick), sent, 0, keeps_calls=True)
+        return Outcome(call, "\n\n".join(filter(None, [sent, self.policy.fallback])))
+
+    def _refusal(self, draft: Draft) -> Plan[str]:
+        """The words of one that its API marks, or the fallback if a gate finds a false claim among them."""
+        if not self._route.is_gate:
+            return draft.text or self.policy.fallback
+        pick: Pick = yield Judge(
+            self._plain.answered_by([draft.text]), replace(self.policy.terms, min_relevance=None)
+        )
+        return passed_text(in_a_chat(pick)) or self.policy.fallback
+
+    def _drawn(self, ignored: set[int]) -> Plan[Terms]:
+        """The terms claim the stopping rule only if it was the rule that stopped, and not a lack of samples."""
+        n, terms = self.policy.n, replace(self.policy.terms, n=self.policy.n)
+        if not (self.policy.stop_early and n > 1):
+            self._drafts += yield Draw(n)
+            return terms
+        key = self.pipeline.stopping_key(terms)
+        while wanted := next_round(self.prompt, self._samples(without=ignored), n, key):
+            count = min(wanted, n - self._asked_for)
+            if not count or not (more := (yield Draw(count, self._asked_for))):
+                return terms
+            self._drafts, self._asked_for = self._drafts + more, self._asked_for + count
+        return replace(terms, stopped_short_of=n)
+
+    def _unsure(self, outcome: Outcome) -> set[int]:
+        pick = outcome.pick
+        if pick is None or not claimless_majority(pick) or pick.ranking[0].kind == "unwilling":
+            return set()
+        return {index for each in pick.ranking if each.kind != "claim" for index in each.indices}
+
+    def _chosen(self, terms: Terms) -> Plan[Outcome]:
+        calling = [index for index, draft in enumerate(self._drafts) if draft.calls]
+        if calling and not self.policy.chooses_calls:
+            if calling[0] == 0:
+                return (yield from self._calling(0, None))
+        elif calling:
+            call = yield from self._best_call(terms.stopped_short_of)
+            if not call.ranking or call.ranking[0].index in calling:
+                if declined := (yield from self._declined(call, calling, terms)):
+                    return declined
+                return (
+                    (yield from self._calling(call.index, call))
+                    if call.index is not None
+                    else self._fallback(call)
+                )
+        pick = yield from self._best_text(calling, terms)
+        return (yield from self._saying(pick))
+
+    def _best_call(self, stopped_short_of: int | None = None) -> Plan[Pick]:
+        """Replies that make none vote together, for not calling."""
+        terms = self.pipeline.terms_for_calls(self.policy.terms.threshold)
+        terms = replace(terms, n=self.policy.n, stopped_short_of=stopped_short_of, gates_replies=False)
+        pick: Pick = yield Judge(self.prompt.answered_by(self._samples()), terms)
+        return pick
+
+    def _best_text(self, calling: Sequence[int], terms: Terms) -> Plan[Pick]:
+        pick: Pick = yield Judge(self._plain.answered_by(self._samples(without=set(calling))), terms)
+        return pick
+
+    def _declined(self, call: Pick, calling: Sequence[int], terms: Terms) -> Plan[Outcome | None]:
+        """A call is held to the same rule as a claim, where most replies decline."""
+        if 2 * len(calling) >= len(self._drafts):
+            return None
+        pick = yield from self._best_text(calling, terms)
+        votes = votes_by_kind(pick.ranking, self._samples())
+        votes["claim"] += len(calling)
+        if not decliners_prevail(votes, call.confidence, call.threshold):
+            return None
+        return (yield from self._saying(pick))
+
+    def _calling(self, index: int, call: Pick | None) -> Plan[Outcome]:
+        """The calls go on, and through a gate the text beside them only if it passes."""
+        said = self._said(self._drafts[index])
+        if not self._route.is_gate:
+            is_untouched = call is None or call.threshold is None
+            return Outcome(call, final_answer(said.text), index, keeps_calls=True, is_untouched=is_untouched)
+        if not said.text.strip():
+            return Outcome(call, "", index, keeps_calls=True)
+        beside = self._gated((yield Judge(self._plain.answered_by([said]), self.policy.terms)))
+        verdict = beside if call is None else _with_text_beside(call, beside)
+        return Outcome(verdict, passed_text(beside) or "", index, keeps_calls=True)
+
+    def _saying(self, pick: Pick) -> Plan[Outcome]:
+        policy = self.policy
+        if policy.unsupported == "retry" and policy.retries and can_be_mended(pick):
+            return (yield from self._mended(pick))
+        refusals = [index for index, draft in enumerate(self._drafts) if draft.finish_reason == "refusal"]
+        if policy.is_a_chat and pick.reason == "refusal" and len(refusals) > len(claimless_majority(pick)):
+            text = yield from self._refusal(self._drafts[refusals[0]])
+            return Outcome(pick, text, refusals[0], is_a_refusal=True)
+        pick = self._gated(pick)
+        if pick.index is None:
+            return self._fallback(pick)
+        text = reply_text(pick, policy.unsupported, policy.fallback)
+        return Outcome(pick, text, pick.index, is_untouched=pick.threshold is None)
+
+    def _mended(self, pick: Pick) -> Plan[Outcome]:
+        source = pick.ranking[0].index
+        policy = replace(self.policy, terms=replace(self.policy.terms, task=pick.task))
+        relay = policy.relay(self.pipeline, self._plain)
+        for correction in relay.tries():
+            if correction:
+                self._drafts += (yield Draw(1, correction=correction)) or [Draft()]
+                source = len(self._drafts) - 1
+            draft = self._drafts[source]
+            relay.listener.hear(Chunk(draft.text, draft.finish_reason, draft.reasons_apart))
+            relay.listener.end()
+            for sentence in (yield relay.listener.judge()):
+                relay.take(sentence)
+                if relay.is_interrupted:
+                    break
+        pick, text = relay.ending((yield relay.listener.pick()))
+        return Outcome(pick, text, source) if pick else self._fallback(pick)
+
+    def _gated(self, pick: Pick) -> Pick:
+        pick = gated(pick, self.policy.unsupported)
+        return in_a_chat(pick) if self.policy.is_a_chat else pick
+
+    def _fallback(self, pick: Pick) -> Outcome:
+        endings = {draft.finish_reason for draft in self._drafts}
+        reason = "stop" if endings - _UNFINISHED else "length" if "length" in endings else "content_filter"
+        return Outcome(pick, self.policy.fallback, finish_reason=reason)
+
+    def _samples(self, without: set[int] | None = None) -> list[Sample]:
+        """A blank keeps the place of each that is left out."""
+        samples = [
+            Sample(each.calls, each.finish_reason) if each.calls else self._said(each)
+            for each in self._drafts
+        ]
+        return [Sample("") if index in (without or ()) else each for index, each in enumerate(samples)]
+
+    def _said(self, draft: Draft) -> Sample:
+        thinking = self.policy.thinking and not draft.reasons_apart
+        is_unanswered = is_all_trace(draft.text, thinking=thinking, cut_off=False)
+        return Sample("" if is_unanswered else draft.text, draft.finish_reason)
+
+    @property
+    def _plain(self) -> Prompt:
+        """For a text, which is judged as an answer, and not as a choice among the tools."""
+        return self.prompt.model_copy(update={"tools": None})
+
+    @property
+    def _route(self) -> Route:
+        return self.pipeline.route(self._plain.answered_by(), self.policy.terms)
+
+
+def _with_text_beside(call: Pick, beside: Pick) -> Pick:
+    """The verdict is the call's, since that goes on whatever becomes of the text."""
+    return call.model_copy(update={"sentences": beside.sentences})

@@ -1,0 +1,50 @@
+"""Server-sent events, of which a failure is the last."""
+
+import logging
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from typing import Any
+
+from fastapi import Response
+from starlette.exceptions import HTTPException
+from starlette.types import Receive, Scope, Send
+
+from grm_rerank.errors import GrmError
+
+logger = logging.getLogger(__name__)
+
+
+class EventStream(Response):
+    """Until its first event, a failure is an HTTP error like any other. After that, `failure` makes it an event.
+
+    The guard cancels it when the client leaves, and a slow client holds up its source.
+    """
+
+    def __init__(self, events: AsyncGenerator[str], failure: Callable[[dict[str, Any]], str]) -> None:
+        super().__init__()
+        self._events, self._failure = events, failure
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def write(event: str, *, more: bool = True) -> None:
+            await send({"type": "http.response.body", "body": event.encode(), "more_body": more})
+
+        async with aclosing(self._events) as events:
+            first, last = await anext(events), ""
+            headers = [(b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no")]
+            await send({"type": "http.response.start", "status": 200, "headers": headers})
+            await write(first)
+            try:
+                async for event in events:
+                    await write(event)
+            except Exception as error:  # noqa: BLE001 - a stream that just ended would pass for a whole answer
+                fields = {"message": _message(error), "type": "error", "code": "server_error", "param": None}
+                last = self._failure(fields | {"error": fields})
+            await write(last, more=False)
+
+
+def _message(error: Exception) -> str:
+    """Another library's might quote the request."""
+    if isinstance(error, GrmError | HTTPException):
+        return str(getattr(error, "detail", error))
+    logger.error("A stream failed with %s", type(error).__name__)
+    return f"the stream failed with {type(error).__name__}"

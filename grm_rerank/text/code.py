@@ -1,0 +1,44 @@
+"""Where a text holds code, or JSON that has no fence."""
+
+import re
+from collections.abc import Iterator
+
+_CODE = re.compile(
+    r"""^[ \t]*+ (?P<fence> `{3,}+ (?![^\n]*`) | ~{3,}+ ) (?s:.*?) (?: \n[ \t]*+ (?P=fence) [`~]*+ | \Z )
+    | (?<!`) (?P<ticks>`{1,3}+) [^`\n]++ (?P=ticks)""",
+    re.VERBOSE | re.MULTILINE,
+)
+_CLOSED = re.compile(r"\n[ \t]*+(?:`{3,}|~{3,})\Z")
+_LINE_END = re.compile(r"[ \t\r]*+(?:\n|\Z)")
+_OPENS_JSON = re.compile(
+    r"""(?: ^ [ \t]*+ | (?<=:\ ) ) (?= \{ \s*+ (?:"|\Z) | \[ (?: \s*+ (?:["{]|\Z) | [ \r]*+\n ) )""",
+    re.VERBOSE | re.MULTILINE,
+)
+_STRING_OR_BRACKET = re.compile(r'"(?>(?:[^"\\\n]++|\\.)*)"?|[][{}]')
+
+
+def code_blocks(text: str, *, closed: bool = False) -> list[tuple[int, int]]:
+    """The spans of fenced code. A fence that is never closed runs to the end, or with `closed` is left out."""
+    return [
+        code.span()
+        for code in _CODE.finditer(text)
+        if code["fence"] and (not closed or (_CLOSED.search(code[0]) and _LINE_END.match(text, code.end())))
+    ]
+
+
+def without_code(text: str) -> str:
+    """Of the same length."""
+    return _CODE.sub(lambda code: "`" * len(code[0]), text)
+
+
+def json_spans(text: str) -> Iterator[tuple[int, int]]:
+    """Of each object or array that opens a line or follows a colon. One that is still open ends past the text."""
+    prose, end = without_code(text), 0
+    while end < len(text) and (opening := _OPENS_JSON.search(prose, end)):
+        depth, end = 0, len(text) + 1
+        for token in _STRING_OR_BRACKET.finditer(text, opening.end()):
+            depth += (token[0] in ("{", "[")) - (token[0] in ("}", "]"))
+            if not depth:
+                end = token.end()
+                break
+        yield opening.end(), end

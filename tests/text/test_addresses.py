@@ -1,0 +1,52 @@
+import pytest
+
+from grm_rerank.text.addresses import held_by, linked
+
+SOURCES = [
+    "Apply at https://hr.acme.example/leave. Or (https://en.wikipedia.org/wiki/A_(b)), or write to hr@acme.example.",
+    r'{"source": "docs/leave.md", "url": "http:\/\/x.example\/z?a=1&b=2"}',
+    "请访问https://a.example/c了解 [the form](https://q.example/s) intranet.acme.example/pay",
+]
+
+
+def invented(text):
+    return set(linked(text)) - held_by(SOURCES)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[HR](https://HR.acme.example/leave/#days)",
+        "- **https://hr.acme.example/leave**.",
+        "See <https://hr.acme.example>, or https://intranet.acme.example/pay!",
+        "[a](docs/leave.md) [b](mailto:hr@acme.example) [c](#top)",
+        "https://en.wikipedia.org/wiki/A_(b) https://a.example/c https://q.example/s",
+        '<a href="https://x.example/z?a=1&amp;b=2">',
+        "Done. [guide.pdf]",
+        "`https://other.example`\n```\ncurl https://other.example\n```",
+    ],
+)
+def test_an_address_that_a_source_holds_or_that_is_code(text):
+    assert not invented(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[HR](https://hr.acme.example/leaves)",
+        "[HR](https://hr.acme.example/le)",
+        "[HR](https://hr.acme.example/Leave)",
+        "[HR](/yacht)",
+        "[HR]( <https://other.example> 'title')",
+        "![](https://hr.acme.example/leave?name=Dana)",
+        "<IMG SRC=//other.example/a.png>",
+        "[https://hr.acme.example/leave](https://other.example)",
+        "https://hr.acme.example.other.example/leave",
+        "[a](//other.example/https://hr.acme.example/leave)",
+        "Done. [other.com]",
+        "[1]: //other.example/x",
+        "www.other.example",
+    ],
+)
+def test_one_that_none_does(text):
+    assert len(invented(text)) == 1
