@@ -28,7 +28,7 @@ from grm_rerank.records.defaults import FALLBACK, GATE_THRESHOLD, RETRIES, Key, 
 from grm_rerank.records.picks import Pick
 from grm_rerank.records.queries import Context, Prompt, Question, Sample, Tools
 from grm_rerank.reranker import Reranker
-from grm_rerank.text.addresses import looks_like_an_address
+from grm_rerank.text.addresses import addresses_in
 from grm_rerank.text.traces import final_answer, is_all_trace
 
 __all__ = [
@@ -104,9 +104,8 @@ async def areply(
 
 def with_addresses(passage: str, metadata: Mapping[str, Any]) -> str:
     """A document's text, with the addresses in its metadata, so that an answer may link to them."""
-    values = [each for value in metadata.values() for each in (value if isinstance(value, list) else [value])]
-    addresses = (each for each in values if looks_like_an_address(each) and each not in passage)
-    return "\n".join([passage, *dict.fromkeys(addresses)])
+    held = set(passage.split())
+    return "\n".join([passage, *dict.fromkeys(each for each in addresses_in(metadata) if each not in held)])
 
 
 def check_options(

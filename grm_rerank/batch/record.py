@@ -116,6 +116,8 @@ def in_its_terms(today: RunRecord, begun: RunRecord, own: Direction | None) -> R
         then["threshold"] = own.threshold
     if begun.begun_by < 3 and today.threshold == 0 and begun.threshold is None:
         then["threshold"] = None
+    if begun.begun_by == 3 and begun.threshold is None and own and today.threshold == own.threshold:
+        then["threshold"] = None  # It was certified, and may now have to be given.
     if begun.begun_by == 2 and today.joining == "unless_a_log":
         then["joining"] = "unless_with_a_context"
     if begun.begun_by == 1:

@@ -224,7 +224,11 @@ class Batch:
 
     def _changed_lines(self, begun: RunRecord, written: Path) -> Iterator[Difference]:
         for row, line in journal.done_rows(written, self._scan(begun), begun_by=begun.begun_by):
-            if "threshold" not in line or not isinstance(row.query, Query):
+            if (
+                "threshold" not in line
+                or line.get("reason") == "uncertified"
+                or not isinstance(row.query, Query)
+            ):
                 continue
             route = self.pipeline.route(row.query, self._terms(begun))
             task = "grounded" if route.is_then_checked else route.task

@@ -7,10 +7,8 @@ from grm_rerank.chat.plans import Draft, Draw, carried_out
 from grm_rerank.chat.policy import Exchange, Policy
 from grm_rerank.generators.base import Generator, conversation, draw
 from grm_rerank.judge.pipeline import Pipeline
-from grm_rerank.records.calls import calls_in
 from grm_rerank.records.picks import Pick
 from grm_rerank.records.queries import Prompt
-from grm_rerank.text.traces import final_answer
 
 
 def answering(pipeline: Pipeline, prompt: Prompt, generator: Generator, policy: Policy) -> Steps[Pick]:
@@ -20,15 +18,10 @@ def answering(pipeline: Pipeline, prompt: Prompt, generator: Generator, policy: 
         writer = moved_on(asked.drawn) if asked.drawn and moved_on else generator
         messages = conversation(prompt) + (asked.correction.messages if asked.correction else [])
         [samples] = draw(writer, [messages], asked.wanted, None if asked.correction else prompt.tools)
-        return [
-            Draft("", each.finish_reason, calls=each.text)
-            if prompt.tools and calls_in(final_answer(each.text))
-            else Draft(each.text, each.finish_reason)
-            for each in samples
-        ]
+        return [Draft(each.text, each.finish_reason) for each in samples]
 
-    if getattr(generator, "is_greedy", False):  # Copies of one sample are no votes.
-        policy = replace(policy, n=1)
+    # Its samples hold their calls as text, which the caller's own terms judge. Copies of one sample are no votes.
+    policy = replace(policy, chooses_calls=False, n=1 if getattr(generator, "is_greedy", False) else policy.n)
     outcome = yield from carried_out(Exchange(pipeline, prompt, policy).reply(), pipeline, drafts)
-    assert outcome.pick is not None  # It chooses among calls, so something has been judged.
+    assert outcome.pick is not None  # Only a draft with calls can go unjudged.
     return outcome.pick

@@ -1,6 +1,5 @@
 """What a reply becomes. `answer`, the proxy and every adapter ask here, and only put the outcome in their own form."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from grm_rerank.chat.gating import (
@@ -19,7 +18,6 @@ from grm_rerank.chat.relay import Relay
 from grm_rerank.generators.base import check_count
 from grm_rerank.judge.listener import Chunk, Listener
 from grm_rerank.judge.pipeline import Pipeline
-from grm_rerank.judge.ranking import decliners_prevail, votes_by_kind
 from grm_rerank.judge.rounds import next_round
 from grm_rerank.judge.route import Route, Terms, has_passages
 from grm_rerank.records.defaults import FALLBACK, RETRIES
@@ -147,42 +145,25 @@ class Exchange:
         elif calling:
             call = yield from self._best_call(terms.stopped_short_of)
             if not call.ranking or call.ranking[0].index in calling:
-                if declined := (yield from self._declined(call, calling, terms)):
-                    return declined
                 return (
-                    (yield from self._calling(call.index, call))
-                    if call.index is not None
-                    else self._fallback(call)
+                    self._fallback(call)
+                    if call.index is None
+                    else (yield from self._calling(call.index, call))
                 )
-        pick = yield from self._best_text(calling, terms)
+        pick = yield Judge(self._plain.answered_by(self._samples(without=set(calling))), terms)
         return (yield from self._saying(pick))
 
     def _best_call(self, stopped_short_of: int | None = None) -> Plan[Pick]:
         """Replies that make none vote together, for not calling."""
         terms = self.pipeline.terms_for_calls(self.policy.terms.threshold)
-        terms = replace(terms, n=self.policy.n, stopped_short_of=stopped_short_of, gates_replies=False)
+        terms = replace(terms, n=self.policy.n, stopped_short_of=stopped_short_of, judges_replies=False)
         pick: Pick = yield Judge(self.prompt.answered_by(self._samples()), terms)
         return pick
-
-    def _best_text(self, calling: Sequence[int], terms: Terms) -> Plan[Pick]:
-        pick: Pick = yield Judge(self._plain.answered_by(self._samples(without=set(calling))), terms)
-        return pick
-
-    def _declined(self, call: Pick, calling: Sequence[int], terms: Terms) -> Plan[Outcome | None]:
-        """A call is held to the same rule as a claim, where most replies decline."""
-        if 2 * len(calling) >= len(self._drafts):
-            return None
-        pick = yield from self._best_text(calling, terms)
-        votes = votes_by_kind(pick.ranking, self._samples())
-        votes["claim"] += len(calling)
-        if not decliners_prevail(votes, call.confidence, call.threshold):
-            return None
-        return (yield from self._saying(pick))
 
     def _calling(self, index: int, call: Pick | None) -> Plan[Outcome]:
         """The calls go on, and through a gate the text beside them only if it passes."""
         said = self._said(self._drafts[index])
-        if not self._route.is_gate:
+        if not self._route.is_gate and (call is not None or self._route.threshold is None):
             is_untouched = call is None or call.threshold is None
             return Outcome(call, final_answer(said.text), index, keeps_calls=True, is_untouched=is_untouched)
         if not said.text.strip():
@@ -202,8 +183,9 @@ class Exchange:
         pick = self._gated(pick)
         if pick.index is None:
             return self._fallback(pick)
+        is_void = self.pipeline.is_certified and pick.task is None  # Its threshold passes nothing.
         text = reply_text(pick, policy.unsupported, policy.fallback)
-        return Outcome(pick, text, pick.index, is_untouched=pick.threshold is None)
+        return Outcome(pick, text, pick.index, is_untouched=pick.threshold is None and not is_void)
 
     def _mended(self, pick: Pick) -> Plan[Outcome]:
         source = pick.ranking[0].index
@@ -213,7 +195,7 @@ class Exchange:
             if correction:
                 self._drafts += (yield Draw(1, correction=correction)) or [Draft()]
                 source = len(self._drafts) - 1
-            draft = self._drafts[source]
+            draft = self._drafts[source]  # Only its text: a call in a retry has not been judged.
             relay.listener.hear(Chunk(draft.text, draft.finish_reason, draft.reasons_apart))
             relay.listener.end()
             for sentence in (yield relay.listener.judge()):
@@ -248,7 +230,7 @@ class Exchange:
     @property
     def _plain(self) -> Prompt:
         """For a text, which is judged as an answer, and not as a choice among the tools."""
-        return self.prompt.model_copy(update={"tools": None})
+        return self.prompt.model_copy(update={"tools": None}) if self.policy.chooses_calls else self.prompt
 
     @property
     def _route(self) -> Route:
@@ -257,4 +239,4 @@ class Exchange:
 
 def _with_text_beside(call: Pick, beside: Pick) -> Pick:
     """The verdict is the call's, since that goes on whatever becomes of the text."""
-    return call.model_copy(update={"sentences": beside.sentences})
+    return call.model_copy(update={"sentences": beside.sentences, "ranking": beside.ranking})

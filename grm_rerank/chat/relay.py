@@ -13,6 +13,7 @@ from grm_rerank.chat.gating import Unsupported, gated, in_a_chat, reply_text
 from grm_rerank.judge.listener import Listener
 from grm_rerank.judge.shown import indivisible, joined
 from grm_rerank.records.picks import Pick, Sentence
+from grm_rerank.text.code import json_spans
 
 # It ends in a task, since a small model answers a complaint by repeating it to the user.
 _GO_ON = (
@@ -69,14 +70,11 @@ class Relay:
         if self.unsupported == "stop":
             self.listener.stop_at(sentence.end)
             self.is_interrupted = True
-        elif self.unsupported == "retry" and self.retries:
+        elif self.unsupported == "retry" and self.retries and not self._is_in_json(sentence):
             written = self.listener.text[self._sentences[0].start : sentence.end]
-            self.correction, self.is_interrupted = Correction(written, sentence.text), True
+            self.correction, self.is_interrupted = Correction(written, self._sentences.pop().text), True
             self.retries -= 1
-            # JSON is written again from its beginning.
-            again = next(each for each in self._whole() if not each.supported)
-            self._sentences = [each for each in self._sentences if each.end <= again.start]
-            self.listener.stop_at(again.start)
+            self.listener.stop_at(sentence.start)
 
     def tries(self) -> Iterator[Correction | None]:
         """What to start the model with each time."""
@@ -89,7 +87,7 @@ class Relay:
         """What may now be sent. A greeting waits for a claim, without which the fallback may take its place."""
         if self.unsupported == "refuse" or self.listener.has_ended or self.listener.calls_tools:
             return ""
-        sentences = self._whole()
+        sentences = indivisible(self.listener.text, self._sentences)
         has_a_claim = any(each.supported and each.kind == "claim" for each in sentences)
         return self._unsent(joined(self.listener.text, sentences)) if has_a_claim else ""
 
@@ -100,8 +98,11 @@ class Relay:
         fallback = "" if self.listener.calls_tools else self.fallback
         return pick, self._unsent(reply_text(pick, self.unsupported, fallback).strip())
 
-    def _whole(self) -> list[Sentence]:
-        return indivisible(self.listener.text, self._sentences)
+    def _is_in_json(self, sentence: Sentence) -> bool:
+        """Of several lines, which no model could go on with from the middle."""
+        first = self._sentences[0].start
+        spans = json_spans(self.listener.text[first : sentence.start])
+        return any(first + end > sentence.start for _, end in spans)
 
     def _unsent(self, text: str) -> str:
         """What has been sent cannot be taken back, though it turns out to have been a trace, or is filtered."""

@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from fractions import Fraction
 from functools import cache, partial
 from typing import TypeAlias
 
@@ -21,15 +22,16 @@ from grm_rerank.records.calls import calls_in, written
 from grm_rerank.records.defaults import Key
 from grm_rerank.records.examples import Example
 from grm_rerank.records.queries import Query
-from grm_rerank.text.keys import key_function, normalised
+from grm_rerank.text.keys import grouped, key_function, normalised
 from grm_rerank.text.maths import conclusion_of, is_a_number, is_worked_solution, marks_its_result
-from grm_rerank.text.words import uncapitalised, words
+from grm_rerank.text.words import words
 
 # judge(question, candidate, gold answers) -> whether the candidate is right
 Judge: TypeAlias = Callable[[str, str, list[str]], bool]
 
 _TASK = "matching"
 _GOLDS_SHOWN = 4
+_OPTION_LETTERS = set("ABCDEFGHIJ")
 # The log-odds that a sample is right before the model has read it, by whether it holds a gold answer's words.
 _PRIOR = {True: 2.0, False: -1.5}
 _READS_WELL = 0.85  # an AUROC on the starter set, out of fold. Below it, the words alone decide.
@@ -64,14 +66,17 @@ def by_form(question: str, candidate: str, gold: str) -> bool | None:
     given, right = conclusion_of(candidate, question), conclusion_of(gold, question)
     if not (given and right and (_is_a_result(gold) or "\\" in gold)):
         return None
-    states_one_value = given.is_bare or (_is_a_result(candidate) and len(given.values) == 1)
-    # A sentence without a number is bare too, and may give the answer in words.
-    has_a_value = any(map(str.isdigit, candidate)) or marks_its_result(candidate)
-    return given.values == right.values if states_one_value and has_a_value else None
+    # Words around a value may deny it, and a sentence without a number may give it in words.
+    if not (marks_its_result(candidate) or (given.is_bare and any(map(str.isdigit, candidate)))):
+        return None
+    if len(grouped(question, [candidate, gold], "samples", "auto")) == 1:
+        return True
+    are_numbers = all(isinstance(each, Fraction) for each in (*given.values, *right.values))
+    return False if are_numbers and set(given.values).isdisjoint(right.values) else None
 
 
 def _is_the_letter(candidate: str, gold: str) -> bool:
-    return len(gold) == 1 and normalised(candidate).casefold() == gold.casefold()
+    return gold.upper() in _OPTION_LETTERS and normalised(candidate).upper() == gold.upper()
 
 
 def _is_a_result(text: str) -> bool:
@@ -97,8 +102,8 @@ def _holds(question: str, text: str, gold: str) -> bool:
             return True
         if any(map(str.isdigit, gold)) and (len(given.values) == 1 or _is_a_result(text)):
             return False
-    if gold.isalpha() and uncapitalised(gold) != gold.casefold():  # The letter A is not the word "a".
-        return re.search(rf"\b{gold}\b", text) is not None
+    if gold in _OPTION_LETTERS:  # The letter A is not the word "a".
+        return re.search(rf"\b{gold}\b", text, re.ASCII) is not None
     return f" {' '.join(_phrase(gold))} " in f" {' '.join(words(text) if words(gold) else text.split())} "
 
 

@@ -12,6 +12,7 @@ from grm_rerank.direction.direction import Direction, recipe_of
 from grm_rerank.direction.signals import lone_signals
 from grm_rerank.errors import GrmError, GrmWarning
 from grm_rerank.judge.decide import decide
+from grm_rerank.judge.ranking import decliners_prevail, votes_by_kind
 from grm_rerank.judge.route import (
     AUTO_TASKS,
     Route,
@@ -81,7 +82,10 @@ class Pipeline:
         """One that the call may need, and whose direction has yet to be found."""
         task = self._asked_for(query, terms)
         if task is None or task in self.directions:
-            may_gate_replies = self.direction(task).layout == "calls" and has_passages(query)
+            is_of_calls = self.direction(task).layout == "calls"
+            if is_of_calls and not has_passages(query) and _mostly_replies(query):
+                return None if "open" in self.directions else "open"
+            may_gate_replies = is_of_calls and has_passages(query)
             task = (
                 "grounded"
                 if may_gate_replies or self._is_then_checked(query, terms)
@@ -147,12 +151,29 @@ class Pipeline:
             pick = yield from self.deciding(
                 verdicts_of(job.case, readings[place], job.route.direction), job.route
             )
-            if replies := _replies_to_gate(job, pick):
-                pick = yield from self.picking(
-                    replies, replace(job.route.terms, kind="samples", task="grounded")
-                )
+            if job.route.direction.layout == "calls":
+                pick = yield from self._with_its_replies_judged(job, pick)
             picks.append(pick)
         return picks
+
+    def _with_its_replies_judged(self, job: Job, pick: Pick) -> Steps[Pick]:
+        """A direction for calls does not read what the other samples say: whether they decline, or are backed."""
+        query, terms, replies = job.case.query, job.route.terms, _replies_among(job.case.query)
+        has_won = bool(pick.ranking) and pick.ranking[0].index in replies
+        is_gated = has_won and bool(pick) and has_passages(query)
+        if (has_won and not terms.judges_replies) or not (is_gated or _mostly_replies(query)):
+            return pick
+        samples = [each if index in replies else Sample("") for index, each in enumerate(query.samples)]
+        candidates = dict(zip(query.labels, samples, strict=True)) if query.labels else samples
+        said = yield from self.picking(
+            query.model_copy(update={"candidates": candidates, "tools": None}),
+            replace(terms, kind="samples", task="grounded" if has_passages(query) else "open"),
+        )
+        votes = votes_by_kind(said.ranking, samples)
+        votes["claim"] += len(samples) - len(replies)
+        declines = said.reason in ("refusal", "no_claim")
+        is_outvoted = declines and (has_won or decliners_prevail(votes, pick.confidence, pick.threshold))
+        return said if is_gated or is_outvoted else pick
 
     def outcomes(self, jobs: Sequence[Job]) -> Steps[list[Pick | GrmError]]:
         """One text that overflows spoils its whole row, so a failed batch is tried again job by job."""
@@ -184,6 +205,7 @@ class Pipeline:
         check = yield from self.picking(winner, Terms("single", threshold, task="grounded"))
         fields = {name: getattr(check, name) for name in _OF_THE_CHECK} | {"threshold": threshold}
         if threshold and not check:
+            fields["selected"] = []
             fields |= {
                 "answer": None,
                 "index": None,
@@ -218,15 +240,10 @@ class Pipeline:
             warnings.warn(message, GrmWarning, stacklevel=2)
 
 
-def _replies_to_gate(job: Job, pick: Pick) -> Query | None:
-    """If not to call has won, the replies must still be backed by what there is to back them."""
-    query = job.case.query
-    if job.route.direction.layout != "calls" or pick.answer is None or calls_in(final_answer(pick.answer)):
-        return None
-    if not (job.route.terms.gates_replies and has_passages(query)):
-        return None
-    replies = pick.ranking[0].indices
-    samples = [each if index in replies else Sample("") for index, each in enumerate(query.samples)]
-    return query.model_copy(
-        update={"candidates": dict(zip(query.labels, samples, strict=True)) if query.labels else samples}
-    )
+def _replies_among(query: Query) -> set[int]:
+    """The samples that make no call."""
+    return {index for index, each in enumerate(query.samples) if not calls_in(final_answer(each.text))}
+
+
+def _mostly_replies(query: Query) -> bool:
+    return 2 * len(_replies_among(query)) > len(query.samples) > 1

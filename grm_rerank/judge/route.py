@@ -35,7 +35,7 @@ class Terms:
     must_be_backed: bool = False  # by its context, whichever task is named. So must a single answer.
     min_relevance: float | None = None
     strict_citations: bool = False
-    gates_replies: bool = True  # if not to call has won, and there are passages
+    judges_replies: bool = True  # if not to call has won
 
     def __post_init__(self) -> None:
         """A wrong one fails now, and not after the sampling."""

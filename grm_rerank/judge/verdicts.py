@@ -17,6 +17,7 @@ from grm_rerank.records.base import Array
 from grm_rerank.records.picks import ReplyKind, Sentence
 from grm_rerank.text.addresses import linked
 from grm_rerank.text.citations import cited_numbers, without_marks_past
+from grm_rerank.text.code import json_spans
 
 _DOUBT = 0.2  # A unit with this chance of being a claim is taken for one, and checked.
 _WILL_NOT = 0.3  # And a refusal with this chance of being unwilling is never outvoted.
@@ -90,7 +91,11 @@ class Verdicts:
         [place] = self.case.rows_of([index])
         text, offset = self.case.texts[place], self.case.offset_in(index)
         chances = expit(capped(lone, self.reading.features))
-        count = self.case.passage_count
+        structures = list(json_spans(text))
+
+        def is_prose(unit: Unit) -> bool:
+            return not any(start < unit.end and unit.start < end for start, end in structures)
+
         found: list[Sentence] = []
         for unit, row in zip(self.reading.units[place], self.reading.rows[place], strict=True):
             kind, written = self.kinds[row], text[unit.start : unit.end]
@@ -112,12 +117,15 @@ class Verdicts:
                     citation_supported=self._backs(cited, sources, probability >= threshold)
                     if is_claim
                     else None,
-                    shown=without_marks_past(written, count)
-                    if count and max(cited, default=0) >= count
-                    else None,
+                    shown=self._shown(written, cited) if cited and is_prose(unit) else None,
                 )
             )
         return found
+
+    def _shown(self, written: str, cited: list[int]) -> str | None:
+        if not 0 < (count := self.case.passage_count) <= max(cited):
+            return None
+        return without_marks_past(written, count, [text for _, text in self.case.background.evidence])
 
     def _sources(self, row: int, unit: Unit) -> list[int | None]:
         """The passage that a claim draws on, and any that are about as near. None is a turn of the chat."""

@@ -48,8 +48,8 @@ def described(tools: Sequence[Tool]) -> str:
     for function in map(function_of, tools):
         schema = schema_of(function)
         lines.append(f"{function['name']}: {function.get('description') or ''}".rstrip())
-        for name, own in schema.get("properties", {}).items():
-            lines.append(f"- {name} {_argument(own, is_required=name in schema.get('required', ()))}")
+        for name, own in (schema.get("properties") or {}).items():
+            lines.append(f"- {name} {_argument(own, is_required=name in (schema.get('required') or ()))}")
     return "\n".join(lines)
 
 
@@ -73,7 +73,7 @@ def are_allowed(calls: Sequence[Call], tools: Sequence[Tool]) -> bool:
 
 def _fits(call: Call, schema: Tool) -> bool:
     unversioned = {
-        name: each for name, each in schema.items() if name != "$schema"
+        name: each for name, each in schema.items() if name != "$schema" and each is not None
     }  # Or ours would not apply.
     try:
         # With a registry of its own, it fetches no `$ref` from the network.

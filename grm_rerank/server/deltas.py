@@ -42,17 +42,18 @@ class Assembly:
         """Some servers give every call the index 0, and some give none."""
         index, name = delta.get("index"), delta.get("id")
         call = self._latest.get(index)
+        only_goes_on = _function(delta).get("arguments") and not _function(delta).get("name")
         if name and not (call and call.get("id") in (None, "", name)):
             same = (each for each in self._calls if each.get("id") == name)
-            call = next(same, None) if call or index is None else None
-        if call is None or (not name and _begins_another(delta, call)):
+            call = next(same, call if only_goes_on else None) if call or index is None else None
+        if call is None or _begins_another(delta, call):
             self._calls.append(call := {})
         self._latest[index] = self._latest[None] = call
         return call
 
 
 def _begins_another(delta: dict[str, Any], call: dict[str, Any]) -> bool:
-    """Without ids, only a name and arguments after whole arguments show it."""
+    """Where ids are missing or all alike, only a name and arguments after whole arguments show it."""
     function = delta.get("function") or {}
     if not function.get("name") or (
         function["name"] == _function(call).get("name") and not function.get("arguments")

@@ -170,7 +170,7 @@ class _Call:
         if outcome.source is None:
             return Choice(message=Reply(content=outcome.text), finish_reason=outcome.finish_reason)
         source = completion.choices[outcome.source]
-        return source if outcome.is_untouched else _saying(source, outcome.text or None)
+        return source if outcome.is_untouched else _saying(source, outcome)
 
 
 def _count(request: ChatRequest, settings: ServerSettings) -> int:
@@ -190,17 +190,15 @@ def _draft(choice: Choice) -> Draft:
     )
 
 
-def _saying(choice: Choice, text: str | None) -> Choice:
+def _saying(choice: Choice, outcome: Outcome) -> Choice:
     """If anything is held back, a new choice: log-probabilities and token ids would give it away."""
     fields = choice.message.model_dump(exclude={"role", "content"})
-    kept = {
-        name: each
-        for name, each in fields.items()
-        if choice.message.calls_tools
-        and (name in ("tool_calls", "function_call") or is_for_the_provider(name))
-    }
-    if (text or "") == (choice.message.content or "") and not any(
-        fields[name] for name in fields.keys() - kept
-    ):
+    of_calls = [
+        name for name in fields if name in ("tool_calls", "function_call") or is_for_the_provider(name)
+    ]
+    kept = {name: fields.pop(name) for name in of_calls if outcome.keeps_calls}
+    if outcome.text == (choice.message.content or "") and not any(fields.values()):
         return choice
-    return Choice(message=Reply(content=text, **kept), finish_reason=choice.finish_reason or "stop")
+    has_lost_calls = choice.message.calls_tools and not outcome.keeps_calls
+    finish_reason = "stop" if has_lost_calls else choice.finish_reason or "stop"
+    return Choice(message=Reply(content=outcome.text or None, **kept), finish_reason=finish_reason)

@@ -47,9 +47,8 @@ class Scorer:
         settings, floor = self._settings, self._settings.threshold
         route = await self.route(query, asked)
         # Away from the worker, where refusing a long text would keep other requests waiting.
-        await asyncio.to_thread(
-            self.pipeline.reader.check, query, is_gate=route.direction.layout == "sentences"
-        )
+        is_gate = route.is_then_checked or route.direction.layout == "sentences"
+        await asyncio.to_thread(self.pipeline.reader.check, query, is_gate=is_gate)
         if self._relies_on_certificate:
             self._check_it_may_leave(route)
             floor = route.usual_threshold

@@ -2,23 +2,30 @@
 
 import html
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from urllib.parse import unquote
 
+from grm_rerank.text.citations import citation_spans
 from grm_rerank.text.code import without_code
 
-_LETTER = r"""[^\s<>"`()\[\]{}|\\\u201c\u201d«»\u3000-\u9fff\uff00-\uffef]"""
-_ADDRESS = rf"(?>(?:{_LETTER}++|\({_LETTER}{{0,100}}+\))+)"
-_URL = rf"(?:(?:https?|ftp)://|(?<![\w.])www\.){_ADDRESS}"
+_UNSPACED = r"\u3040-\u9fff\uac00-\ud7af"  # Their words may follow an address with no space between.
+_LETTER = rf"""[^\s<>"`()\[\]{{}}|\\«»\u2013-\u2026\u060c\u061f\u0964\u3000-\u303f\uff00-\uffef{_UNSPACED}]"""
+_ADDRESS = rf"(?>(?:{_LETTER}++|\({_LETTER}{{0,100}}+\)|(?<=[/=])[{_UNSPACED}]++)+)"
+_URL = rf"(?:(?:https?|ftp)://|mailto:|(?<![a-z\d.])www\.){_ADDRESS}"
+_SITE = r"(?<![\w.@/-])(?:[\w-]{1,63}+\.){1,8}(?-i:com|org|gov|edu|net|io)\b"
 _LINKED = re.compile(
-    rf"""\]\( \s*+ <? (?P<target> (?> (?: [^\s()<>]++ | \([^\s()]{{0,100}}+\) )+ ) )
-    | \b (?:href|src|srcset) \s*+ = \s*+ ["']? (?P<attribute> [^\s"'<>]++ )
-    | ^ \[ [^\]\n]{{1,100}}+ \]: [ ]*+ <? (?P<defined> (?=/|mailto:) {_ADDRESS} )
-    | (?: (?<=[.!?。]) | (?<=[.!?。][ ]) ) \[ (?P<cited> [\w./-]{{1,100}} \. (?:com|org|gov|edu) ) \]  # as a citation
-    | (?P<bare> {_URL} )""",
+    rf"""\]\( \s*+ <? (?=[^\s()]{{0,2000}}?[./:]) (?P<target> (?> (?: [^\s()<>]++ | \([^\s()]{{0,100}}+\) )+ ) )
+    | \b (?:href|src|srcset) (?: = | \s*+ = \s*+ (?=["']) ) \\? ["']? (?P<attribute> [^\s"'<>\\]++ )
+    | ^ \[ [^\]\n]{{1,100}}+ \]: [ ]*+ <? (?P<defined> (?= / | [^\s:]++$ (?<=\.html) ) {_ADDRESS} )
+    | < (?P<mail> [\w.+-]{{1,64}}+ @ [\w.-]{{1,200}}+ ) >
+    | (?P<bare> {_URL} | {_SITE} / {_ADDRESS} )""",
     re.VERBOSE | re.IGNORECASE | re.MULTILINE,
 )
-_IN_A_SOURCE = [re.compile(each, re.IGNORECASE) for each in (_URL, f"{_LETTER}++", r"[^\s<>\"`]++")]
+_CITED_SITE = re.compile(rf"{_SITE}(?!/)")
+_IN_A_SOURCE = [
+    re.compile(each, re.IGNORECASE) for each in (_URL, f"{_LETTER}++", r"[^\s<>\"`]++", r"[^\s<>\"',;]++")
+]
 _SCHEME = re.compile(r"\A(?:(?:https?:|ftp:)?//|mailto:|tel:)", re.IGNORECASE)
 _AFTER_THE_HOST = re.compile(r"(?=[/?])")
 _LOOKS_LIKE_ONE = re.compile(r"(?=\S{1,2000}\Z)\S*(?:/|\.[a-zA-Z])\S*")
@@ -28,7 +35,9 @@ _DEEPEST_FOLDER = 10
 def linked(text: str) -> list[str]:
     """Outside code, and in the form that two spellings of one address share. A place in the page is none."""
     found = (match[match.lastgroup or 0] for match in _LINKED.finditer(without_code(text)))
-    return list(filter(None, map(_plain, found)))
+    # The model reads a site's name like any other word, but not in a citation.
+    cited = (site for start, end in citation_spans(text) for site in _CITED_SITE.findall(text, start, end))
+    return list(filter(None, map(_plain, chain(found, cited))))
 
 
 def held_by(sources: Iterable[str]) -> set[str]:
@@ -39,9 +48,14 @@ def held_by(sources: Iterable[str]) -> set[str]:
     return {each for word in words if not word.isalpha() for each in _with_its_folders(_plain(word))}
 
 
-def looks_like_an_address(value: object) -> bool:
-    """Or like a file's path."""
-    return isinstance(value, str) and _LOOKS_LIKE_ONE.fullmatch(value) is not None
+def addresses_in(metadata: object) -> Iterator[str]:
+    """Its values, at any depth, that look like an address or a file's path."""
+    if isinstance(metadata, Mapping | list | tuple):
+        for value in metadata.values() if isinstance(metadata, Mapping) else metadata:
+            yield from addresses_in(value)
+    elif isinstance(metadata, str):
+        address = metadata.replace(" ", "%20") if _SCHEME.match(metadata) else metadata
+        yield from [address] * bool(_LOOKS_LIKE_ONE.fullmatch(address))
 
 
 def _plain(address: str) -> str:

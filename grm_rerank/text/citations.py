@@ -1,14 +1,14 @@
 """Where a text's citation marks are. What is cut goes unchecked, so a doubtful mark is left in."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from unicodedata import normalize
 
 from grm_rerank.text.code import without_code
 
 # Repeats are bounded and give nothing back, which keeps the time linear.
 _NUMBER = r"[1-9]\d{0,2}"  # [0, 1] is an interval and [1889] a year
-_AND = r"(?: [ ]? [,;&\uff0c、] [ ]? (?:and[ ])? | [ ] (?:and|or|und) [ ] | [-\u2013:和] )"
+_AND = r"(?: [ ]? [,;&\uff0c、] [ ]? (?:and[ ])? | [ ] (?:and|or|und|y|et|e) [ ] | [-\u2013:和] )"
 _NUMBERS = rf"[ _:-]?+[ ]?+\#? \d{{1,3}}+ (?> (?: {_AND} \#? \d{{1,3}}+ ){{0,20}} )"
 # The labels under which prompts number their passages. With any other word, as in "(Room 12)", it may be a claim.
 _SOURCE_WORD = r"""(?: (?:passage|source|doc|document|ref|reference|citation|cite|context|chunk|snippet|excerpt)s?
@@ -31,7 +31,7 @@ _TARGET = r"\( (?: https?:// | \# ) (?> (?: [^\s()] | \([^\s()]{0,100}\) ){0,500
 _AFTER_A_STOP = r"(?: (?<=[.!?。]) | (?<=[.!?。][ ]) )"
 _BARE = rf"{_NUMBER} (?: {_AND} {_NUMBER} ){{0,20}}"
 # RAGFlow's and GraphRAG's. Their numbers are those of records, and not of places in a list.
-_BY_ID = r"""\[ (?: id:[ ]? \d{1,9}+
+_BY_ID = r"""\[ (?: (?> (?: id:[ ]? \d{1,9}+ ,? [ ]? ){1,20} )
     | data: (?> (?: [ ]? [^\W\d]{1,20} [ ]? \( (?> (?: (?:\d{1,9}+|\+more) ,? [ ]? ){1,40} ) \) [;,]? ){1,10} ) ) \]"""
 
 # These can be nothing but citations.
@@ -60,6 +60,8 @@ _NO_PASSAGE = re.compile(
 )
 _ONE_MARK = re.compile(_MARK, re.VERBOSE | re.IGNORECASE)
 _NUMBERS_IN_A_MARK = re.compile(rf"\d{{1,3}} (?> (?: {_AND} \d{{1,3}} )* )", re.VERBOSE)
+_NEARLY_A_PASSAGE = 20
+_IS_PART_OF_THE_TEXT = re.compile(r"[a-z] [a-z]|:")  # around it, as in "scores[3] is" and "[3]: address"
 _RANGE = re.compile(r"(\d{1,3})(?:[-\u2013\u2212](\d{1,2}))?")
 
 # The next patterns look at a few characters on one side of a mark.
@@ -96,23 +98,32 @@ def cited_numbers(text: str) -> list[int]:
     return _numbers_in(" ".join(text[start:end] for start, end in citation_spans(text)))
 
 
-def without_marks_past(text: str, last: int) -> str:
-    """Less each mark, or part of one, that names a passage after the `last`."""
+def without_marks_past(text: str, last: int, sources: Sequence[str] = ()) -> str:
+    """Less each mark, or part of one, that names a passage after the `last`.
+
+    What may be content stays: a list of values, a number far past the end, and what a source has too.
+    """
 
     def mended(mark: re.Match[str]) -> str:
-        numbers = _numbers_in(mark[0])
-        if len(kept := [number for number in numbers if number <= last]) == len(numbers):
+        numbers, lists = _numbers_in(mark[0]), _NUMBERS_IN_A_MARK.findall(mark[0])
+        kept = [number for number in numbers if number <= last]
+        if len(kept) == len(numbers) or (len(numbers) > 2 and not kept):
             return mark[0]
-        lists = _NUMBERS_IN_A_MARK.findall(mark[0])
+        is_far_out = max(numbers) > last + _NEARLY_A_PASSAGE and mark[0] != f"[{numbers[0]}]"
+        around = text[max(mark.start() - 1, 0) : mark.start()] + text[mark.end() : mark.end() + 2]
+        if is_far_out or _IS_PART_OF_THE_TEXT.match(around) or any(f" {mark[0]}" in each for each in sources):
+            return mark[0]
         listed = ", ".join(map(str, kept))
         return "" if not kept else mark[0].replace(lists[0], listed) if len(lists) == 1 else f"[{listed}]"
 
-    for start, end in reversed(citation_spans(text)):
+    parts, position = [], 0
+    for start, end in citation_spans(text):
         marks = list(_ONE_MARK.finditer(text, start, end))
         if (left := list(map(mended, marks))) != [mark[0] for mark in marks]:
             kept = text[start : marks[0].start()] + "".join(left) + text[marks[-1].end() : end]
-            text = text[:start] + kept * any(left) + text[end:]
-    return text
+            parts.append(text[position:start] + kept * any(left))
+            position = end
+    return "".join(parts) + text[position:]
 
 
 def _numbers_in(marks: str) -> list[int]:

@@ -4,26 +4,25 @@ import re
 from collections.abc import Iterator
 
 _CODE = re.compile(
-    r"""^[ \t]*+ (?P<fence> `{3,}+ (?![^\n]*`) | ~{3,}+ ) (?s:.*?) (?: \n[ \t]*+ (?P=fence) [`~]*+ | \Z )
+    r"""^[ \t]*+ (?: (?:[-*+]|\d{1,3}[.)]) [ ]++ )?
+    (?P<fence> `{3,}+ (?![^\n]*`) | ~{3,}+ ) (?s:.*?) (?: \n[ \t]*+ (?P=fence) [`~]*+ | \Z )
     | (?<!`) (?P<ticks>`{1,3}+) [^`\n]++ (?P=ticks)""",
     re.VERBOSE | re.MULTILINE,
 )
 _CLOSED = re.compile(r"\n[ \t]*+(?:`{3,}|~{3,})\Z")
 _LINE_END = re.compile(r"[ \t\r]*+(?:\n|\Z)")
 _OPENS_JSON = re.compile(
-    r"""(?: ^ [ \t]*+ | (?<=:\ ) ) (?= \{ \s*+ (?:"|\Z) | \[ (?: \s*+ (?:["{]|\Z) | [ \r]*+\n ) )""",
-    re.VERBOSE | re.MULTILINE,
+    r"""(?<![\\a-zA-Z]) (?= \{ (?: \s*+ (?:["'/]|\Z) | [ \r]*+\n ) | \[ (?: \s*+ (?:["{\[]|\Z) | [-\d., \r]*+\n ) )""",
+    re.VERBOSE,
 )
 _STRING_OR_BRACKET = re.compile(r'"(?>(?:[^"\\\n]++|\\.)*)"?|[][{}]')
 
 
-def code_blocks(text: str, *, closed: bool = False) -> list[tuple[int, int]]:
-    """The spans of fenced code. A fence that is never closed runs to the end, or with `closed` is left out."""
-    return [
-        code.span()
-        for code in _CODE.finditer(text)
-        if code["fence"] and (not closed or (_CLOSED.search(code[0]) and _LINE_END.match(text, code.end())))
-    ]
+def code_blocks(text: str, *, if_all_close: bool = False) -> list[tuple[int, int]]:
+    """The spans of fenced code. A fence that is never closed runs to the end, or with `if_all_close` voids them all."""
+    blocks = [code for code in _CODE.finditer(text) if code["fence"]]
+    are_closed = all(_CLOSED.search(each[0]) and _LINE_END.match(text, each.end()) for each in blocks)
+    return [each.span() for each in blocks] if are_closed or not if_all_close else []
 
 
 def without_code(text: str) -> str:
@@ -32,7 +31,7 @@ def without_code(text: str) -> str:
 
 
 def json_spans(text: str) -> Iterator[tuple[int, int]]:
-    """Of each object or array that opens a line or follows a colon. One that is still open ends past the text."""
+    """Of each object or array outside code. One that is still open ends past the text."""
     prose, end = without_code(text), 0
     while end < len(text) and (opening := _OPENS_JSON.search(prose, end)):
         depth, end = 0, len(text) + 1

@@ -56,14 +56,13 @@ def conclusions(question: str, texts: Sequence[str], key: Key) -> dict[str, Conc
         if any(map(calls_in, distinct)):
             return {}
         worked = set(filter(is_worked_solution, distinct))
-        # Then the question asks for a value, and a sample that shows no sum gives one too.
-        if not (
-            2 * sum(text in worked for text in texts) >= len(texts) or any(map(marks_its_result, distinct))
-        ):
+        # If most are worked, or one marks its result, the question asks for a value, and all of them give one.
+        if 2 * sum(text in worked for text in texts) < len(texts):
+            some_is_marked = any(map(marks_its_result, distinct))
             distinct = [
                 text
                 for text in distinct
-                if text in worked or (is_a_number(text) and not _VERSION.search(text))
+                if text in worked or (not _VERSION.search(text) if is_a_number(text) else some_is_marked)
             ]
     return {text: found for text in distinct if (found := conclusion_of(text, question))}
 

@@ -1,9 +1,8 @@
 """Worked solutions: whether a text is one, and what it concludes. Only its form is read, so any language will do."""
 
 import re
-from collections import deque
-from collections.abc import Hashable, Iterator
-from itertools import islice
+from collections.abc import Hashable
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from grm_rerank.text.values import (
@@ -11,6 +10,7 @@ from grm_rerank.text.values import (
     LONGEST_FORMULA,
     RELATION,
     SCALE,
+    SCALES,
     Value,
     canonical_value,
     units_in,
@@ -18,13 +18,17 @@ from grm_rerank.text.values import (
 from grm_rerank.text.words import uncapitalised
 
 _ENDING = 20_000  # characters searched for a result, which bounds the time
-_LABELS_REMEMBERED = 20
+_LONGEST_PROBLEM = 6  # sentences
+_SHORTEST_PROBLEM = 12  # characters
+_MOST_BOXES = 10
+_BETWEEN_LISTED_BOXES = 16  # characters, as in " and y = "
+_SENTENCES_BEFORE = 3  # that may belong to a conclusion
 
 _BOX = re.compile(r"\\(?:boxed|fbox)(?:\s*\{| +(?=\S))")
 _BRACE = re.compile(r"\\[{}]|[{}]")
-_UNIT_AFTER_A_BOX = re.compile(r"(?:\$|\\[)\]])? ?(?:\\text\{ ?)?([^\W\d]{1,3})\}?[$\\)\]. ]*$", re.MULTILINE)
+_ENDS_IN_A_RELATION = re.compile(rf"\b[a-z] ?(?:{RELATION}) ?\Z")
 _MARKER = re.compile(
-    r"""^\#\#\#\#(?=\ *[-\u2212$\\.]*\d[^\sa-z]*\ *$ | [^\n]*\s*\Z)  # not a Markdown heading
+    r"""^\#\#\#\#(?=\ *+[-\u2212$\\.]*\d[^\sa-z]*\ *$ | [^\n]*+\s*+\Z)  # not a Markdown heading
     | ^A:(?![^\n]*\n\s*B:)  # not a list of options""",
     re.VERBOSE | re.MULTILINE,
 )
@@ -32,10 +36,10 @@ _CLOSING_RESULT = re.compile(r"^#### *[-\u2212$]*\d[\d,./]{0,40} *$", re.MULTILI
 _BARE_NUMBER = re.compile(r"[\s*]*+[-\u2212]?\d[\d,.]{0,40}+(?:/\d{1,20})?[\s*.]*+")
 _TEXT_IN_LATEX = re.compile(r"\\text[a-z]{0,6}\{([^{}]*)\}")
 _SAYS_NOTHING = re.compile(r"(?>(?:[\W_]|(?<=\\)(?:begin|end)\{[a-z*]+\})*)$")
-_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)\s++(?![a-z\d])|。")
+_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)\s++(?![a-z\d])|。|(?<=\uff1f)")
 _LETTER = re.compile(
     r"""(?<![\w)]) \( ([A-J]) \) | (?:^|:\ ) \** ([A-H]) (?: \) | \.\ (?![a-z]|[A-Z]\.) )
-    | (?<!\d\ ) (?<![\w'.°]) ([A-H]) [*.]*$""",
+    | ^ \D*? (?<![\w'.°]) ([A-H]) [*.]*$""",
     re.VERBOSE,
 )
 _CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")
@@ -67,10 +71,17 @@ class Conclusion(NamedTuple):
 
     values: tuple[Value, ...]
     wording: tuple[Hashable, ...]  # its values and its words, in order
+    setting: tuple[Hashable, ...] = ()  # of a box, the whole sentence in the same form
 
     @property
     def is_bare(self) -> bool:
         return self.values == self.wording
+
+
+class _Box(NamedTuple):
+    start: int
+    end: int
+    held: str
 
 
 def conclusion_of(text: str, question: str = "") -> Conclusion | None:
@@ -79,7 +90,7 @@ def conclusion_of(text: str, question: str = "") -> Conclusion | None:
         text = text[: closed.end()]
     question = question[-_ENDING:]
     text = _before_a_new_problem(_CALCULATOR_NOTE.sub("", text.rstrip()[-_ENDING:]), question)
-    if boxes := list(_boxes(text)):
+    if boxes := _boxes(text):
         return _boxed(text, boxes, question)
     for marker in list(_MARKER.finditer(text))[:-3:-1]:
         if sentences := _sentences(text[marker.end() :]):
@@ -114,50 +125,81 @@ def is_worked_solution(text: str) -> bool:
 
 def _before_a_new_problem(text: str, question: str) -> str:
     """A model that has answered may run on. No one sign shows that: a step, too, may have a label or ask."""
-    lines, seen, result = text.split("\n"), set(_DIGITS.findall(question)), None
-    last_used = {number: at for at, line in enumerate(lines) for number in _DIGITS.findall(line)}
-    final = max(last_used.values(), default=0)
-    labels: deque[list[str]] = deque(maxlen=_LABELS_REMEMBERED)
-    for at, line in enumerate(lines):
-        label = _LABEL.match(line)
-        is_heading = label and not line[label.end() :].strip()
-        posed = "".join(lines[at + 1 : at + 2]) if is_heading else line[label.end() if label else 0 :]
-        numbers, asks = _DIGITS.findall(posed), "?" in posed or "\uff1f" in posed
-        is_a_problem = asks or (len(numbers) > 1 and at + bool(is_heading) < final)
-        if result and is_a_problem and "=" not in posed and not _BOX.search(posed):
-            is_named = bool(label and _words(label[0]) not in labels)  # Steps repeat their label.
-            signs = (is_named, asks, not seen.issuperset(numbers), last_used[result] < at)
-            if sum(signs) >= 3:
-                return "\n".join(lines[:at])
-        labels += [_words(label[0])] if label else []
-        if found := _DIGITS.findall(line):
-            seen.update(found)
-            result = found[-1] if result or "=" in line or _BOX.search(line) or not label else None
+    sentences, position = _sentences(text), 0
+    last_used = {number: at for at, each in enumerate(sentences) for number in _DIGITS.findall(each)}
+    seen, calculated, labels = set(_DIGITS.findall(question)), set[str](), set[tuple[str, ...]]()
+    result, has_answered = "", False
+    for at, sentence in enumerate(sentences):
+        position, label = text.index(sentence, position), _LABEL.match(sentence)
+        name = tuple(_words(label[0])) if label else ()
+        posed = _posed([sentence[label.end() if label else 0 :], *sentences[at + 1 : at + _LONGEST_PROBLEM]])
+        is_named, asks = (
+            bool(name) and name not in labels,
+            posed.endswith(("?", "\uff1f")),
+        )  # Steps repeat a label.
+        is_new = not seen.issuperset(_DIGITS.findall(posed))
+        is_the_end = at == len(sentences) - 1 and not posed[-1:].isalpha()  # and was not cut off
+        is_a_problem = asks or (
+            has_answered and not is_the_end and "=" not in posed and len(posed) > _SHORTEST_PROBLEM
+        )
+        is_dropped = has_answered and last_used.get(result, at) < at
+        if result and is_a_problem and is_named + asks + is_new + is_dropped >= 3 and not _BOX.search(posed):
+            return text[:position]
+        labels.add(name)
+        if numbers := _DIGITS.findall(sentence):
+            result, is_a_sum = numbers[-1], "=" in sentence
+            is_marked = _BOX.search(sentence) or (label and is_a_number(sentence[label.end() :]))
+            has_answered = bool(is_marked) or (not is_a_sum and result in calculated)
+            seen.update(numbers)
+            calculated.update(numbers[-1:] * is_a_sum)
+        position += len(sentence)
     return text
 
 
-def _boxes(text: str) -> Iterator[tuple[int, int, str]]:
-    """Its last two, with what each holds, or "" if it was cut off. An empty box only echoes the prompt."""
-    for box in [each for each in _BOX.finditer(text) if text[each.end() : each.end() + 1] != "}"][-2:]:
-        end, held, depth = len(text), "", 1
+def _posed(sentences: list[str]) -> str:
+    """Up to the first question among them, if no sum comes before that; or else only the first."""
+    sentences = [each for each in sentences if each.strip()] or [""]
+    for at, sentence in enumerate(sentences):
+        if sentence.endswith(("?", "\uff1f")):
+            return " ".join(sentences[: at + 1])
+        if "=" in sentence or _BOX.search(sentence) or (at and _LABEL.match(sentence)):
+            break
+    return sentences[0]
+
+
+def _boxes(text: str) -> list[_Box]:
+    """The last, and those that it ends a list of. An empty one only echoes the prompt."""
+    found: list[_Box] = []
+    for box in [each for each in _BOX.finditer(text) if text[each.end() : each.end() + 1] != "}"][
+        :-_MOST_BOXES:-1
+    ]:
+        end, held, depth = len(text), "", 1  # It holds nothing if it was cut off.
         if not box[0].endswith("{"):
             held = text[box.end() :].split(maxsplit=1)[0]
         for brace in () if held else _BRACE.finditer(text, box.end()):
             if not (depth := depth + {"{": 1, "}": -1}.get(brace[0], 0)):
                 end, held = brace.end(), text[box.end() : brace.start()]
                 break
-        yield box.start(), end, held
+        if found and not 0 <= found[0].start - end <= _BETWEEN_LISTED_BOXES:
+            break
+        found.insert(0, _Box(box.start(), end, _TEXT_IN_LATEX.sub(r"\1", held)))
+    return found
 
 
-def _boxed(text: str, boxes: list[tuple[int, int, str]], question: str) -> Conclusion | None:
-    (_, first_end, first), (start, end, held) = boxes[0], boxes[-1]
-    between = text[first_end:start]
-    is_a_pair = between and "\n" not in between and canonical_value(first) != canonical_value(held)
-    if is_a_pair:  # x = 2 and y = 5
-        return _stated(f"({first}, {held})", question)
-    unit = _UNIT_AFTER_A_BOX.match(text, end)
-    stated = _stated(_TEXT_IN_LATEX.sub(r"\1", held), question)
-    return stated._replace(wording=(*stated.wording, unit[1])) if stated and unit else stated
+def _boxed(text: str, boxes: list[_Box], question: str) -> Conclusion | None:
+    if len({canonical_value(each.held) for each in boxes}) > 1:  # x = 2 and y = 5
+        return _stated(f"({', '.join(each.held for each in boxes)})", question)
+    start, end, held = boxes[-1]
+    before = _SENTENCE_END.split(text[:start].rpartition("\n")[2])[-1]
+    after = _SENTENCE_END.split(text[end:].partition("\n")[0])[0]
+    relation, following = _ENDS_IN_A_RELATION.search(before[-LONGEST_FORMULA:]), _WORD.findall(after)[:1]
+    scale = following.pop() if following and following[0] in SCALES else ""
+    stated = _stated(f"{relation[0] if relation else ''}{held} {scale}".strip(), question)
+    return stated and Conclusion(
+        stated.values,
+        (*stated.wording, *following),
+        (*_words(before), *stated.wording, *_WORD.findall(after)),
+    )
 
 
 def _lines_that_say_anything(text: str) -> list[str]:
@@ -170,7 +212,7 @@ def _sentences(text: str) -> list[str]:
 
 
 def _last_stated(sentences: list[str], question: str) -> Conclusion | None:
-    """A sentence without a number, before it or after, may be the verdict or only a remark. So it is kept."""
+    """What stands between it and the last sum, or after it, may be the verdict or only a remark. So it is kept."""
     if not sentences:
         return None
     having = [at for at, each in enumerate(sentences) if _HAS_A_VALUE.search(each)]
@@ -178,9 +220,12 @@ def _last_stated(sentences: list[str], question: str) -> Conclusion | None:
     stated = _stated(sentences[at], question)
     if not (stated and at in having):
         return stated
-    before = [] if at - 1 in having else sentences[max(at - 1, 0) : at]
-    after = [word for each in sentences[at + 1 :] for word in _words(each)]
-    return stated._replace(wording=(*_words(" ".join(before)), *stated.wording, *after))
+    before = list(takewhile(lambda each: "=" not in each, reversed(sentences[:at])))[:_SENTENCES_BEFORE]
+    return stated._replace(wording=(*_tokens(before[::-1]), *stated.wording, *_tokens(sentences[at + 1 :])))
+
+
+def _tokens(sentences: list[str]) -> list[str]:
+    return [token for each in sentences for token in (*_words(each), *_DIGITS.findall(each))]
 
 
 def _words(text: str) -> list[str]:
@@ -206,7 +251,7 @@ def _stated(statement: str, question: str) -> Conclusion | None:
     results = _results(statement, quantities)
     wording: list[Hashable] = [*_words(statement[: quantities[0].start()])]
     for quantity, end in zip(quantities, [*(each.start() for each in quantities[1:]), None], strict=True):
-        if quantity in results:
+        if quantity in results or not _is_an_operand(statement, quantity):
             wording += [canonical_value(quantity[0]), *units_in(quantity[0])]
         wording += _WORD.findall(statement[quantity.end() : end])  # A unit's case counts.
     bold = [part.span() for part in _BOLD.finditer(statement)]
@@ -233,6 +278,11 @@ def _results(statement: str, quantities: list[re.Match[str]]) -> list[re.Match[s
             and each[0] not in statement[each.end() : last]
         )
     ]
+
+
+def _is_an_operand(statement: str, quantity: re.Match[str]) -> bool:
+    after = statement[quantity.end() :]
+    return bool(_OPERATOR.match(after) or after.lstrip(" )").startswith("="))
 
 
 def _is_prose(line: str) -> bool:

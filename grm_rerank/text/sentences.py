@@ -159,13 +159,16 @@ def _is_full_stop(before: str, word: str, next_word: str, next_is_dotted: bool) 
         return not (next_word in _AFTER_AN_ORDINAL or _BEFORE_AN_ORDINAL.search(before))
     if _INITIALS.fullmatch(word) and word.lower() != word.upper():
         return _BEFORE_A_LONE_LETTER.search(before) is not None  # "vitamin C." and "5 p.m." are no initials
-    is_a_unit = word.islower() and before.rstrip()[-1:].isdigit()
-    return is_a_unit or word.isupper() or not _is_a_title(word)
+    if word in _BEFORE_A_NAME:
+        return False
+    word = word[2:] if word[1:2] in ("'", "\u2019") else word  # l'Avv.
+    is_a_unit = before.rstrip()[-1:].isdigit() and (word.islower() or not has_a_vowel(word))
+    return is_a_unit or not (word.islower() or word.istitle()) or not _is_a_title(word)
 
 
 def _is_a_title(word: str) -> bool:
     """Or another abbreviation that stands before a name. Some languages write them with a small letter."""
-    if word in _BEFORE_A_NAME or not has_a_vowel(word):
+    if not has_a_vowel(word):
         return True
     return (
         len(word) <= _LONGEST_TITLE

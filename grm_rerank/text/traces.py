@@ -95,9 +95,9 @@ def answer_span(text: str, thinking: bool | None, *, is_whole: bool) -> tuple[in
 
 
 def _outside_code(text: str, *, is_whole: bool) -> str:
-    """Of the same length. In a whole text, a fence that never closes is a trace's, and hides nothing."""
+    """Of the same length. In a whole text, a fence that never closes may be a trace's, and then none hides anything."""
     parts, position = [], 0
-    for start, end in code_blocks(text, closed=is_whole):
+    for start, end in code_blocks(text, if_all_close=is_whole):
         parts += [text[position:start], "`" * (end - start)]
         position = end
     return "".join(parts) + text[position:]

@@ -63,7 +63,7 @@ _DIGITS_COMPARED = 11
 _RELATION = re.compile(f"({RELATION})")
 _MIRRORED = {">": "<", "≥": "≤"}
 _CODE_NUMBER = re.compile(r"0\d+")  # 02134 is not 2134
-_UNIT_SIGN = re.compile(r"[$€£¥%]|(?<![\\a-zA-Z])[^\W\d_]++")
+_UNIT_SIGN = re.compile(r"[$€£¥%]|(?<![\\a-zA-Z])[^\W\d_]++(?:\^\{?\d|[²³])?")
 
 
 def canonical_value(written: str) -> Value | None:
@@ -85,7 +85,11 @@ def canonical_value(written: str) -> Value | None:
 def units_in(written: str) -> list[str]:
     """What `canonical_value` drops of a number: its currency, its unit, and any name that it is given."""
     if isinstance(value := canonical_value(written), str) and not value.startswith("≈"):
-        return []
+        return (
+            re.findall(r"(?<![\\\w])(?:[a-z]{2,}|(?<=\d )[a-z])\b", written)
+            if _RELATION.search(written)
+            else []
+        )
     formula = re.fullmatch(DELIMITED_FORMULA, written.strip(" ."), re.VERBOSE)
     plain = re.sub(rf"\\(?:begin|end)\{{\w+\*?\}}|sqrt|pi|π|{SCALE}|(?<=\d) ?[ex] ?(?=[-+]?\d)", " ", written)
     return list(dict.fromkeys(_UNIT_SIGN.findall(plain.strip(" .$") if formula else plain)))

@@ -77,8 +77,7 @@ class BestOfN(BaseChatModel):
         def drafts(asked: Draw) -> list[Draft]:
             return best._added(replies, draw(best.llm, messages, _numbers(asked)))
 
-        if not _has_a_request(messages):
-            drafts(Draw(1))
+        if not _has_a_request(messages) and drafts(Draw(1))[0].calls:
             return _result(replies[0], replies)
         outcome = reply(best.reranker, best._policy, as_question(messages), drafts, tools=best._offered)
         return _result(best._message(outcome, replies), replies)
@@ -95,8 +94,7 @@ class BestOfN(BaseChatModel):
         async def drafts(asked: Draw) -> list[Draft]:
             return best._added(replies, await adraw(best.llm, messages, _numbers(asked)))
 
-        if not _has_a_request(messages):
-            await drafts(Draw(1))
+        if not _has_a_request(messages) and (await drafts(Draw(1)))[0].calls:
             return _result(replies[0], replies)
         outcome = await areply(
             best.reranker, best._policy, as_question(messages), drafts, tools=best._offered
@@ -154,7 +152,7 @@ def _numbers(asked: Draw) -> range:
 
 
 def _has_a_request(messages: list[BaseMessage]) -> bool:
-    """Without one, there is nothing to choose by."""
+    """Without one, there is nothing to choose a call by, and no text can be judged."""
     return any(each["role"] == "user" for each in as_question(messages))
 
 

@@ -43,22 +43,25 @@ def as_draft(answer: Any) -> Draft:
         sample = sample if isinstance(sample, Sample) else Sample(sample)
         return Draft(sample.text, sample.finish_reason)
     if refuses(answer):
-        parts = [part.get("refusal") for part in answer.content if isinstance(part, dict)]
-        return Draft(
-            answer.additional_kwargs.get("refusal") or "".join(filter(None, parts)) or str(answer.text),
-            "refusal",
-        )
+        return Draft(_refusal(answer) or str(answer.text), "refusal")
     return Draft(str(answer.text), ending(answer), as_calls(answer), as_chunk(answer).reasons_apart)
 
 
 def as_chunk(piece: Any) -> Any:
     if not isinstance(piece, AIMessage):
         return Chunk(piece.text, piece.finish_reason) if isinstance(piece, Sample) else piece
+    if refusal := _refusal(piece):  # It is judged like any other text.
+        return Chunk(refusal)
     has_reasoning = piece.additional_kwargs.get("reasoning_content") or any(
         block["type"] == "reasoning" for block in piece.content_blocks
     )
     calls = piece.tool_calls or getattr(piece, "tool_call_chunks", None)
     return Chunk(str(piece.text), ending(piece), reasons_apart=bool(has_reasoning), calls_tools=bool(calls))
+
+
+def _refusal(message: AIMessage) -> str:
+    parts = [part.get("refusal") for part in message.content if isinstance(part, dict)]
+    return message.additional_kwargs.get("refusal") or "".join(filter(None, parts))
 
 
 def as_calls(message: AIMessage) -> str | None:

@@ -91,6 +91,9 @@ CASES = {
     "JSON is never cut": gated(
         json.dumps({"leave": SOUND, "extra": INVENTED, "notice": HANDBOOK[0]}, indent=2), FALLBACK, "drop"
     ),
+    "JSON is not stopped in the middle": gated(
+        json.dumps({"leave": SOUND, "extra": INVENTED}, indent=2), FALLBACK, "stop"
+    ),
     "JSON goes whole": gated(
         f"{SOUND}\n{json.dumps({'leave': SOUND, 'extra': INVENTED}, indent=2)}", SOUND, "drop"
     ),

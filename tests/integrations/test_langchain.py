@@ -13,7 +13,7 @@ from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage
 from langchain_core.output_parsers import StrOutputParser
 from langchain_core.outputs import ChatGenerationChunk
 from langchain_core.prompts import ChatPromptTemplate
-from langchain_core.runnables import RunnablePassthrough
+from langchain_core.runnables import RunnableLambda, RunnablePassthrough
 from langchain_core.tools import tool
 from langchain_tests.unit_tests import ChatModelUnitTests
 from langgraph.checkpoint.memory import InMemorySaver
@@ -304,3 +304,11 @@ def test_an_agent_streams_what_the_middleware_has_cleared(reranker, unsupported,
         assert [each.text for each in messages if each.text] == shown
         assert [each.text for each in events[-1][1]["messages"]] == [LEAVE, "", PASSAGE, "".join(shown)]
         assert "voucher" not in repr(events)
+
+
+@pytest.mark.parametrize("unsupported", ["refuse", "drop"])
+def test_a_refusal_in_a_field_of_its_own_goes_on(reranker, unsupported):
+    refusal = "I'm sorry, I can't help with that."
+    answerer = RunnableLambda(lambda _: AIMessage("", additional_kwargs={"refusal": refusal}))
+    gate = AnswerGate(reranker, unsupported=unsupported).around(answerer)
+    assert gate.invoke({"question": LEAVE, "context": HANDBOOK}) == refusal

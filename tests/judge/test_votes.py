@@ -144,8 +144,9 @@ def test_a_majority_that_will_not_act_beats_a_call_too(reranker):
         *[json.dumps(call("cancel_order", order_id=41))] * 3,
         *["I'm sorry, I can't help with that."] * 4,
     ]
-    pick = reranker.answer("Cancel order 41.", lambda *_, tools: samples, n=7, tools=TOOLS)
-    assert (pick.answer, pick.reason) == (None, "refusal")
+    answered = reranker.answer("Cancel order 41.", lambda *_, tools: samples, n=7, tools=TOOLS)
+    for pick in (answered, reranker.pick("Cancel order 41.", samples, tools=TOOLS)):
+        assert (pick.answer, pick.reason) == (None, "refusal")
 
 
 @pytest.mark.parametrize(

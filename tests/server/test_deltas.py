@@ -108,6 +108,8 @@ def test_interleaved_calls_and_calls_without_ids_are_told_apart():
     both = [{"a": 1}, {"a": 2}]
     opened = [piece('{"a":', "f", index=index, id=f"id{index}") for index in (0, 1)]
     assert calls(*opened, piece("1}", index=0), piece("2}", index=1)) == both
+    assert calls(*(piece(json.dumps(each), "f", index=0, id="call_0") for each in both)) == both
+    assert calls(opened[0], piece("1}", index=0, id="fresh")) == both[:1]
     assert calls(piece('{"a":', "f"), piece("1}"), piece('{"a":2}', "f")) == both
 
 

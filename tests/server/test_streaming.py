@@ -310,3 +310,10 @@ def test_what_is_too_long_for_a_gate_is_refused(live):
         assert requests == []
         with pytest.raises(openai.UnprocessableEntityError, match="20,000 lines"):
             client.chat.completions.create(**ASK, **terms(), stream=True)
+
+
+def test_a_call_that_a_retry_makes_is_not_passed_on(live):
+    call = {"tool_calls": [{"id": "1", "type": "function", "function": {"name": "drop", "arguments": "{"}}]}
+    with live(lambda body: (200, completion(call if body["messages"][1:] else MIXED))) as (client, _):
+        message = client.chat.completions.create(**ASK, **terms(unsupported="retry")).choices[0].message
+    assert (message.content, message.tool_calls) == (SOUND, None)

@@ -23,6 +23,9 @@ def invented(text):
         "https://en.wikipedia.org/wiki/A_(b) https://a.example/c https://q.example/s",
         '<a href="https://x.example/z?a=1&amp;b=2">',
         "Done. [guide.pdf]",
+        "https://hr.acme.example/leave\u2014it has the form, https://hr.acme.example/leave에서",
+        r'{"html": "<a href=\"https://hr.acme.example/leave\">"}',
+        "Call handlers[0](event), and set src = 5 in Node.js/Deno.",
         "`https://other.example`\n```\ncurl https://other.example\n```",
     ],
 )
@@ -45,7 +48,12 @@ def test_an_address_that_a_source_holds_or_that_is_code(text):
         "[a](//other.example/https://hr.acme.example/leave)",
         "Done. [other.com]",
         "[1]: //other.example/x",
-        "www.other.example",
+        "请访问www.other.example了解",
+        "You get 25 days (Source: other.com).",
+        "Sources:\n- hr.other.com/leave",
+        "<hr@other.example>",
+        "https://en.wikipedia.org/wiki/大阪",
+        "1. ```sh\n   ls\n   ```\n2. See [this](https://other.example).",
     ],
 )
 def test_one_that_none_does(text):

@@ -107,9 +107,17 @@ def test_spans_are_ordered_and_spare_the_words(text: str) -> None:
         *((f"A year {marks}.", "A year [1].") for marks in ("[1, 7]", "[1][7]", "[7], [1], [9]")),
         ("A year [1-4].", "A year [1, 2]."),
         ("Un año (Fuente 7). Use `a [7]`.", "Un año. Use `a [7]`."),
+        *(
+            (text, text)
+            for text in ("It lies within [1, 100].", "They were [4, 8, 15].", "Done (Reference: 482).")
+        ),
+        *(
+            (text, text)
+            for text in ("Press [5] to talk.", "Use scores[3] to get it.", "[7]: https://a.example")
+        ),
         ("A year.⁷ A day.¹", "A year. A day.¹"),
         *((text, text) for text in ("A year [1] [2].", "A year [ID:7].", "Room (Room 12).", "x[7] = 1")),
     ],
 )
 def test_a_mark_past_the_last_passage_goes(text, shown):
-    assert without_marks_past(text, 2) == shown
+    assert without_marks_past(text, 2, ["To talk, press [5]."]) == shown

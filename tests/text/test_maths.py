@@ -74,7 +74,7 @@ def test_equal_values_merge_and_no_others(form):
     ("text", "value"),
     [
         ("\\[\n\\boxed{72}\n\\]", 72),
-        ("\\boxed{1}\nOr rather \\boxed{\\frac{2^{3}}{2}}. It goes in \\boxed{}.", 4),
+        ("\\boxed{1}\nNo, that is wrong. It is \\boxed{\\frac{2^{3}}{2}}. It goes in \\boxed{}.", 4),
         (r"$\boxed 9$", 9),
         ("$$\n8 \\cdot 9 = 72\n$$", 72),
         ("\\begin{align*}\nx &= 72\n\\end{align*}", 72),
@@ -202,6 +202,18 @@ def test_the_result_is_told_from_the_numbers_around_it(text, question, value):
         ("Yes, $60 is within budget", "No, $60 is over budget"),
         ("Yes, she can. It is $60.", "No, she cannot. It is $60."),
         ("The answer is 5.", "The answer is not 5."),
+        ("So she buys 4 shirts.\nThey cost $20.", "So she buys 3 shirts.\nThey cost $20."),
+        ("She buys 4 shirts, as 4 * 5 = 20.", "She buys 3 shirts, as 4 * 5 = 20."),
+        ("The answer is 24.\nCheck: 24 / 4 = 6.", "The answer is 30.\nCheck: 30 / 5 = 6."),
+        ("It takes 20 minutes from A to B.", "It takes 35 minutes from A to B."),
+        ("So the dose is 500 mg.", "He should take 500 g daily."),
+        ("500 mg", "500 mg/kg"),
+        ("3 shirts.", "At least 3 shirts."),
+        (r"He makes a profit of $\boxed{30}$.", r"He makes a loss of $\boxed{30}$."),
+        (r"So x > \boxed{3}", r"x < \boxed{3}"),
+        (r"\boxed{2} million", r"\boxed{2} billion"),
+        (r"\boxed{20 \text{ cm}^2}", r"\boxed{20 \text{ cm}^3}"),
+        (r"\boxed{1}, \boxed{2}, \boxed{3}", r"\boxed{7}, \boxed{2}, \boxed{3}"),
     ],
 )
 def test_when_in_doubt_conclusions_stay_apart(endings, key):
@@ -215,8 +227,13 @@ def test_when_in_doubt_conclusions_stay_apart(endings, key):
         (r"\boxed{y \le 2}", r"\boxed{y ≤ 2}", r"\boxed{2 \geq y}"),
         (r"\boxed{\text{The total is 90}}", r"\boxed{90}"),
         (
-            "#### 18",
             r"So she makes \boxed{18} dollars a day.",
+            r"Her income is \boxed{18} dollars.",
+            r"It is \boxed{18}.",
+        ),
+        (
+            "#### 18",
+            r"So the answer is $\boxed{18}$.",
             "A: 18.0",
             "She makes $18.",
             "So she makes $18.",
@@ -249,6 +266,9 @@ def test_only_the_math_key_merges_other_words_for_one_value():
         "Lin has 9 pears and eats 2. How many are left?\n\\boxed{7}",
         "### Problem 2\nLin has 9 pears and eats 4. How many are left?\n9 - 4 = 5",
         "Q: What is the capital of Peru?\nA: Lima",
+        "Q: Lin has 9 pears and",
+        "Question: If x + 2 = 9, what is x?\nThe answer is 7.",
+        "Question:\nLin has 9 pears.\nShe eats 2.\nHow many are left?\nThe answer is 7.",
     ],
 )
 def test_a_sample_that_runs_on_into_a_question_of_its_own_has_answered(more):
@@ -280,3 +300,17 @@ def test_the_order_of_the_samples_changes_no_vote(endings, rng):
     before = answers("auto"), answers("math")
     rng.shuffle(endings)
     assert (answers("auto"), answers("math")) == before
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("Answer: 24\n\nQuestion: Lin has 9 pears and eats 2. How many are left?\nAnswer: 7", 24),
+        ("6 * 4 = 24. The answer is 24. Question: Lin has 9 pears. How many? The answer is 9.", 24),
+        ("He works 8 hours.\nNote: a year has 52 weeks of 5 days.\n52 * 40 = 2080\n\\boxed{2080}", 2080),
+        ("6 * 12 = 70.\nWait, is that right? 6 times 12 is 72.\n72 - 5 = 67\n\\boxed{67}", 67),
+        ("6 * 12 = 70.\nCorrection: 6 times 12 makes 72.\n72 - 5 = 67\n\\boxed{67}", 67),
+    ],
+)
+def test_only_what_follows_an_answer_is_a_new_problem(text, value):
+    assert final_value(text, "6 boxes of 12, less 5?") == value

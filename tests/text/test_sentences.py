@@ -24,6 +24,7 @@ from grm_rerank.text.sentences import sentence_spans
         "Voir Mme. Durand.¦ Il dott. Rossi riceve.¦ Pyta prof. Nowak i dr. Lis.¦ Bpk. Budi datang.",
         "Это ул. Ленина.¦ Они там.",
         "No.¦ Staff get none.",
+        "It has 50 Mbps.¦ Staff get PDFs.¦ Riceve l'Avv. Neri.",
         'It is 6" wide.¦ It is 8" long.',
         "It is here.[2]¦ Next. [3][4]¦ Then [5].¦ So.¹¦ Last. (Passage 2)¦ Done.",
         "Steps:¦\n1. Mix it.¦ Stir.¦\n2. Bake¦\n  - slowly¦\n  a. Wait¦\n**3. Eat**¦\nStep 4. Rest",

@@ -160,6 +160,7 @@ def test_a_growing_block_of_code_never_seems_to_end_a_trace():
     assert {answer_span(answer[:end], False, is_whole=False)[0] for end in range(1, len(answer))} == {0}
 
 
-def test_a_fence_that_a_trace_leaves_open_hides_nothing():
-    answer = "Run:\n```sh\nls\n```"
+@pytest.mark.parametrize("language", ["sh", ""])
+def test_a_fence_that_a_trace_leaves_open_hides_nothing(language):
+    answer = f"Run:\n```{language}\nls\n```"
     assert final_answer(f"Perhaps\n```\nrm.\n</think>\n{answer}") == answer
