@@ -75,12 +75,12 @@ def calibrate(
     options.check_not_a_part(samples, files)
     examples = options.read_examples(files, column, index_base, sheet, right, labels)
 
-    from grm_rerank import calibration
+    from grm_rerank.fit import api
     from grm_rerank.fit.labelled import sample_of
 
     examples = sample_of(examples, limit, seed)
     with progress_bars() as progress:
-        direction = calibration.calibrate(
+        direction = api.calibrate(
             options.scorer(model, scorer_url) or DEFAULT_MODEL,
             examples,
             method=cast(Any, method),

@@ -49,8 +49,10 @@ def default_judge(reader: Reader, key: Key, progress: Progress = no_progress) ->
         if any(verdicts) or None not in verdicts:
             return any(verdicts)
         golds.sort(key=lambda gold: not _holds(question, candidate, gold))
-        query, holds = _asking(question, golds, [candidate]), _holds(question, candidate, golds[0])
-        if (direction().held_out.auroc or 0.0) < _READS_WELL or not reader.can_read(query):
+        holds = _holds(question, candidate, golds[0])
+        if (direction().held_out.auroc or 0.0) < _READS_WELL:
+            return holds
+        if not reader.can_read(query := _asking(question, golds, [candidate])):
             return holds
         return _PRIOR[holds] + _log_odds(reader, direction(), query) > 0
 

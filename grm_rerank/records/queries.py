@@ -62,9 +62,8 @@ def _checked_tools(tools: list[dict[str, Any]] | None) -> list[dict[str, Any]] |
     for number, tool in enumerate(tools or ()):
         match function_of(tool):
             case {"name": str()} as function if isinstance(schema := schema_of(function), dict):
-                if isinstance(schema.get("properties") or {}, dict) and isinstance(
-                    schema.get("required") or [], list
-                ):
+                properties, required = schema.get("properties"), schema.get("required")
+                if isinstance(properties, dict | None) and isinstance(required, list | None):
                     continue
         raise ValueError(f"tool {number} needs a name, and its parameters must be a JSON Schema")
     return tools or None

@@ -60,7 +60,7 @@ def _as_response(completion: dict[str, Any], request: ResponsesRequest, name: st
         "error": None,
         "incomplete_details": cause and {"reason": cause},
         "output": [item | {"status": status} for item in _items(choice["message"], name)],
-        "usage": completion["usage"] and _usage(completion["usage"]),
+        "usage": completion.get("usage") and _usage(completion["usage"]),
         "tools": request.tools or [],
         "tool_choice": request.tool_choice or "auto",
         "parallel_tool_calls": others.get("parallel_tool_calls") is not False,

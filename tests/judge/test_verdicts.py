@@ -129,13 +129,14 @@ def test_a_verdict_depends_only_on_what_comes_before_it(small_model, monkeypatch
         assert [each.probability for each in begun] == pytest.approx(expected, abs=1e-3)
 
 
-def test_a_lapsed_threshold_passes_not_even_a_greeting(reranker, small_model):
+def test_a_lapsed_threshold_passes_no_claim_but_a_chat_keeps_its_greeting(reranker, small_model):
     lapsed = {"threshold": 0.5, "max_error": 0.1, "lapsed": "it has changed"}
     gate = Reranker.from_pretrained(
         small_model, direction=reranker.pipeline.direction("grounded").model_copy(update=lapsed)
     )
-    pick = in_a_chat(gate.check("Hi", "Hello! How can I help you today?", context=HANDBOOK))
-    assert (pick.answer, pick.reason) == (None, "uncertified")
+    greeting = "Hello! How can I help you today?"
+    picks = [in_a_chat(gate.check("Hi", each, context=HANDBOOK)) for each in (f"Hello! {SOUND}", greeting)]
+    assert [(pick.answer, pick.reason) for pick in picks] == [(None, "uncertified"), (greeting, "no_claim")]
 
 
 def test_a_chat_passes_on_a_reply_that_never_had_a_claim(reranker):

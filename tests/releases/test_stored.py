@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from functools import wraps
 from itertools import chain
 from unittest.mock import ANY
 
@@ -95,12 +96,9 @@ def test_directions_keep_their_fields_scores_and_certificates(request, folder, n
     model = request.getfixturevalue("plain_model" if folder in RELEASES else "small_model")
     reranker = Reranker.from_pretrained(model, direction=direction)
     key = {"key": write_fixtures.last_word} if name == "votes-function" else {}
-    assert (
-        all(
-            np.array_equal(reranker.direction.vectors[name], each) for name, each in direction.vectors.items()
-        )
-        or direction.layout == "sentences"
-    )
+    if direction.layout != "sentences" or direction.sorters:  # A gate without them is fitted again.
+        for readout, vectors in direction.vectors.items():
+            assert np.array_equal(reranker.direction.vectors[readout], vectors)
     for call in then["calls"]:
         pick, released = getattr(reranker, call["method"])(**call["arguments"], **key), call["pick"]
         if not redone:
@@ -141,7 +139,7 @@ def test_where_the_key_has_changed_the_head_is_fitted_again_once_on_few_tokens(
         stored.lone_confidence,
         {"claim", "refusal", "unwilling"},
     )
-    monkeypatch.setattr("grm_rerank.fit.tasks.renewed", None)
+    monkeypatch.setattr("grm_rerank.fit.tasks.renewed", lambda *_: pytest.fail("it was fitted again"))
     assert Reranker.from_pretrained(plain_model, direction=stored).direction == first
 
 
@@ -178,6 +176,7 @@ def changes(folder, direction, call):
     return {}
 
 
+@wraps(write_fixtures.counting)  # The third release names a file by its generator's source.
 def counting(messages, n):
     return ["7", "8", "no"]
 
@@ -205,7 +204,10 @@ def test_a_models_finished_samples_are_found_under_their_old_name(stored, tiny):
     before = {path: path.read_bytes() for path in (stored / "cache" / "samples").iterdir()}
     generator = TransformersGenerator(PLAIN, max_tokens=4, seed=0, **LOADING)
     saved = load_examples(cached_samples(stored, count=9))
-    assert calibrate(tiny, GOLD, generator=generator, n=3) == calibrate(tiny, saved, kind="samples")
+    # The third release's say that a judge labelled them, so they are labelled again.
+    judge = (lambda _, text, __: len(text) % 2 == 0) if stored.name == THIRD.name else None
+    found = calibrate(tiny, GOLD, generator=generator, n=3, judge=judge)
+    assert found == calibrate(tiny, saved, kind="samples")
     assert {path: path.read_bytes() for path in (stored / "cache" / "samples").iterdir()} == before
 
 
@@ -308,6 +310,7 @@ def test_a_batch_goes_on_with_a_shipped_direction_unless_that_is_gone(
         )
 
 
+@pytest.mark.parametrize("stored", RELEASES[:2], indirect=True, ids=name_of)
 def test_a_batch_of_the_old_default_model_names_it_before_another_is_fetched(command, stored, monkeypatch):
     monkeypatch.setattr("grm_rerank.reranker.open_backend", None)
     cut_short(out := stored / "batch-default.jsonl")

@@ -136,10 +136,9 @@ def test_waiting_requests_share_a_pass_and_a_bad_one_fails_alone(tiny_reranker, 
     with serving(tiny_reranker) as url, ThreadPoolExecutor(5) as pool:
         first = pool.submit(post, url)
         wait_until(lambda: held.batches)
-        others = [
-            pool.submit(post, url, question=each, id=each[:3])
-            for each in ("One?", "poison", "word " * 300, "Two?")
-        ]
+        assert post(url, question="word " * 300).status_code == 422  # It need not wait for its turn.
+        asked = [{"question": "One?"}, {"question": "poison"}, {"candidates": ["word " * 300]}]
+        others = [pool.submit(post, url, **each) for each in (*asked, {"question": "Two?", "id": "Two"})]
         wait_until(lambda: metric(url, "queue_depth") == 4)
         held.release.set()
         assert [each.result().status_code for each in (first, *others)] == [200, 200, 500, 422, 200]
