@@ -28,11 +28,11 @@ _BOX = re.compile(r"\\(?:boxed|fbox)(?:\s*\{| +(?=\S))")
 _BRACE = re.compile(r"\\[{}]|[{}]")
 _ENDS_IN_A_RELATION = re.compile(rf"\b[a-z] ?(?:{RELATION}) ?\Z")
 _MARKER = re.compile(
-    r"""^\#\#\#\#(?=\ *+[-\u2212$\\.]*\d[^\sa-z]*\ *$ | [^\n]*+\s*+\Z)  # not a Markdown heading
+    r"""(?<!\S)\#\#\#\#(?=\ *+[-\u2212$\\.]*\d[^\sa-z]*\ *$) | ^\#\#\#\#(?=[^\n]*+\s*+\Z)  # not a Markdown heading
     | ^A:(?![^\n]*\n\s*B:)  # not a list of options""",
     re.VERBOSE | re.MULTILINE,
 )
-_CLOSING_RESULT = re.compile(r"^#### *[-\u2212$]*\d[\d,./]{0,40} *$", re.MULTILINE)
+_CLOSING_RESULT = re.compile(r"(?<!\S)#### *[-\u2212$]*\d[\d,./]{0,40} *$", re.MULTILINE)
 _BARE_NUMBER = re.compile(r"[\s*]*+[-\u2212]?\d[\d,.]{0,40}+(?:/\d{1,20})?[\s*.]*+")
 _TEXT_IN_LATEX = re.compile(r"\\text[a-z]{0,6}\{([^{}]*)\}")
 _SAYS_NOTHING = re.compile(r"(?>(?:[\W_]|(?<=\\)(?:begin|end)\{[a-z*]+\})*)$")

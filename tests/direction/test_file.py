@@ -33,7 +33,7 @@ def test_a_version_1_file_opens_whole_and_picks_as_it_did(small_model):
     direction = Direction.load(VERSION_1)
     with safe_open(VERSION_1, "numpy") as file:
         stored = json.loads(file.metadata()["direction"])
-    assert direction.model_dump().items() >= (stored | {"format_version": 3}).items()
+    assert direction.model_dump().items() >= (stored | {"format_version": 4}).items()
     pick = Reranker.from_pretrained(small_model, direction=direction).pick(
         QUESTION, OPTIONS, context="Plants take in carbon dioxide."
     )
@@ -69,7 +69,7 @@ def test_a_file_cut_short(tmp_path, kept):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"version": "4", "novelty": 1}, "newer format, version 4"),
+        ({"version": "5", "novelty": 1}, "newer format, version 5"),
         ({"layers": [1]}, "shape"),
         ({"signals": []}, "confidence model"),
         ({"threshold": 7}, "threshold"),

@@ -78,6 +78,8 @@ def test_equal_values_merge_and_no_others(form):
         (r"$\boxed 9$", 9),
         ("$$\n8 \\cdot 9 = 72\n$$", 72),
         ("\\begin{align*}\nx &= 72\n\\end{align*}", 72),
+        ("So 6 boxes hold 6 * 12 = 72 apples. #### 72", 72),
+        ("It is 4 * 6 = 24 #### 24\nWhat is 5 * 7? 35", 24),
         ("#### Step 1\nAdd 2.\n#### 2. Finish\nThat makes 5.", 5),
         ("**Final Answer:**\n\n18 dollars", 18),
         ("### Final Answer\nShe makes **$18** in 1 day.", 18),
