@@ -144,7 +144,7 @@ class Exchange:
                 return (yield from self._calling(0, None))
         elif calling:
             call = yield from self._best_call(terms.stopped_short_of)
-            if not call.ranking or call.ranking[0].index in calling:
+            if call.reason != "refusal" and (not call.ranking or call.ranking[0].index in calling):
                 return (
                     self._fallback(call)
                     if call.index is None
@@ -192,10 +192,11 @@ class Exchange:
         policy = replace(self.policy, terms=replace(self.policy.terms, task=pick.task))
         relay = policy.relay(self.pipeline, self._plain)
         for correction in relay.tries():
-            if correction:
-                self._drafts += (yield Draw(1, correction=correction)) or [Draft()]
-                source = len(self._drafts) - 1
-            draft = self._drafts[source]  # Only its text: a call in a retry has not been judged.
+            drawn = (yield Draw(1, correction=correction)) if correction else []
+            if drawn:
+                source, self._drafts = len(self._drafts), self._drafts + drawn
+            # Only its text: a call in a retry has not been judged.
+            draft = Draft() if correction and not drawn else self._drafts[source]
             relay.listener.hear(Chunk(draft.text, draft.finish_reason, draft.reasons_apart))
             relay.listener.end()
             for sentence in (yield relay.listener.judge()):

@@ -142,7 +142,7 @@ class _Call:
                 request, asked.wanted, upstream.deadline() if asked.correction else self.deadline
             )
         except (GeneratorError, HTTPException):
-            if not asked.drawn:
+            if not self.completions:
                 raise
             return []
         self.completions.append(completion)

@@ -8,7 +8,7 @@ from dataclasses import replace
 import httpx
 import openai
 import pytest
-from support import completion, serving, stand_in
+from support import HANDBOOK, INVENTED, LEAVE, SOUND, completion, serving, stand_in
 
 from grm_rerank import InputError
 from grm_rerank.generators import OpenAIGenerator
@@ -222,6 +222,25 @@ def test_the_older_function_call_passes_through(proxy):
         _,
     ):
         assert client.chat.completions.create(**ASK).choices[0].message.function_call.name == "f"
+
+
+def test_one_call_does_not_cost_the_majority_its_refusal(proxy):
+    refusal = {"content": None, "refusal": "No. Please call for help."}
+    with proxy(lambda body: (200, completion(TOOL_CALL, refusal, refusal))) as (client, _):
+        message = client.chat.completions.create(**ASK).choices[0].message
+    assert (message.refusal, message.tool_calls) == (refusal["refusal"], None)
+
+
+def test_a_retry_that_fails_leaves_what_was_backed(reranker):
+    replies = iter([(200, completion(f"{SOUND} {INVENTED}"))])
+    terms = {"context": HANDBOOK, "unsupported": "retry", "thinking": False}
+    asked = {"model": "m", "messages": [{"role": "user", "content": LEAVE}], "grm_rerank": terms}
+    with (
+        stand_in(lambda body: next(replies, (503, {}))) as (upstream, _),
+        serving(reranker, upstream=upstream, n=1) as url,
+    ):
+        reply = httpx.post(f"{url}/v1/chat/completions", json=asked, timeout=60).json()
+    assert reply["choices"][0]["message"]["content"] == SOUND
 
 
 def test_the_upstreams_refusal_wins_only_as_the_majority_and_is_not_hidden(proxy):
