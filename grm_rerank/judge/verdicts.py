@@ -15,7 +15,7 @@ from grm_rerank.read.reading import Reading
 from grm_rerank.read.units import Unit
 from grm_rerank.records.base import Array
 from grm_rerank.records.picks import ReplyKind, Sentence
-from grm_rerank.text.addresses import linked
+from grm_rerank.text.addresses import invented, linked
 from grm_rerank.text.citations import cited_numbers, without_marks_past
 from grm_rerank.text.code import json_spans
 
@@ -184,7 +184,5 @@ def _with_invented_addresses(case: Case, reading: Reading) -> Iterator[int]:
     """The rows of the units that link to an address which no source holds."""
     for text, units, rows in zip(case.texts, reading.units, reading.rows, strict=True):
         for unit, row in zip(units, rows, strict=True):
-            if (addresses := linked(text[unit.start : unit.end])) and not case.addresses.issuperset(
-                addresses
-            ):
+            if (addresses := linked(text[unit.start : unit.end])) and invented(addresses, case.addresses):
                 yield row

@@ -10,6 +10,7 @@ from grm_rerank.text.maths import Conclusion
 from grm_rerank.text.words import has_a_vowel
 
 _Wording: TypeAlias = tuple[Hashable, ...]
+_LONG_WORDING = 6  # So many words alike are one sentence, however it opens.
 _MOST_WORDINGS = 64  # of one value. They are compared in pairs, so any more stay apart.
 
 
@@ -61,6 +62,8 @@ def _says_less(part: _Wording, whole: _Wording) -> bool:
 
 def _differ_in_one_word(one: _Wording, other: _Wording) -> bool:
     """But for the first, which is often only "So" or "Thus"."""
+    if (shared := min(len(one), len(other))) >= _LONG_WORDING:
+        one, other = one[-shared:], other[-shared:]
     if len(one) != len(other) or sum(map(ne, one[1:], other[1:])) != 1:
         return False
     return all(isinstance(each, str) for each in set(one) ^ set(other))

@@ -111,7 +111,7 @@ def without_marks_past(text: str, last: int, sources: Sequence[str] = ()) -> str
             return mark[0]
         is_far_out = max(numbers) > last + _NEARLY_A_PASSAGE and mark[0] != f"[{numbers[0]}]"
         around = text[max(mark.start() - 1, 0) : mark.start()] + text[mark.end() : mark.end() + 2]
-        if is_far_out or _IS_PART_OF_THE_TEXT.match(around) or any(f" {mark[0]}" in each for each in sources):
+        if is_far_out or _IS_PART_OF_THE_TEXT.match(around) or _is_quoted(mark, sources):
             return mark[0]
         listed = ", ".join(map(str, kept))
         return "" if not kept else mark[0].replace(lists[0], listed) if len(lists) == 1 else f"[{listed}]"
@@ -124,6 +124,17 @@ def without_marks_past(text: str, last: int, sources: Sequence[str] = ()) -> str
             parts.append(text[position:start] + kept * any(left))
             position = end
     return "".join(parts) + text[position:]
+
+
+def _is_quoted(mark: re.Match[str], sources: Sequence[str]) -> bool:
+    """Whether a source has the same mark, or its numbers together, or its one number after the same word."""
+    parts = re.findall(r"\w+", mark[0])
+    if len(parts) == 1:
+        parts[:0] = re.findall(r"[^\W\d]+", mark.string[max(mark.start() - _REACH, 0) : mark.start()])[-1:]
+    between = r"\D{1,5}" if parts[0].isdigit() else r"[ :#\[]{1,3}"
+    loosely = re.compile(rf"\b{between.join(map(re.escape, parts))}\b", re.IGNORECASE)
+    is_bare = len(parts) == 2 and not any(map(str.isalpha, mark[0]))
+    return any(f" {mark[0]}" in each or (is_bare and loosely.search(each)) for each in sources)
 
 
 def _numbers_in(marks: str) -> list[int]:

@@ -12,7 +12,8 @@ _CODE = re.compile(
 _CLOSED = re.compile(r"\n[ \t]*+(?:`{3,}|~{3,})\Z")
 _LINE_END = re.compile(r"[ \t\r]*+(?:\n|\Z)")
 _OPENS_JSON = re.compile(
-    r"""(?<![\\a-zA-Z]) (?= \{ (?: \s*+ (?:["'/]|\Z) | [ \r]*+\n ) | \[ (?: \s*+ (?:["{\[]|\Z) | [-\d., \r]*+\n ) )""",
+    r"""(?<![\\a-zA-Z]) (?! (?<=["']) . ["'] (?!\w) )  # not a quoted bracket
+    (?= \{ (?: \s*+ (?:["'/]|\Z) | [ \r]*+\n ) | \[ (?: \s*+ (?:["{\[]|\Z) | [-\d., \r]*+\n ) )""",
     re.VERBOSE,
 )
 _STRING_OR_BRACKET = re.compile(r'"(?>(?:[^"\\\n]++|\\.)*)"?|[][{}]')

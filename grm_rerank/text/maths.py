@@ -36,7 +36,9 @@ _CLOSING_RESULT = re.compile(r"(?<!\S)#### *[-\u2212$]*\d[\d,./]{0,40} *$", re.M
 _BARE_NUMBER = re.compile(r"[\s*]*+[-\u2212]?\d[\d,.]{0,40}+(?:/\d{1,20})?[\s*.]*+")
 _TEXT_IN_LATEX = re.compile(r"\\text[a-z]{0,6}\{([^{}]*)\}")
 _SAYS_NOTHING = re.compile(r"(?>(?:[\W_]|(?<=\\)(?:begin|end)\{[a-z*]+\})*)$")
-_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)\s++(?![a-z\d])|。|(?<=\uff1f)")
+_SENTENCE_END = re.compile(
+    r"(?<=[.!?])(?<!\b[A-Z]\.)\s++(?![a-z\d])|。|(?<=\uff1f)|(?<=\d[.!?])(?=[A-Z][a-z]+:)"
+)
 _LETTER = re.compile(
     r"""(?<![\w)]) \( ([A-J]) \) | (?:^|:\ ) \** ([A-H]) (?: \) | \.\ (?![a-z]|[A-Z]\.) )
     | ^ \D*? (?<![\w'.°]) ([A-H]) [*.]*$""",
@@ -53,6 +55,9 @@ _QUANTITY = re.compile(
 _WORD = re.compile(r"(?<![\\\w])[^\W\d_]+|(?<=\d)[^\W\d_]+|[%€£¥<>≤≥≠+]|(?<= )[-*/](?= )")
 _OPENING_WORDS = re.compile(r"(?>(?:[*#]* ?(?!sqrt|pi\b)[^\W\d_]{2,}[*,:]* )*)(?![-+*/^=<>] )")
 _HAS_A_VALUE = re.compile(r"[\d½⅓⅔¼¾π√]|\\[a-z]|\b[a-z] [-+*/=<>] [a-z]\b|(?<!\w)-[a-z]\b")
+_ASSIGNMENT = re.compile(r"\W*+[a-z] ?= ?[-\u2212]?[\d.,/]++\W*+")
+_SIGNED = re.compile(r"(?:(?<![\w)])[-\u2212])?\d+(?:[.,]\d+)*")
+_TO_THE_NEXT_ITEM = re.compile(r"[^\n]{0,30}\n\s*+(?:[-*]|\(?[a-z\d][.)]) [^\n=]{0,80}")
 _BOLD = re.compile(r"\*\*([^*]+)\*\*")
 _AFTER_EQUALS = re.compile(r"[=≈][ *]*\Z")
 _OPERATOR = re.compile(r" ?(?:[-+*/x^\u00d7÷\u2212]|\\times|\\cdot|\\div) ?[\\$(.]{0,3}\d")
@@ -180,9 +185,12 @@ def _boxes(text: str) -> list[_Box]:
             if not (depth := depth + {"{": 1, "}": -1}.get(brace[0], 0)):
                 end, held = brace.end(), text[box.end() : brace.start()]
                 break
-        if found and not 0 <= found[0].start - end <= _BETWEEN_LISTED_BOXES:
+        if found and not (
+            0 <= found[0].start - end <= _BETWEEN_LISTED_BOXES
+            or _TO_THE_NEXT_ITEM.fullmatch(text, end, found[0].start)
+        ):
             break
-        found.insert(0, _Box(box.start(), end, _TEXT_IN_LATEX.sub(r"\1", held)))
+        found.insert(0, _Box(box.start(), end, " ".join(_TEXT_IN_LATEX.sub(r"\1", held).split())))
     return found
 
 
@@ -212,20 +220,33 @@ def _sentences(text: str) -> list[str]:
 
 
 def _last_stated(sentences: list[str], question: str) -> Conclusion | None:
-    """What stands between it and the last sum, or after it, may be the verdict or only a remark. So it is kept."""
+    """What follows the last sum, or opens the text in bold, may be the verdict or only a remark. So it is kept."""
     if not sentences:
         return None
     having = [at for at, each in enumerate(sentences) if _HAS_A_VALUE.search(each)]
+    having = [at for at in having if not _is_an_aside(sentences[at])] or having
     at = having[-1] if having and not _LETTER.search(sentences[-1]) else len(sentences) - 1
     stated = _stated(sentences[at], question)
     if not (stated and at in having):
         return stated
-    before = list(takewhile(lambda each: "=" not in each, reversed(sentences[:at])))[:_SENTENCES_BEFORE]
+    earlier = takewhile(lambda each: "=" not in each or _ASSIGNMENT.fullmatch(each), reversed(sentences[:at]))
+    before = list(earlier)[:_SENTENCES_BEFORE]
+    if len(before) < at and _may_be_a_verdict(sentences[0]):
+        before.append(sentences[0])
     return stated._replace(wording=(*_tokens(before[::-1]), *stated.wording, *_tokens(sentences[at + 1 :])))
 
 
+def _is_an_aside(sentence: str) -> bool:
+    return sentence.startswith("(") and sentence.rstrip(".").endswith(")") and _is_prose(sentence)
+
+
+def _may_be_a_verdict(opening: str) -> bool:
+    is_a_heading = opening.rstrip("*").endswith(":") or _NUMBERED_STEP.match(opening)
+    return opening.startswith("**") and "=" not in opening and not is_a_heading
+
+
 def _tokens(sentences: list[str]) -> list[str]:
-    return [token for each in sentences for token in (*_words(each), *_DIGITS.findall(each))]
+    return [token for each in sentences for token in (*_words(each), *_SIGNED.findall(each))]
 
 
 def _words(text: str) -> list[str]:
@@ -238,9 +259,8 @@ def _stated(statement: str, question: str) -> Conclusion | None:
         return None
     if letter := _LETTER.search(statement):
         option = "".join(letter.groups("")).casefold()
-        return Conclusion(
-            (option,), tuple(option if each == option.upper() else each for each in _words(statement))
-        )
+        tokens = _tokens([statement])  # With its numbers, since "(A)" may as well stand for an area.
+        return Conclusion((option,), tuple(option if each == option.upper() else each for each in tokens))
     is_prose = len(statement) <= LONGEST_FORMULA and _is_prose(statement)
     opening = _OPENING_WORDS.match(statement) if is_prose else None
     if opening and _HAS_A_VALUE.search(rest := statement[opening.end() :]) and not _is_prose(rest):

@@ -13,6 +13,7 @@ _TAGS = [
     ("[THINK]", "[/THINK]"),
     ("<|channel>thought", "<channel|>"),
 ]
+_ALSO_IN_PROMPTS = {"<thought>"}  # An answer may well show one, so only at the start does it open a trace.
 _OPENINGS = (
     *(opening for opening, _ in _TAGS),
     "<|start|>",
@@ -107,6 +108,8 @@ def _split(text: str, *, is_whole: bool = True) -> _Split:
     text = text.strip()
     for opening, closing in _TAGS:
         opens = text.startswith(opening)
+        if opening in _ALSO_IN_PROMPTS and opening in text and not opens:
+            continue
         ends = list(re.finditer(re.escape(closing), text))
         if ends:  # The first ends a trace that the text has opened, whatever fence that has left open.
             first = ends[0].end() * opens

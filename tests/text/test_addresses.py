@@ -1,16 +1,17 @@
 import pytest
 
-from grm_rerank.text.addresses import held_by, linked
+from grm_rerank.text.addresses import held_by, invented, linked
 
 SOURCES = [
     "Apply at https://hr.acme.example/leave. Or (https://en.wikipedia.org/wiki/A_(b)), or write to hr@acme.example.",
     r'{"source": "docs/leave.md", "url": "http:\/\/x.example\/z?a=1&b=2"}',
     "请访问https://a.example/c了解 [the form](https://q.example/s) intranet.acme.example/pay",
+    "Call (800) 555-0142, or see www.shop.example/gift_cards and https://jp.example/faq/ for more.",
 ]
 
 
-def invented(text):
-    return set(linked(text)) - held_by(SOURCES)
+def invented_in(text):
+    return set(invented(linked(text), held_by(SOURCES)))
 
 
 @pytest.mark.parametrize(
@@ -23,6 +24,8 @@ def invented(text):
         "https://en.wikipedia.org/wiki/A_(b) https://a.example/c https://q.example/s",
         '<a href="https://x.example/z?a=1&amp;b=2">',
         "Done. [guide.pdf]",
+        r"[a](tel:+18005550142) [b](leave.md) https://shop.example/gift\_cards https://www.q.example/s",
+        "詳細はhttps://jp.example/faq/をご覧ください。",
         "https://hr.acme.example/leave\u2014it has the form, https://hr.acme.example/leave에서",
         r'{"html": "<a href=\"https://hr.acme.example/leave\">"}',
         "Call handlers[0](event), and set src = 5 in Node.js/Deno.",
@@ -30,7 +33,7 @@ def invented(text):
     ],
 )
 def test_an_address_that_a_source_holds_or_that_is_code(text):
-    assert not invented(text)
+    assert not invented_in(text)
 
 
 @pytest.mark.parametrize(
@@ -40,6 +43,8 @@ def test_an_address_that_a_source_holds_or_that_is_code(text):
         "[HR](https://hr.acme.example/le)",
         "[HR](https://hr.acme.example/Leave)",
         "[HR](/yacht)",
+        "[Call us](tel:+18005550199)",
+        "Apply at other.co.uk/apply.",
         "[HR]( <https://other.example> 'title')",
         "![](https://hr.acme.example/leave?name=Dana)",
         "<IMG SRC=//other.example/a.png>",
@@ -57,4 +62,4 @@ def test_an_address_that_a_source_holds_or_that_is_code(text):
     ],
 )
 def test_one_that_none_does(text):
-    assert len(invented(text)) == 1
+    assert len(invented_in(text)) == 1

@@ -115,9 +115,11 @@ def test_spans_are_ordered_and_spare_the_words(text: str) -> None:
             (text, text)
             for text in ("Press [5] to talk.", "Use scores[3] to get it.", "[7]: https://a.example")
         ),
+        *((text, text) for text in ("You should dial [4].", "Use a scale [1-9].")),
+        ("A year [4].", "A year."),
         ("A year.⁷ A day.¹", "A year. A day.¹"),
         *((text, text) for text in ("A year [1] [2].", "A year [ID:7].", "Room (Room 12).", "x[7] = 1")),
     ],
 )
 def test_a_mark_past_the_last_passage_goes(text, shown):
-    assert without_marks_past(text, 2, ["To talk, press [5]."]) == shown
+    assert without_marks_past(text, 2, ["To talk, press [5].", "Dial 4, and rate us from 1 to 9."]) == shown

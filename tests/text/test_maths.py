@@ -80,6 +80,12 @@ def test_equal_values_merge_and_no_others(form):
         ("\\begin{align*}\nx &= 72\n\\end{align*}", 72),
         ("So 6 boxes hold 6 * 12 = 72 apples. #### 72", 72),
         ("It is 4 * 6 = 24 #### 24\nWhat is 5 * 7? 35", 24),
+        (r"\boxed{5 \text{ million}}", 5_000_000),
+        ("6 * 4 = 24.\nThe answer is **24**.\n\n(Note: this assumes all 6 boxes are full.)", 24),
+        (
+            "6 * 4 = 24. The answer is 24.Human: Lin has 9 pears and eats 2. How many are left?\n9 - 2 = 7.",
+            24,
+        ),
         ("#### Step 1\nAdd 2.\n#### 2. Finish\nThat makes 5.", 5),
         ("**Final Answer:**\n\n18 dollars", 18),
         ("### Final Answer\nShe makes **$18** in 1 day.", 18),
@@ -211,6 +217,15 @@ def test_the_result_is_told_from_the_numbers_around_it(text, question, value):
         ("So the dose is 500 mg.", "He should take 500 g daily."),
         ("500 mg", "500 mg/kg"),
         ("3 shirts.", "At least 3 shirts."),
+        ("So the area (A) is 78.5 cm².", "So the area (A) is 31.4 cm²."),
+        ("**Final Answer:**\n- x = 6\n- y = 4", "**Final Answer:**\n- x = 14\n- y = 4"),
+        ("$$x = 2$$\n$$x = 3$$", "$$x = -2$$\n$$x = 3$$"),
+        ("x = 9\n\nCheck: 2(9) + 6 = 24 ✓", "x = 15\n\nCheck: 2(15) - 6 = 24 ✓"),
+        tuple(
+            f"- Number of hens: $\\boxed{{{hens}}}$\n- Number of rabbits: $\\boxed{{12}}$"
+            for hens in (23, 20)
+        ),
+        (r"He makes a profit of $\boxed{30}$ dollars.", r"So he makes a loss of $\boxed{30}$ dollars."),
         (r"He makes a profit of $\boxed{30}$.", r"He makes a loss of $\boxed{30}$."),
         (r"So x > \boxed{3}", r"x < \boxed{3}"),
         (r"\boxed{2} million", r"\boxed{2} billion"),
@@ -244,6 +259,12 @@ def test_when_in_doubt_conclusions_stay_apart(endings, key):
 )
 def test_one_that_only_says_less_is_the_same(endings, key):
     assert len(votes([STEPS + each for each in endings], key)) == 1
+
+
+@pytest.mark.parametrize("key", ["auto", "math"])
+def test_a_verdict_that_comes_first_counts(key):
+    openings = ("**Yes**, she can afford it.", "**No**, she cannot afford it.")
+    assert len(votes([f"{each}\n\n{STEPS}The total is $18." for each in openings], key)) == 2
 
 
 def test_a_bare_value_joins_the_commonest_wording_and_decides_no_tie():

@@ -164,3 +164,8 @@ def test_a_growing_block_of_code_never_seems_to_end_a_trace():
 def test_a_fence_that_a_trace_leaves_open_hides_nothing(language):
     answer = f"Run:\n```{language}\nls\n```"
     assert final_answer(f"Perhaps\n```\nrm.\n</think>\n{answer}") == answer
+
+
+def test_an_answer_may_show_a_thought():
+    text = "A turn looks like this:\n\n<thought>I need the weather.</thought>\n<action>search</action>"
+    assert final_answer(text) == text
