@@ -21,6 +21,7 @@ _RANKED = [
     ("votes", pa.int64()),
     ("score", pa.float64()),
     ("probability", pa.float64()),
+    ("kind", pa.string()),
 ]
 _SENTENCE = [
     *((name, pa.string()) for name in ("text", "kind")),

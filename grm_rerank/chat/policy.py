@@ -40,7 +40,7 @@ class Policy:
     fallback: str = FALLBACK
     thinking: bool | None = None
     is_a_chat: bool = True  # A reply that claims nothing then goes on as it was written.
-    chooses_calls: bool = True  # Otherwise the first reply's calls go on unjudged.
+    chooses_calls: bool = True  # Otherwise the first reply's calls go on unjudged, unless most decline.
 
     def __post_init__(self) -> None:
         check_count(self.n)
@@ -139,10 +139,10 @@ class Exchange:
 
     def _chosen(self, terms: Terms) -> Plan[Outcome]:
         calling = [index for index, draft in enumerate(self._drafts) if draft.calls]
-        if calling and not self.policy.chooses_calls:
-            if calling[0] == 0:
-                return (yield from self._calling(0, None))
-        elif calling:
+        is_unjudged = calling[:1] == [0] and not self.policy.chooses_calls
+        if is_unjudged and 2 * len(calling) >= len(self._drafts):
+            return (yield from self._calling(0, None))
+        if calling and self.policy.chooses_calls:
             call = yield from self._best_call(terms.stopped_short_of)
             if call.reason != "refusal" and (not call.ranking or call.ranking[0].index in calling):
                 return (
@@ -151,6 +151,8 @@ class Exchange:
                     else (yield from self._calling(call.index, call))
                 )
         pick = yield Judge(self._plain.answered_by(self._samples(without=set(calling))), terms)
+        if is_unjudged and 2 * len(claimless_majority(pick)) <= len(self._drafts):
+            return (yield from self._calling(0, None))
         return (yield from self._saying(pick))
 
     def _best_call(self, stopped_short_of: int | None = None) -> Plan[Pick]:

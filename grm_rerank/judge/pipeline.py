@@ -171,9 +171,11 @@ class Pipeline:
         )
         votes = votes_by_kind(said.ranking, samples)
         votes["claim"] += len(samples) - len(replies)
-        declines = said.reason in ("refusal", "no_claim")
-        is_outvoted = declines and (has_won or decliners_prevail(votes, pick.confidence, pick.threshold))
-        return said if is_gated or is_outvoted else pick
+        if not has_won:
+            return said if decliners_prevail(votes, pick.confidence, pick.threshold) else pick
+        declining = {index for each in said.ranking if each.kind != "claim" for index in each.indices}
+        declines = said.reason in ("refusal", "no_claim") or pick.index in declining
+        return said if is_gated or declines else pick
 
     def outcomes(self, jobs: Sequence[Job]) -> Steps[list[Pick | GrmError]]:
         """One text that overflows spoils its whole row, so a failed batch is tried again job by job."""
@@ -205,7 +207,7 @@ class Pipeline:
         check = yield from self.picking(winner, Terms("single", threshold, task="grounded"))
         fields = {name: getattr(check, name) for name in _OF_THE_CHECK} | {"threshold": threshold}
         if threshold and not check:
-            fields["selected"] = []
+            fields |= {"selected": [], "sentences": []}  # Or "drop" would hand on a part of an option.
             fields |= {
                 "answer": None,
                 "index": None,

@@ -16,6 +16,8 @@ _FREE_TEXT = {
     "reasoning_content",
     "text",
     "thinking",
+    "data",
+    "summary",
 }
 _SAID_ONCE = {"role", "type", "id", "format"}
 
@@ -55,9 +57,8 @@ class Assembly:
 def _begins_another(delta: dict[str, Any], call: dict[str, Any]) -> bool:
     """Where ids are missing or all alike, only a name and arguments after whole arguments show it."""
     function = delta.get("function") or {}
-    if not function.get("name") or (
-        function["name"] == _function(call).get("name") and not function.get("arguments")
-    ):
+    has_its_name = function.get("name") == _function(call).get("name")
+    if not function.get("name") or (has_its_name and not (function.get("arguments") or "").strip()):
         return False
     try:
         return isinstance(json.loads(_function(call).get("arguments") or ""), dict)
@@ -81,18 +82,26 @@ def _extend(whole: dict[str, Any], delta: dict[str, Any]) -> None:
             _extend_list(whole.setdefault(name, []), value)
         elif not whole.get(name):
             whole[name] = value
-        elif name in _FREE_TEXT or (
-            isinstance(value, str) and name not in _SAID_ONCE and value != whole[name]
-        ):
+        elif name in _FREE_TEXT or (isinstance(value, str) and not _is_an_echo(whole, delta, name)):
             whole[name] += value
 
 
+def _is_an_echo(whole: dict[str, Any], delta: dict[str, Any], name: str) -> bool:
+    """A server that repeats a tool's name does so beside the arguments."""
+    is_still_naming = whole.keys() == delta.keys() == {"name"}
+    return name in _SAID_ONCE or (delta[name] == whole[name] and not is_still_naming)
+
+
 def _extend_list(whole: list[Any], parts: list[Any]) -> None:
-    """A part with the index and the type of the last one goes on with it."""
+    """A part with the index of the last one goes on with it, unless it has another type or id."""
     for part in parts:
         last = whole[-1] if whole and isinstance(whole[-1], dict) else {}
         is_indexed = isinstance(part, dict) and last and "index" in part
-        if is_indexed and last.get("index") == part["index"] and part.get("type") in (None, last.get("type")):
+        if is_indexed and last.get("index") == part["index"] and not _differ(last, part):
             _extend(last, part)
         else:
             whole.append(part)
+
+
+def _differ(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    return any(one.get(name) and other.get(name) not in (None, "", one[name]) for name in ("type", "id"))

@@ -126,7 +126,11 @@ class _Call:
                         text, {name: each for name, each in transcript.head.items() if name in _TEXTLESS}
                     )
         completion = await asyncio.to_thread(transcript.completion, scorer.pipeline.reader.count_tokens)
-        plan = self.exchange.after_a_stream(_draft(completion.choices[0]), sent, scorer.counted(stream.pick))
+        draft, pick = _draft(completion.choices[0]), stream.pick
+        assert pick is not None  # A stream that has ended has one.
+        if draft.text.strip() or not draft.calls:
+            scorer.counted(pick)
+        plan = self.exchange.after_a_stream(draft, sent, pick)
         body = self._body(completion, await self._carried_out(plan))
         if sent and not body["choices"][0]["message"]["content"]:  # It went on to refuse.
             body["choices"][0]["message"]["content"] = sent

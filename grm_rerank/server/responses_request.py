@@ -16,6 +16,12 @@ _REFUSED = dict.fromkeys(("previous_response_id", "conversation", "prompt", "bac
     dict.fromkeys(("context_management", "max_tool_calls", "top_logprobs"), _NO_EQUAL)
 )
 _IGNORED = ("store", "stream_options")
+# Clients add these by themselves, when they are stateless or offer the tool.
+_ASKED_FOR_UNBIDDEN = {
+    "reasoning.encrypted_content",
+    "web_search_call.action.sources",
+    "code_interpreter_call.outputs",
+}
 
 
 class ResponsesRequest(BaseModel):
@@ -42,8 +48,7 @@ def as_chat(request: ResponsesRequest) -> ChatRequest:
     for name, why in _REFUSED.items():
         if others.get(name):
             raise InputError(f"{name} is not supported: {why}")
-    # Stateless clients ask for encrypted reasoning as a matter of course.
-    for name in set(request.include or []) - {"reasoning.encrypted_content"}:
+    for name in set(request.include or []) - _ASKED_FOR_UNBIDDEN:
         raise _untranslatable("include", name)
     if request.truncation not in (None, "disabled"):
         raise _untranslatable("truncation", request.truncation)

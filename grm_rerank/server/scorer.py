@@ -94,8 +94,7 @@ class Scorer:
     async def run(self, steps: Steps[_Value]) -> _Value:
         return await asyncio.wrap_future(self.worker.run(steps))
 
-    def counted(self, pick: Pick | None) -> Pick:
-        assert pick is not None  # A stream that has ended has one.
+    def counted(self, pick: Pick) -> Pick:
         self._metrics.count(pick)
         return pick
 

@@ -42,8 +42,8 @@ def as_draft(answer: Any) -> Draft:
         sample = as_candidate(answer)
         sample = sample if isinstance(sample, Sample) else Sample(sample)
         return Draft(sample.text, sample.finish_reason)
-    if refuses(answer):
-        return Draft(_refusal(answer) or str(answer.text), "refusal")
+    if refuses(answer):  # Any other text is what the provider stopped as unsafe.
+        return Draft(_refusal(answer), "refusal")
     return Draft(str(answer.text), ending(answer), as_calls(answer), as_chunk(answer).reasons_apart)
 
 

@@ -62,6 +62,11 @@ def test_filtered_or_refused_samples_lose_unless_they_are_the_majority(best_of):
     assert best_of(refused, refused).invoke("Item?").response_metadata["grm_rerank"]["reason"] == "refusal"
 
 
+def test_what_a_provider_stopped_as_unsafe_is_not_handed_on(best_of):
+    stopped = AIMessage("Step 1: take the", response_metadata={"stop_reason": "refusal"})
+    assert best_of(stopped, stopped, refusal="Pass.").invoke("Item?").content == "Pass."
+
+
 def test_structured_output_is_scored(best_of, ask):
     class Item(BaseModel):
         name: str

@@ -31,6 +31,15 @@ def test_tool_calls_pass_through():
     assert AnswerGate(SMALL, threshold=1).run(WHEN, [call]) == {"replies": [call]}
 
 
+@pytest.mark.chat_model
+def test_a_call_loses_to_a_majority_that_will_not_answer():
+    call = ChatMessage.from_assistant(tool_calls=[ToolCall("look_up", {})])
+    refusal, claim = map(ChatMessage.from_assistant, ("I'm sorry, I can't help with that.", "1889"))
+    gate = AnswerGate(SMALL)
+    replies = [gate.run(WHEN, [call, each, each])["replies"][0] for each in (refusal, claim)]
+    assert [(each.text, bool(each.tool_calls)) for each in replies] == [(refusal.text, False), (None, True)]
+
+
 def test_it_takes_its_directions_certified_threshold(tiny, tmp_path):
     calibrate(tiny, marked(60), kind="samples", max_error=0.3).save(tmp_path / "certified")
     replies = [ChatMessage.from_assistant(text) for text in ("1 no", "2 yes", "3 no")]

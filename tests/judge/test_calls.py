@@ -117,6 +117,11 @@ def test_replies_vote_together_against_calling_and_a_context_must_still_back_the
     assert (backed.task, backed.index, unbacked.reason) == ("grounded", 1, "low_confidence")
 
 
+def test_among_replies_one_that_declines_does_not_speak_for_those_that_answer(reranker):
+    samples = [GET, "I don't know.", *["Ottawa."] * 6]
+    assert reranker.pick("What is the capital of Canada?", samples, tools=TOOLS).answer == "Ottawa."
+
+
 def test_answer_offers_the_tools_to_its_generator(reranker):
     with stand_in(lambda _: (200, completion(as_message(CANCEL), *[as_message(GET)] * 7))) as (url, requests):
         pick = reranker.answer(WHERE, OpenAIGenerator("m", base_url=url), tools=TOOLS)

@@ -14,12 +14,12 @@ from grm_rerank.server.deltas import Assembly
 
 SIGNATURE = {"extra_content": {"google": {"thought_signature": "c2lnbmVk"}}}
 CALLS = [
-    {"id": "a", "type": "custom", "custom": {"name": "sql", "input": "DELETE FROM orders WHERE id = 41"}},
+    {"id": "a", "type": "custom", "custom": {"name": "ssql", "input": "DELETE FROM orders WHERE id = 41"}},
     {"id": "b", "type": "function", "function": {"name": "look_up", "arguments": '{"id": 11}'}} | SIGNATURE,
     {"id": "c", "type": "function", "function": {"name": "look_up", "arguments": '{"id": 11}'}},
 ]
 TOOLS = [
-    {"type": "custom", "custom": {"name": "sql"}},
+    {"type": "custom", "custom": {"name": "ssql"}},
     {"type": "function", "function": {"name": "look_up", "parameters": {"type": "object"}}},
     {"type": "web_search"},
 ]
@@ -109,8 +109,17 @@ def test_interleaved_calls_and_calls_without_ids_are_told_apart():
     opened = [piece('{"a":', "f", index=index, id=f"id{index}") for index in (0, 1)]
     assert calls(*opened, piece("1}", index=0), piece("2}", index=1)) == both
     assert calls(*(piece(json.dumps(each), "f", index=0, id="call_0") for each in both)) == both
+    assert calls(*(piece(each, "f", index=0, id="id0") for each in ('{"a":1}', "\n"))) == both[:1]
     assert calls(opened[0], piece("1}", index=0, id="fresh")) == both[:1]
     assert calls(piece('{"a":', "f"), piece("1}"), piece('{"a":2}', "f")) == both
+
+
+def test_signed_blocks_of_reasoning_stay_apart():
+    blocks = [{"type": "reasoning.encrypted", "index": 0, "id": name, "data": name * 3} for name in "AB"]
+    assembly = Assembly()
+    for block in blocks:
+        assembly.add({"reasoning_details": [dict(block)]})
+    assert assembly.message["reasoning_details"] == blocks
 
 
 @pytest.mark.parametrize("call", [{"function": "f"}, {"index": [0]}, {"function": {"arguments": 1}}])
