@@ -116,10 +116,8 @@ def test_with_a_context_the_confidence_in_an_option_says_whether_that_backs_it(d
 )
 def test_a_sample_that_gives_no_answer_loses(default, question, solution, evasion):
     assert default.pick(question, [*[evasion] * 7, solution], task="reasoning").answer == solution
-    assert [bool(default.check(question, each, task="reasoning")) for each in (solution, evasion)] == [
-        True,
-        False,
-    ]
+    answering, evading = (default.check(question, each, task="reasoning") for each in (solution, evasion))
+    assert (answering.relevance > 0.9, evading.confidence < 0.1) == (True, True)
 
 
 def test_stopping_early_goes_on_past_samples_that_do_not_know(default):

@@ -126,7 +126,7 @@ class Upstream:
         try:
             yield
         except (TimeoutError, openai.APITimeoutError):
-            raise GeneratorError(f"the upstream took more than {self._timeout:g} seconds") from None
+            raise self._too_slow() from None
         except openai.APIStatusError as error:
             raise self._passed_on(error.status_code, error.body, error.response.headers) from None
         except openai.APIConnectionError:
@@ -140,9 +140,14 @@ class Upstream:
         except (ValueError, RecursionError):
             raise GeneratorError("the upstream's reply is not a chat completion") from None
         except Exception as error:  # noqa: BLE001 - within a stream, the client lets its transport's errors through
+            if type(error).__name__ == "ReadTimeout":  # Whose it is depends on the client's release.
+                raise self._too_slow() from None
             raise GeneratorError(
                 f"the connection to the upstream failed with {type(error).__name__}"
             ) from None
+
+    def _too_slow(self) -> GeneratorError:
+        return GeneratorError(f"the upstream took more than {self._timeout:g} seconds")
 
     def _passed_on(self, status: int, error: object, given: Mapping[str, str]) -> UpstreamError:
         waits = {name: given.get(name, "") for name in ("retry-after", "retry-after-ms")}
