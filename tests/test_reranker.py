@@ -213,6 +213,7 @@ def test_bad_input_is_refused_before_any_tokenising(tiny_reranker, monkeypatch, 
 
 
 @pytest.mark.parametrize("task", ["factual", "open", "reasoning", "grounded"])
+@pytest.mark.slow
 def test_another_model_calibrates_once_from_the_starter_set(tiny, cache, caplog, task):
     with caplog.at_level(logging.WARNING, "grm_rerank"):
         first, second = (Reranker.from_pretrained(tiny, task=task).direction for _ in range(2))

@@ -48,6 +48,7 @@ def test_winning_and_losing_are_said_plainly(tiny_reranker):
     assert "loses to" in evaluate(tiny_reranker, contrary, baselines=["chance"]).verdict
 
 
+@pytest.mark.slow
 def test_the_baselines_for_samples(tiny_reranker):
     examples = [
         Example(question="One?", candidates=["a", "B", "b.", "c"], correct=[1, 2]),
@@ -62,6 +63,7 @@ def test_the_baselines_for_samples(tiny_reranker):
     assert "only a guide" in report.verdict
 
 
+@pytest.mark.slow
 def test_single_answers_are_compared_by_auroc(grounded_reranker):
     report = evaluate(
         grounded_reranker,

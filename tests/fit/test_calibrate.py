@@ -222,6 +222,7 @@ def test_a_rate_out_of_reach_carries_the_direction_and_one_within_reach(tiny):
     assert calibrate(tiny, examples, max_error=error.best_error).threshold is not None
 
 
+@pytest.mark.slow
 def test_the_real_model_learns_from_fifty_questions(small_model):
     examples = starter("factual", 110)
     reranker = Reranker.from_pretrained(small_model, direction=calibrate(small_model, examples[:50]))

@@ -42,6 +42,7 @@ def test_a_gate_finds_the_wrong_sentence_from_spans_or_from_whole_labels(tiny, t
         assert (pick.certified, [each.probability > 0.5 for each in pick.sentences]) == (True, supported)
 
 
+@pytest.mark.slow
 def test_evaluate_reports_sentences_and_marks_them_on_its_page(tiny, tmp_path):
     gate = Reranker.from_pretrained(tiny, direction=calibrate(tiny, stock(30)))
     mislabelled = stocktaking(201, wrong=True).model_copy(update={"correct": [0], "wrong_spans": [[]]})

@@ -20,12 +20,20 @@ def _small_by_default(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("page", list(filter(runnable_blocks, RELEASED_PAGES)), ids=lambda page: page.name)
+def pages(programs_in):
+    fitting = ("calibrating.md", "evaluating.md")
+    return [
+        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name in fitting))
+        for page in filter(programs_in, RELEASED_PAGES)
+    ]
+
+
+@pytest.mark.parametrize("page", pages(runnable_blocks))
 def test_its_python_runs(page, reranker):
     assert run_python(page, reranker)
 
 
-@pytest.mark.parametrize("page", list(filter(shell_commands, RELEASED_PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", pages(shell_commands))
 def test_its_commands_run(page, reranker, command):
     write_files(for_a_gate=page.name == "gating.md")
     Path("shared").mkdir()

@@ -125,6 +125,7 @@ def is_recounted(fields):
 
 
 @pytest.mark.parametrize("name", ["consensus-certified", "consensus-math", "steps-certified"])
+@pytest.mark.slow
 def test_where_the_key_has_changed_the_head_is_fitted_again_once_on_few_tokens(
     plain_model, name, monkeypatch, passes, cache
 ):
