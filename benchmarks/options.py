@@ -73,7 +73,7 @@ class Benchmarks:
             options = each.candidates[number % 2 :][:3]
             picks = [
                 self.reranker.pick(each.question, sorted(options), context=each.context, task=task)
-                for task in ("factual", None)
+                for task in ("factual", "auto")
             ]
             rows.append([(pick.answer == each.candidates[0], pick.confidence) for pick in picks])
         table, groups, has_one = [], np.arange(len(rows)), np.arange(len(rows)) % 2 == 0

@@ -49,6 +49,8 @@ def convert(layers: nn.Module, kernel: Callable[[nn.Linear], nn.Module]) -> None
         layers.set_submodule(path, kernel(linear))
         if stored.dtype != torch.float32 and users[stored.data_ptr()] == 1:
             _give_back(stored)
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)  # The float32 copies leave holes in glibc's heap, of up to a gigabyte in all.
 
 
 def _give_back(weight: Tensor) -> None:
