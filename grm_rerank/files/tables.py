@@ -33,7 +33,7 @@ def find_header(head: Sequence[Line], columns: Columns) -> tuple[Cells, int] | N
     # One known name is weak evidence: it may be a title, or a cell of the data.
     position = max(range(len(head)), key=lambda position: _filled(head[position][1]))
     cells = head[position][1]
-    return (cells, position + 1) if "question" in columns.recognised(cells) and _filled(cells) > 1 else None
+    return (cells, position + 1) if "question" in columns.recognised(cells) else None
 
 
 def named_rows(lines: Iterator[Line], columns: Columns) -> Iterator[Row | Skipped]:
@@ -45,7 +45,7 @@ def named_rows(lines: Iterator[Line], columns: Columns) -> Iterator[Row | Skippe
     if not found:
         place, cells = max(head[:5], key=lambda line: _filled(line[1]))
         raise place.error(
-            f"found no header with a question column and another; this row has {quoted(list(cells))}; "
+            f"found no header with a question column; this row has {quoted(list(cells))}; "
             f"add a header, or name the column with {column_option('question')}"
         )
     header, start = found

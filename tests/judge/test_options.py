@@ -7,7 +7,7 @@ from itertools import permutations
 import pytest
 from support import HANDBOOK, LEAVE, OPTIONS, PASSAGE, QUESTION, marked
 
-from grm_rerank import Example, InputError, Query, Reranker, calibrate, evaluate, load_examples
+from grm_rerank import Example, InputError, Query, Reranker, calibrate, evaluate, load_examples, load_queries
 from grm_rerank.fit.labelled import infer_kind
 from grm_rerank.judge.route import Terms
 
@@ -159,3 +159,9 @@ def test_with_a_context_a_gate_gives_the_winners_confidence_unless_a_task_is_nam
     assert [pick.answer[each.start : each.end] for each in pick.sentences] == [named.answer[3:]]
     [many] = reranker.pick_many([asked], threshold=0.5)
     assert (named.confidence >= 0.5, many.answer, many.reason) == (True, None, "low_confidence")
+
+
+def test_with_labels_a_file_needs_only_its_messages(tmp_path):
+    (path := tmp_path / "inbox.csv").write_text('message\n"Hi, where is it?"\nLate; again, too\n')
+    queries = load_queries(path, columns={"question": "message"}, labels=LABELS)
+    assert [each.question for each in queries] == ["Hi, where is it?", "Late; again, too"]
