@@ -18,6 +18,7 @@ from grm_rerank.chat.relay import Relay
 from grm_rerank.generators.base import check_count
 from grm_rerank.judge.listener import Chunk, Listener
 from grm_rerank.judge.pipeline import Pipeline
+from grm_rerank.judge.ranking import declining
 from grm_rerank.judge.rounds import next_round
 from grm_rerank.judge.route import Route, Terms, has_passages
 from grm_rerank.records.defaults import FALLBACK, RETRIES
@@ -135,7 +136,7 @@ class Exchange:
         pick = outcome.pick
         if pick is None or not claimless_majority(pick) or pick.ranking[0].kind == "unwilling":
             return set()
-        return {index for each in pick.ranking if each.kind != "claim" for index in each.indices}
+        return declining(pick.ranking)
 
     def _chosen(self, terms: Terms) -> Plan[Outcome]:
         calling = [index for index, draft in enumerate(self._drafts) if draft.calls]

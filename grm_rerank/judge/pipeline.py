@@ -12,7 +12,7 @@ from grm_rerank.direction.direction import Direction, recipe_of
 from grm_rerank.direction.signals import lone_signals
 from grm_rerank.errors import GrmError, GrmWarning
 from grm_rerank.judge.decide import decide
-from grm_rerank.judge.ranking import decliners_prevail, votes_by_kind
+from grm_rerank.judge.ranking import decliners_prevail, declining, votes_by_kind
 from grm_rerank.judge.route import (
     AUTO_TASKS,
     Route,
@@ -173,8 +173,7 @@ class Pipeline:
         votes["claim"] += len(samples) - len(replies)
         if not has_won:
             return said if decliners_prevail(votes, pick.confidence, pick.threshold) else pick
-        declining = {index for each in said.ranking if each.kind != "claim" for index in each.indices}
-        declines = said.reason in ("refusal", "no_claim") or pick.index in declining
+        declines = said.reason in ("refusal", "no_claim") or pick.index in declining(said.ranking)
         return said if is_gated or declines else pick
 
     def outcomes(self, jobs: Sequence[Job]) -> Steps[list[Pick | GrmError]]:
@@ -207,13 +206,14 @@ class Pipeline:
         check = yield from self.picking(winner, Terms("single", threshold, task="grounded"))
         fields = {name: getattr(check, name) for name in _OF_THE_CHECK} | {"threshold": threshold}
         if threshold and not check:
-            fields |= {"selected": [], "sentences": []}  # Or "drop" would hand on a part of an option.
             fields |= {
                 "answer": None,
                 "index": None,
                 "label": None,
                 "abstained": True,
                 "reason": "low_confidence",
+                "selected": [],
+                "sentences": [],  # Or "drop" would hand on a part of an option.
             }
         return chosen.model_copy(update=fields)
 

@@ -73,12 +73,17 @@ def votes_by_kind(ranking: Sequence[RankedAnswer], samples: Sequence[Sample]) ->
     return votes
 
 
+def declining(ranking: Sequence[RankedAnswer]) -> set[int]:
+    """The indices of the samples that claim nothing."""
+    return {index for each in ranking if each.kind != "claim" for index in each.indices}
+
+
 def decliners_prevail(votes: Counter[ReplyKind], confidence: float, threshold: float | None = None) -> bool:
     """If they are the majority, the best claim must be sure. If most of those will not answer, it loses anyway."""
-    declining = votes.total() - votes["claim"]
-    if declining <= votes["claim"]:
+    decliners = votes.total() - votes["claim"]
+    if decliners <= votes["claim"]:
         return False
-    return 2 * votes["unwilling"] > declining or confidence < max(_SURE, threshold or 0.0)
+    return 2 * votes["unwilling"] > decliners or confidence < max(_SURE, threshold or 0.0)
 
 
 def none_is_right(ranking: list[RankedAnswer], heads: Heads, kind: Kind) -> bool:
