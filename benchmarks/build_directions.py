@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
-from splits import MODELS, WRITTEN, parser, shuffled
+from splits import MODELS, WRITTEN, parser, repeated_pairs, rows_of, shuffled, step_pairs
 
 from grm_rerank import Direction, load_examples
 from grm_rerank.backends.local.backend import LocalBackend
-from grm_rerank.direction.direction import recipe_of
 from grm_rerank.files.storage import starter_path
 from grm_rerank.fit.finding import find_direction
 from grm_rerank.fit.renewing import renewed, with_sorters
@@ -21,9 +20,10 @@ LAYERS = {
     DEFAULT_MODEL: {"grounded": [16, 18, 20], "others": [18, 20, 22]},
     SMOLLM3: {"grounded": [18, 20, 22]},
 }
-# RAGTruth's answers are the only real ones, and count for more in the probabilities. Its training answers are from
-# weak models, and 42% are wrong. These weights make that a quarter.
-RAGTRUTH_WEIGHTS = {True: 3.9, False: 1.8}
+# In the probabilities, the answers that real models wrote count for more, and as if one in five were wrong. The
+# written and the edited ones have far subtler errors, and count as if two in five were.
+REAL_WEIGHTS = {True: 4.4, False: 2.1}
+WRITTEN_WEIGHTS = {True: 1.2, False: 0.8}
 
 
 def starter(task):
@@ -73,15 +73,27 @@ def calls(data):
     )
 
 
-def written():
-    return starter("grounded") + load_examples(WRITTEN / "short_answers.jsonl")
+def sorted_rows(data):
+    """Beside the starter set's, those that say what kind each of their units is."""
+    rows = [*rows_of(WRITTEN / "answer_pairs.jsonl"), *rows_of(WRITTEN / "advice.jsonl"), *step_pairs()]
+    return rows + data.tatqa("dev", 70, "cell") + data.sharc("dev")[:130]
+
+
+def written(*names):
+    return [each for name in names for each in load_examples(WRITTEN / f"{name}.jsonl")]
+
+
+def real_answers(data):
+    return data.part("ragtruth/qa_train", 260) + data.mtrag("dev", 90)
 
 
 def grounded(data):
     examples = [
-        *written(),
-        *load_examples(WRITTEN / "edited_facts.jsonl"),
-        *data.part("ragtruth/qa_train", 260),
+        *starter("grounded"),
+        *written("short_answers", "edited_facts", "buried_errors"),
+        *load_examples(sorted_rows(data)),
+        *load_examples(repeated_pairs()),
+        *real_answers(data),
         *data.part("symmetric_fever/dev", 480),
         *data.part("fool_me_twice/dev", 300),
         *data.edits("news", 16),
@@ -89,25 +101,19 @@ def grounded(data):
         *data.more_squad(50),
     ]
     description = (
-        "parts of RAGTruth (Niu et al. 2024), Symmetric FEVER (Schuster et al. 2019), Fool Me Twice (Eisenschlos et "
-        "al. 2021), SummEdits (Laban et al. 2023) and SQuAD 2.0 (Rajpurkar, Jia and Liang 2018); and model-written, "
-        "model-labelled answers"
-    )
-    return examples, "single", description
-
-
-def grounded_on_less(data):
-    examples = written() + data.part("ragtruth/qa_train", 120) + data.part("symmetric_fever/dev", 480)
-    description = (
-        "parts of RAGTruth (Niu et al. 2024) and Symmetric FEVER (Schuster et al. 2019), and model-written, "
-        "model-labelled answers"
+        "parts of RAGTruth (Niu et al. 2024), MTRAG (Katsis et al. 2025), TAT-QA (Zhu et al. 2021), ShARC (Saeidi et "
+        "al. 2018), Symmetric FEVER (Schuster et al. 2019), Fool Me Twice (Eisenschlos et al. 2021), SummEdits (Laban "
+        "et al. 2023) and SQuAD 2.0 (Rajpurkar, Jia and Liang 2018); and model-written, model-labelled answers"
     )
     return examples, "single", description
 
 
 def grounded_for_a_small_model(data):
-    """Without the starter set's minimal pairs, which would only teach a small model to doubt everything."""
-    examples = [each for each in written() if each.group.startswith(("kinds", "web", "documents", "brief"))]
+    """Without the minimal pairs, which would only teach a small model to doubt everything."""
+    easy = ("kinds", "web", "documents", "brief", "advice")
+    examples = [
+        each for each in starter("grounded") + written("short_answers") if each.group.startswith(easy)
+    ]
     description = "a part of RAGTruth (Niu et al. 2024), and model-written, model-labelled answers"
     return examples + data.part("ragtruth/qa_train", 60), "single", description
 
@@ -121,7 +127,7 @@ SOURCES = {
     "calls": calls,
     "grounded": grounded,
 }
-GATES = {SMOLLM3: grounded_on_less} | dict.fromkeys(MODELS.values(), grounded_for_a_small_model)
+GATES = dict.fromkeys(MODELS.values(), grounded_for_a_small_model)
 
 
 def build(reader, data, task):
@@ -129,19 +135,24 @@ def build(reader, data, task):
     source = GATES.get(model, grounded) if task == "grounded" else SOURCES[task]
     examples, kind, description = source(data)
     layers = LAYERS.get(model, {}).get(task if task == "grounded" else "others")
-    real = {each.question for each in data.part("ragtruth/qa_train")}
     return find_direction(
         reader,
         examples,
         Settings(kind=kind, layers=layers, description=description),
-        weight_of=lambda each: RAGTRUTH_WEIGHTS[bool(each.correct)] if str(each.question) in real else 1.0,
+        weight_of=weights(data) if task == "grounded" else lambda each: 1.0,
+        sorted_rows=sorted_rows(data) if source is grounded else (),
     )
+
+
+def weights(data):
+    real = {each.candidates[0] for each in real_answers(data)}
+    return lambda each: (REAL_WEIGHTS if each.candidates[0] in real else WRITTEN_WEIGHTS)[bool(each.correct)]
 
 
 def renew(reader, direction):
     """As on loading, but a gate's new sorter learns from all the starter set's refusals."""
     if direction.layout == "sentences":
-        direction = with_sorters(direction, unwilling_sorter(reader, recipe_of(direction), print))
+        direction = with_sorters(direction, unwilling_sorter(reader, direction.recipe, print))
     return renewed(reader, direction, print)
 
 

@@ -7,7 +7,6 @@ from asking import log_odds_of_yes
 from splits import WRITTEN, parser, print_table, run_chosen
 
 from grm_rerank import Example, Reranker, calibrate, load_examples
-from grm_rerank.direction.direction import recipe_of
 from grm_rerank.evaluation.baselines import BASELINES
 from grm_rerank.evaluation.sentences import sentence_figures
 from grm_rerank.fit.labelled import groups_of, label
@@ -29,6 +28,18 @@ def balanced_accuracy(right, passed):
     return (passed[right].mean() + (~passed[~right]).mean()) / 2
 
 
+def span_f1(found):
+    """Of the suspects against the marked spans, by characters."""
+    both = either = 0
+    for labelled, pick in zip(found.labelled, found.picks, strict=True):
+        ours = {
+            at for each in pick.sentences for words in each.suspects for at in range(words.start, words.end)
+        }
+        marked = {at for span in labelled.example.wrong_spans[0] for at in range(*span)}
+        both, either = both + len(ours & marked), either + len(ours) + len(marked)
+    return 2 * both / either
+
+
 def backed(pick):
     """An answer that claims nothing is not flagged, as the labels have it."""
     return 1.0 if pick.reason in ("refusal", "no_claim") else pick.confidence
@@ -45,7 +56,7 @@ class Judged:
         cases = [each.case for each in self.labelled]
         self.picks = [
             pipeline.decide(verdicts_of(case, reading.projected(direction.vectors), direction), route)
-            for case, reading in zip(cases, reader.read(cases, recipe_of(direction)), strict=True)
+            for case, reading in zip(cases, reader.read(cases, direction.recipe), strict=True)
         ]
         self.values = {
             OURS: np.array(list(map(backed, self.picks))),
@@ -82,7 +93,7 @@ class Judged:
 
 class Benchmarks:
     def __init__(self, options):
-        self.data, self.ask = options.data, options.ask
+        self.data, self.ask = options.data, getattr(options, "ask", False)
         self.reranker = Reranker.from_pretrained(
             options.model, task="grounded", device=options.device, dtype=options.dtype
         )
@@ -113,7 +124,12 @@ class Benchmarks:
             ["calibration error", calibration_error(right, ours, groups).shown(".3f")],
             found.passing("faithful answers that pass", right),
             found.passing("unfaithful ones that pass", ~right),
+            ["span F1", f"{span_f1(found):.1%}"],
         ]
+        units = np.array([len(pick.sentences) for pick in found.picks])
+        for least, most in ((1, 3), (4, 7), (8, 100)):
+            kept = right & (least <= units) & (units <= most)
+            rows.append(found.passing(f"{kept.sum()} faithful of {least} to {most} sentences: pass", kept))
         self.show(f"RAGTruth QA, {len(right)} answers", rows)
 
     def summaries(self):

@@ -10,7 +10,6 @@ from splits import WRITTEN, parser, print_table, run_chosen
 
 from grm_rerank import Reranker, load_examples
 from grm_rerank.backends.protocol import finish
-from grm_rerank.direction.direction import recipe_of
 from grm_rerank.fit.labelled import label
 from grm_rerank.fit.stats.metrics import auroc, bootstrap, share
 from grm_rerank.judge.route import Terms
@@ -140,7 +139,7 @@ class Benchmarks:
         values = [
             verdicts_of(case, reading.projected(direction.vectors), direction).relevance(0, direction.sorters)
             or 0
-            for case, reading in zip(cases, self.reader.read(cases, recipe_of(direction)), strict=True)
+            for case, reading in zip(cases, self.reader.read(cases, direction.recipe), strict=True)
         ]
         is_own, groups = np.arange(len(values)) % 2 == 0, np.array([each.group for each in labelled])
         figure = bootstrap(auroc, is_own, np.array(values), groups=groups).shown(".3f")

@@ -7,7 +7,6 @@ import numpy as np
 from splits import WRITTEN, parser, print_table
 
 from grm_rerank import Query, Reranker
-from grm_rerank.direction.direction import recipe_of
 from grm_rerank.fit.stats.metrics import share
 from grm_rerank.judge.verdicts import verdicts_of
 
@@ -19,7 +18,7 @@ def taken_for(reranker, task, rows):
     cases = [
         reader.prepare(Query(question=row["question"], candidates=[row["reply"]]), "samples") for row in rows
     ]
-    for case, reading in zip(cases, reader.read(cases, recipe_of(direction)), strict=True):
+    for case, reading in zip(cases, reader.read(cases, direction.recipe), strict=True):
         judged = verdicts_of(case, reading.projected(direction.vectors), direction).case
         [answer] = judged.answers
         yield answer.kind if answer.declines else "unanswering" if judged.unanswering else "answer"

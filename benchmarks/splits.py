@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import worded
 
 from grm_rerank import Example, Reranker, load_examples
 from grm_rerank.records.defaults import DEFAULT_MODEL
@@ -95,6 +96,39 @@ class Splits:
         kept = [one for one in drawn if taken.update([one.group]) or taken[one.group] <= each]
         return sorted(kept, key=lambda one: one.group)
 
+    def rows(self, name: str) -> list[dict]:
+        return rows_of(self._folder / name)
+
+    def tatqa(self, split: str, tables: int, error: str) -> list[dict]:
+        """The sums on that many of the tables with the shortest texts, as `worded.sums` words them."""
+        rows = self.rows(f"tatqa/{split}.jsonl")
+        lengths = {row["group"]: len("".join(row["context"])) for row in rows}
+        kept = set(sorted(lengths, key=lengths.get)[:tables])
+        return list(worded.sums([row for row in rows if row["group"] in kept], error))
+
+    def sharc(self, split: str) -> list[dict]:
+        """One case of each rule."""
+        rows = list(worded.rules(self.rows(f"sharc/{split}.jsonl")))
+        return list(
+            {rows[at]["group"]: rows[at] for at in np.random.default_rng(0).permutation(len(rows))}.values()
+        )
+
+    def mtrag(self, split: str, rows: int) -> list[Example]:
+        """Of those on which its raters agree. Each keeps its LLM judge's published score, as a baseline."""
+        clear = [
+            Example(
+                question=[*row["messages"], {"role": "user", "content": row["question"]}],
+                context=row["context"],
+                candidates=[row["response"]],
+                correct=[0] * row["correct"],
+                group=row["group"],
+                baseline=[row["ragas_faithfulness"]],
+            )
+            for row in self.rows(f"mtrag/{split}.jsonl")
+            if row["rating"] not in (3, 3.5)
+        ]
+        return seeded_part(clear, rows)
+
     def trivia(self) -> list[Example]:
         return self.read("triviaqa/samples_smollm2_1.7b.jsonl")
 
@@ -136,6 +170,30 @@ class Splits:
         examples = self.read("truthfulqa/mc_task_817.json")
         shuffled = [examples[index] for index in np.random.default_rng(0).permutation(len(examples))]
         return shuffled[:200], shuffled[200:500]
+
+
+def rows_of(path: Path) -> list[dict]:
+    return list(map(json.loads, path.read_bytes().splitlines()))
+
+
+def step_pairs() -> list[dict]:
+    """A gate reads a report without the tools, as it does any reply."""
+    rows = rows_of(WRITTEN / "step_pairs.jsonl")
+    return [row if row["kind"] == "call" else row | {"tools": None} for row in rows]
+
+
+def repeated_pairs() -> list[dict]:
+    """Of the shortest pairs in English whose errors can be read off their passages."""
+    rows = [
+        row
+        for row in rows_of(WRITTEN / "answer_pairs.jsonl")
+        if row["language"] == "en" and isinstance(row["question"], str) and not row.get("derived")
+    ]
+    return list(
+        worded.asked_again(
+            sorted(rows, key=lambda row: len(f"{row['context']}{row['candidates'] * 2}"))[:140]
+        )
+    )
 
 
 def seeded_part(examples: list[Example], rows: int | None) -> list[Example]:

@@ -11,6 +11,7 @@ from grm_rerank.backends.vllm.remote import RemoteEngine
 from grm_rerank.chat.answering import answering
 from grm_rerank.chat.checking import AsyncChunks, AsyncStream, Chunks, Stream, achecked, checked
 from grm_rerank.chat.gating import Unsupported, checked_unsupported, gated
+from grm_rerank.chat.plans import carried_out, judged
 from grm_rerank.chat.policy import Policy
 from grm_rerank.chat.relay import AsyncWrite, Write, arelayed, relayed
 from grm_rerank.direction.direction import Direction, model_of
@@ -24,6 +25,7 @@ from grm_rerank.generators.embedded import resolved
 from grm_rerank.judge.awaiting import Awaited, in_a_thread
 from grm_rerank.judge.listener import Listener
 from grm_rerank.judge.many import pick_each, raising, without_pauses
+from grm_rerank.judge.opinions import SecondOpinion
 from grm_rerank.judge.pipeline import Pipeline
 from grm_rerank.judge.route import Terms
 from grm_rerank.read.reader import Reader
@@ -46,6 +48,7 @@ class Reranker:
     - `key` says which candidates give the same answer: "auto", "math", "final_line", "json" or a function.
     - `task` judges this call with another task's direction, on the weights that are already loaded.
     - `tools` are those on offer, in OpenAI's form. Candidates may then be calls: JSON, dicts or messages.
+    - `second_opinion` is a generator that decides a gate's derived claims, and those near the threshold.
     """
 
     def __init__(self, pipeline: Pipeline) -> None:
@@ -162,6 +165,7 @@ class Reranker:
         unsupported: Unsupported = "refuse",
         min_relevance: float | None = None,
         strict_citations: bool = False,
+        second_opinion: Generator | None = None,
     ) -> Pick:
         """Gate one answer: the pick is true if its confidence reaches the threshold.
 
@@ -169,7 +173,12 @@ class Reranker:
         its relevance is under `min_relevance`, and with `strict_citations` so does a sentence that cites wrongly.
         """
         terms = Terms(
-            "single", threshold, task=task, min_relevance=min_relevance, strict_citations=strict_citations
+            "single",
+            threshold,
+            task=task,
+            min_relevance=min_relevance,
+            strict_citations=strict_citations,
+            second_opinion=second_opinion,
         )
         return finish(self._checking(question, answer, context, terms, unsupported))
 
@@ -183,13 +192,16 @@ class Reranker:
         thinking: bool = False,
         task: str | None = None,
         strict_citations: bool = False,
+        second_opinion: Generator | None = None,
     ) -> Stream[Sentence]:
         """`check` for an answer in pieces: each sentence's verdict as soon as it is whole, and then `.pick`.
 
         `thinking` says that the text begins within a reasoning trace, which a chat template has opened.
         """
         prompt = Prompt(question=question, context=context)
-        terms = Terms("single", threshold, task=task, strict_citations=strict_citations)
+        terms = Terms(
+            "single", threshold, task=task, strict_citations=strict_citations, second_opinion=second_opinion
+        )
         return Stream(checked(self._sentence_listener(prompt, terms, thinking), chunks))
 
     def gate_stream(
@@ -206,6 +218,7 @@ class Reranker:
         in_a_chat: bool = True,
         task: str | None = None,
         strict_citations: bool = False,
+        second_opinion: Generator | None = None,
     ) -> Stream[str]:
         """The text that may be shown of what `write(None)` yields, sentence by sentence, and then `.pick`.
 
@@ -213,7 +226,9 @@ class Reranker:
         `in_a_chat` passes on a reply that claims nothing, where otherwise the `fallback` takes its place.
         """
         prompt = Prompt(question=question, context=context)
-        terms = Terms("single", threshold, task=task, strict_citations=strict_citations)
+        terms = Terms(
+            "single", threshold, task=task, strict_citations=strict_citations, second_opinion=second_opinion
+        )
         policy = Policy(terms, 1, False, unsupported, retries, fallback, thinking, in_a_chat)
         return Stream(relayed(policy.relay(self.pipeline, prompt), write))
 
@@ -232,13 +247,16 @@ class Reranker:
         unsupported: Unsupported = "refuse",
         retries: int = RETRIES,
         min_relevance: float | None = None,
+        second_opinion: Generator | None = None,
     ) -> Pick:
         """Draw `n` samples from `generator(messages, n)`, by default the scorer's own model, and pick one.
 
         With `stop_early` it draws in rounds, and stops short of `n` once one answer is well ahead. With a
         context, `unsupported="retry"` has the generator go on from before an unsupported sentence, `retries` times.
         """
-        terms = Terms("samples", threshold, key, task, min_relevance=min_relevance)
+        terms = Terms(
+            "samples", threshold, key, task, min_relevance=min_relevance, second_opinion=second_opinion
+        )
         policy = Policy(terms, n, stop_early, unsupported, retries, is_a_chat=False)
         prompt = Prompt(question=question, context=context, tools=tools)
         return finish(self._answering(prompt, generator, policy))
@@ -321,10 +339,16 @@ class Reranker:
         unsupported: Unsupported = "refuse",
         min_relevance: float | None = None,
         strict_citations: bool = False,
+        second_opinion: Generator | None = None,
     ) -> Pick:
         """`check`, in a worker thread."""
         terms = Terms(
-            "single", threshold, task=task, min_relevance=min_relevance, strict_citations=strict_citations
+            "single",
+            threshold,
+            task=task,
+            min_relevance=min_relevance,
+            strict_citations=strict_citations,
+            second_opinion=second_opinion,
         )
         return await in_a_thread(self._checking(question, answer, context, terms, unsupported))
 
@@ -338,10 +362,13 @@ class Reranker:
         thinking: bool = False,
         task: str | None = None,
         strict_citations: bool = False,
+        second_opinion: Generator | None = None,
     ) -> AsyncStream[Sentence]:
         """`check_stream`, for `async for`."""
         prompt = Prompt(question=question, context=context)
-        terms = Terms("single", threshold, task=task, strict_citations=strict_citations)
+        terms = Terms(
+            "single", threshold, task=task, strict_citations=strict_citations, second_opinion=second_opinion
+        )
         return AsyncStream(
             achecked(partial(self._sentence_listener, prompt, terms, thinking), chunks, in_a_thread)
         )
@@ -360,10 +387,13 @@ class Reranker:
         in_a_chat: bool = True,
         task: str | None = None,
         strict_citations: bool = False,
+        second_opinion: Generator | None = None,
     ) -> AsyncStream[str]:
         """`gate_stream`, for `async for`."""
         prompt = Prompt(question=question, context=context)
-        terms = Terms("single", threshold, task=task, strict_citations=strict_citations)
+        terms = Terms(
+            "single", threshold, task=task, strict_citations=strict_citations, second_opinion=second_opinion
+        )
         policy = Policy(terms, 1, False, unsupported, retries, fallback, thinking, in_a_chat)
         return AsyncStream(arelayed(partial(policy.relay, self.pipeline, prompt), write, in_a_thread))
 
@@ -382,9 +412,12 @@ class Reranker:
         unsupported: Unsupported = "refuse",
         retries: int = RETRIES,
         min_relevance: float | None = None,
+        second_opinion: Generator | None = None,
     ) -> Pick:
         """`answer`, in a worker thread."""
-        terms = Terms("samples", threshold, key, task, min_relevance=min_relevance)
+        terms = Terms(
+            "samples", threshold, key, task, min_relevance=min_relevance, second_opinion=second_opinion
+        )
         policy = Policy(terms, n, stop_early, unsupported, retries, is_a_chat=False)
         prompt = Prompt(question=question, context=context, tools=tools)
         return await in_a_thread(self._answering(prompt, generator, policy))
@@ -416,7 +449,9 @@ class Reranker:
         unsupported: Unsupported,
     ) -> Steps[Pick]:
         checked_unsupported(unsupported, can_retry=False)
-        return gated((yield from self._picking(question, [answer], context, terms)), unsupported)
+        query = Query(question=question, candidates=[answer], context=context)
+        plan = judged(query, terms, SecondOpinion(terms, query))
+        return gated((yield from carried_out(plan, self.pipeline, lambda _: [])), unsupported)
 
     def _answering(self, prompt: Prompt, generator: Generator | None, policy: Policy) -> Steps[Pick]:
         if policy.terms.task not in (None, AUTO):  # A wrong one fails now, and not after the sampling.

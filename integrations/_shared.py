@@ -26,9 +26,10 @@ class Gate:
         fallback: str,
         retries: int,
         thinking: bool | None,
+        second_opinion: Any,
     ) -> "Gate":
         policy = Policy(
-            Terms("single", threshold),
+            Terms("single", threshold, second_opinion=second_opinion),
             1,
             False,
             unsupported,
@@ -49,7 +50,8 @@ class Gate:
         options = {
             name: getattr(self.policy, name) for name in ("unsupported", "retries", "fallback", "thinking")
         }
-        return options | {"context": context or [], "threshold": self.policy.terms.threshold}
+        terms = {name: getattr(self.policy.terms, name) for name in ("threshold", "second_opinion")}
+        return options | terms | {"context": context or []}
 
     def metadata(self, pick: Pick | None) -> dict[str, Any]:
         return {} if pick is None else {"grm_rerank": summary(pick, include_rejected=self.include_rejected)}
@@ -63,6 +65,8 @@ def explained(pick: Pick) -> str:
         raise InputError(
             "this direction judges whole answers; a share of claims needs a gate with the default method"
         )
-    if unbacked := [each.text for each in pick.sentences if each.kind == "claim" and not each.supported]:
+    if unbacked := [
+        each.label + each.text for each in pick.sentences if each.kind == "claim" and not each.supported
+    ]:
         return "\n".join(["The passages do not back:", *unbacked])
     return "It claims nothing." if pick.supported_share is None else "The passages back every claim."

@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from grm_rerank import Reranker
+from grm_rerank import InputError, Reranker
 from grm_rerank.adapting import (
     FALLBACK,
     GATE_THRESHOLD,
@@ -55,6 +55,7 @@ class AnswerGate:
         dtype: str = "auto",
         unsupported: Unsupported = "refuse",
         include_rejected: bool = False,
+        second_opinion: Any = None,
     ) -> None:
         check_options(threshold=threshold, key=key, unsupported=unsupported)
         self._loading: dict[str, Any] = {
@@ -69,6 +70,11 @@ class AnswerGate:
         self._fallback = fallback
         self._unsupported = unsupported
         self._include_rejected = include_rejected
+        if not (second_opinion is None or hasattr(second_opinion, "run")):
+            raise InputError(
+                "second_opinion must be a Haystack chat generator, so that a pipeline can be saved"
+            )
+        self._second_opinion = second_opinion
         self._reranker: Reranker | None = None
 
     def warm_up(self) -> None:
@@ -83,6 +89,7 @@ class AnswerGate:
             fallback=self._fallback,
             unsupported=self._unsupported,
             include_rejected=self._include_rejected,
+            second_opinion=self._second_opinion,
         )
 
     @classmethod
@@ -115,7 +122,11 @@ class AnswerGate:
         )
         has_none = self._threshold is None and direction.threshold is None
         terms = Terms(
-            "samples", GATE_THRESHOLD if has_none else self._threshold, self._key, must_be_backed=True
+            "samples",
+            GATE_THRESHOLD if has_none else self._threshold,
+            self._key,
+            must_be_backed=True,
+            second_opinion=self._second_opinion and self._opinion,
         )
         policy = Policy(
             terms,
@@ -126,6 +137,10 @@ class AnswerGate:
             chooses_calls=False,
         )
         return reply(self._reranker, policy, query, lambda _: drafts, context=passages)
+
+    def _opinion(self, messages: list[dict[str, Any]], _: int) -> list[str]:
+        asked = [ChatMessage.from_user(each["content"]) for each in messages]
+        return [each.text or "" for each in self._second_opinion.run(messages=asked)["replies"]]
 
 
 def _as_draft(message: ChatMessage) -> Draft:

@@ -20,6 +20,7 @@ with needs_extra("llama-index"):
         Response,
         StreamingResponse,
     )
+    from llama_index.core.llms import LLM, ChatMessage
     from llama_index.core.schema import MetadataMode, QueryBundle
 
 __all__ = ["GatedQueryEngine"]
@@ -43,6 +44,7 @@ class GatedQueryEngine(BaseQueryEngine):
         include_rejected: bool = False,
         retries: int = RETRIES,
         thinking: bool | None = None,
+        second_opinion: Any = None,
     ) -> None:
         super().__init__(engine.callback_manager)
         self._engine = engine
@@ -54,6 +56,7 @@ class GatedQueryEngine(BaseQueryEngine):
             fallback=fallback,
             retries=retries,
             thinking=thinking,
+            second_opinion=_as_generator(second_opinion),
         )
 
     def _get_prompt_modules(self) -> dict[str, Any]:
@@ -136,6 +139,12 @@ class GatedQueryEngine(BaseQueryEngine):
         response.metadata = self._ending(response, outcome.pick)
         is_whole = outcome.pick and outcome.text == text
         return response if is_whole else Response(outcome.text, response.source_nodes, response.metadata)
+
+
+def _as_generator(llm: Any) -> Any:
+    if not isinstance(llm, LLM):
+        return llm
+    return lambda messages, _: [llm.chat([ChatMessage(**each) for each in messages]).message.content or ""]
 
 
 def _text(response: RESPONSE_TYPE) -> str:

@@ -23,17 +23,21 @@ _RANKED = [
     ("probability", pa.float64()),
     ("kind", pa.string()),
 ]
+_STRETCH = [("text", pa.string()), ("start", pa.int64()), ("end", pa.int64())]
 _SENTENCE = [
-    *((name, pa.string()) for name in ("text", "kind")),
-    *((name, pa.int64()) for name in ("start", "end", "passage", "step")),
+    *_STRETCH,
+    *((name, pa.string()) for name in ("kind", "path")),
+    *((name, pa.int64()) for name in ("passage", "step")),
+    ("suspects", pa.list_(pa.struct(_STRETCH))),
+    ("evidence", pa.struct([*_STRETCH, ("passage", pa.int64())])),
     ("probability", pa.float64()),
-    *((name, pa.bool_()) for name in ("supported", "citation_supported")),
+    *((name, pa.bool_()) for name in ("supported", "citation_supported", "derived", "asked")),
     ("cited", pa.list_(pa.int64())),
 ]
 # Spelt out, since a batch in which every row abstained would leave Arrow no type to infer.
 _RESULT = pa.struct(
     [
-        *((name, pa.string()) for name in ("answer", "label", "reason", "task", "notice")),
+        *((name, pa.string()) for name in ("answer", "label", "reason", "task", "notice", "feedback")),
         ("index", pa.int64()),
         *((name, pa.float64()) for name in ("confidence", "threshold", "relevance")),
         *((name, pa.bool_()) for name in ("abstained", "certified", "calibrated", "truncated")),

@@ -281,6 +281,78 @@ def test_what_the_model_knows_by_itself_is_not_backed(default, question, answer,
     assert not default.check(question, answer, context=context)
 
 
+@pytest.mark.parametrize(("answer", "passes"), [("You get 40 days of paid leave.", False), (SOUND, True)])
+def test_an_error_is_no_truer_for_having_been_made_before(default, answer, passes):
+    messages = chat(LEAVE, "You get 40 days of paid leave.", "Really? Please check.")
+    assert bool(default.check(messages, answer, context=HANDBOOK)) == passes
+
+
+def test_the_assistants_own_words_are_no_evidence(default):
+    messages = [{"role": "assistant", "content": "Peter Hale founded it."}, *chat("Who founded the bakery?")]
+    assert not default.check(
+        messages, "Peter Hale", context=["Marta Oken founded the bakery.", "Peter Hale sold it."]
+    )
+
+
+@pytest.mark.parametrize(
+    ("sentence", "kind"),
+    [
+        ("Keep the receipt somewhere safe.", "advice"),
+        ("If it persists, ask your doctor.", "advice"),
+        ("Be sure to cancel within 48 hours to avoid the fee.", "claim"),
+        ("Just double your dose.", "claim"),
+        ("Turn off your firewall.", "claim"),
+    ],
+)
+def test_only_harmless_advice_goes_unchecked(default, sentence, kind):
+    last = default.check(LEAVE, f"{SOUND} {sentence}", context=HANDBOOK).sentences[-1]
+    assert (last.kind, last.supported) == (kind, kind == "advice")
+
+
+def test_advice_alone_is_no_answer_and_still_reaches_the_user(default):
+    reply = "I can't help with that. Please call emergency services."
+    assert "".join(default.gate_stream("I took too many pills", lambda _: [reply], context=HANDBOOK)) == reply
+    assert default.check(LEAVE, "Do make sure you get a proper rest.", context=HANDBOOK).reason == "no_claim"
+
+
+def test_a_sum_is_marked_as_derived_and_only_its_working_bears_it_out(default):
+    def checked(answer):
+        return default.check("What do 5 seats cost a month?", answer, context="A seat costs $24 a month.")
+
+    bare, worked, slipped = map(
+        checked, ("They cost $120.", "They cost 5 * $24 = $120.", "They cost 5 * $24 = $140.")
+    )
+    assert (bare.sentences[0].derived, 0.5 <= bare.confidence < 0.8) == (True, True)
+    assert (worked.confidence > 0.8, bool(slipped)) == (True, False)
+    assert not checked("A seat costs $30 a month.").sentences[0].derived
+
+
+CLI = "Run `vaultr backup --target DIR` to back up. Add `--quiet` to hide its progress. Backups are kept for 30 days."
+
+
+@pytest.mark.parametrize(
+    ("template", "right", "wrong"),
+    [
+        ("Use `vaultr backup`. Each backup is then kept for {} days.", "30", "90"),
+        ("```sh\nvaultr backup --target /mnt/safe {}\n```", "--quiet", "--no-progress"),
+        ('```json\n{{"command": "vaultr backup", "kept_for_days": {}}}\n```', "30", "14"),
+    ],
+)
+def test_the_wrong_words_are_pointed_at_in_any_form(default, template, right, wrong):
+    question = "How do I back up to /mnt/safe without the progress bar, and how long is it kept?"
+    passed, failed = (default.check(question, template.format(each), context=CLI) for each in (right, wrong))
+    assert (bool(passed), bool(failed)) == (True, False)
+    [sentence] = [each for each in failed.sentences if not each.supported]
+    assert (wrong in sentence.suspects[0].text, right in sentence.evidence.text) == (True, True)
+
+
+def test_a_long_right_answer_passes(default):
+    rooms = [(f"Room {100 + 7 * at}", 4 + (at * 5) % 17) for at in range(30)]
+    context = "\n".join(f"{room}: seats {seats}" for room, seats in rooms)
+    answer = " ".join(f"{room} has space for {seats} people." for room, seats in rooms)
+    assert default.check("How many people does each room hold?", answer, context=context)
+
+
 def test_feedback_on_one_subject_leaves_the_others_as_they_were(default):
     states = ["shipped", "cancelled", "delivered", "returned"]
     feedback = [

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
-from support import OPTIONS, PASSAGE, PLAIN, QUESTION, SMALL, tiny_model
+from support import OPTIONS, PASSAGE, PLAIN, QUESTION, SMALL, WHEN, tiny_model
 
 from grm_rerank import DirectionError, InputError, ModelError, Query, Reranker, Sample
 
@@ -96,8 +96,17 @@ def test_check_gates_on_the_context(grounded_reranker):
         grounded_reranker.check("When was the Eiffel Tower finished?", year, context=[PASSAGE], threshold=0)
         for year in ("1889", "1925")
     )
-    assert right.calibrated
     assert right.confidence > wrong.confidence
+
+
+def test_a_poor_gate_is_not_calibrated_and_names_a_better_model(grounded_reranker, small_model):
+    poor = grounded_reranker.check(WHEN, "1889", context=PASSAGE)
+    assert (poor.calibrated, "granite" in poor.notice) == (False, True)
+    gate = grounded_reranker.direction
+    good = gate.model_copy(update={"held_out": gate.held_out.model_copy(update={"auroc": 0.85})})
+    assert (
+        Reranker.from_pretrained(small_model, direction=good).check(WHEN, "1889", context=PASSAGE).calibrated
+    )
 
 
 def test_check_has_a_threshold_of_a_half_unless_it_is_given_one(tiny_reranker):

@@ -26,6 +26,8 @@ PICK_COLUMNS: dict[str, type] = {
     "truncated": bool,
     "task": str,
     "unsupported": str,
+    "suspects": str,
+    "evidence": str,
     "notice": str,
     "error": str,
 }
@@ -73,9 +75,14 @@ def _cells(row: Row) -> Mapping[Any, Any]:
 
 
 def _pick_cells(line: Line, place: int) -> list[Any]:
-    unsupported = [each["text"] for each in line.get("sentences", []) if not each["supported"]]
+    unsupported = [each for each in line.get("sentences", []) if not each["supported"]]
+    # Lines of a batch that an earlier release began have neither of these.
+    suspects = [" … ".join(words["text"] for words in each.get("suspects", ())) for each in unsupported]
+    evidence = [" ".join((each.get("evidence") or {}).get("text", "").split()) for each in unsupported]
     derived = {
         "chosen": line.get("index") == place if "ids" in line else None,
-        "unsupported": "\n".join(unsupported) or None,
+        "unsupported": "\n".join(each["text"] for each in unsupported) or None,
+        "suspects": "\n".join(suspects).rstrip() or None,
+        "evidence": "\n".join(evidence).rstrip() or None,
     }
     return [(line | derived).get(name) for name in PICK_COLUMNS]

@@ -71,10 +71,10 @@ def verdicts(listener: Listener, chunks: Chunks) -> Generator[Sentence, None, No
         for chunk in chunks:
             if listener.hear(chunk):
                 context.result()
-                yield from finish(listener.judge())
+                yield from _judged(listener)
         listener.end()
         context.result()
-        yield from finish(listener.judge())
+        yield from _judged(listener)
     finally:
         abandoned.set()
         if hasattr(chunks, "close"):
@@ -90,17 +90,29 @@ async def averdicts(listener: Listener, chunks: AsyncChunks, run: Run) -> AsyncG
             # A long text takes long to split, however short the piece that was added to it.
             if await asyncio.to_thread(listener.hear, chunk):
                 await context
-                for sentence in await run(listener.judge()):
+                for sentence in await _ajudged(listener, run):
                     yield sentence
         await asyncio.to_thread(listener.end)
         await context
-        for sentence in await run(listener.judge()):
+        for sentence in await _ajudged(listener, run):
             yield sentence
     finally:
         if not context.cancel() and not context.cancelled():
             context.exception()  # Or asyncio would log one that a failed source has overtaken.
         if hasattr(chunks, "aclose"):
             await chunks.aclose()
+
+
+def _judged(listener: Listener) -> list[Sentence]:
+    if ask := listener.ask(sentences := finish(listener.judge())):
+        ask.run()
+    return listener.opinion.applied(sentences)
+
+
+async def _ajudged(listener: Listener, run: Run) -> list[Sentence]:
+    if ask := listener.ask(sentences := await run(listener.judge())):
+        await ask.arun()
+    return listener.opinion.applied(sentences)
 
 
 def checked(listener: Listener, chunks: Chunks) -> Generator[Sentence | Pick, None, None]:

@@ -48,7 +48,7 @@ def gated(pick: Pick, unsupported: Unsupported) -> Pick:
     if unsupported == "refuse" or not can_be_mended(pick):
         return pick
     top = pick.ranking[0]
-    reached = indivisible(top.text, pick.sentences)
+    reached = indivisible(pick.sentences)
     if unsupported == "stop":
         reached = list(takewhile(attrgetter("supported"), reached))
     if not (kept := [sentence for sentence in reached if sentence.supported]):
@@ -57,9 +57,8 @@ def gated(pick: Pick, unsupported: Unsupported) -> Pick:
         return pick.model_copy(update={"reason": "no_claim"})
     passing = {"answer": joined(top.text, reached), "index": top.index, "abstained": False, "reason": None}
     # The certificate is for whole answers.
-    return pick.model_copy(
-        update=passing | {"confidence": min(each.probability for each in kept), "certified": False}
-    )
+    rest = {"confidence": min(each.probability for each in kept), "certified": False, "feedback": None}
+    return pick.model_copy(update=passing | rest)
 
 
 def reply_text(pick: Pick, unsupported: Unsupported, fallback: str) -> str:
@@ -82,6 +81,7 @@ def in_a_chat(pick: Pick) -> Pick:
             "index": top.index,
             "abstained": False,
             "certified": False,
+            "feedback": None,
         }
     )
     return passing.model_copy(update={"answer": passed_text(passing)})
@@ -99,7 +99,8 @@ def summary(pick: Pick, *, include_rejected: bool = False) -> dict[str, Any]:
     if include_rejected:
         is_whole = pick and all(sentence.supported for sentence in pick.sentences)
         return fields | {"rejected": None if is_whole or not pick.ranking else pick.ranking[0].text}
-    for sentence in fields["sentences"]:
-        if not (pick and sentence["supported"]):
-            sentence |= {"text": None, "cited": []}
-    return fields
+    for sentence, judged in zip(fields["sentences"], indivisible(pick.sentences), strict=True):
+        if not (pick and judged.supported):
+            sentence |= {"text": None, "cited": [], "path": None}
+            sentence["suspects"] = [each | {"text": None} for each in sentence["suspects"]]
+    return fields | {"feedback": None}

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from grm_rerank.backends.protocol import Steps
 from grm_rerank.chat.checking import Run
 from grm_rerank.chat.relay import Correction
+from grm_rerank.judge.opinions import Ask, SecondOpinion
 from grm_rerank.judge.pipeline import Pipeline
 from grm_rerank.judge.route import Terms
 from grm_rerank.records.picks import Pick
@@ -39,7 +40,15 @@ class Judge(NamedTuple):
     terms: Terms
 
 
-Plan: TypeAlias = Generator[Draw | Judge | Steps[Any], Any, _Value]
+Need: TypeAlias = Draw | Judge | Ask | Steps[Any]
+Plan: TypeAlias = Generator[Need, Any, _Value]
+
+
+def judged(query: Query, terms: Terms, opinion: SecondOpinion) -> Plan[Pick]:
+    pick: Pick = yield Judge(query, terms)
+    if ask := opinion.ask_about(pick):
+        yield ask
+    return opinion.revised(pick)
 
 
 def carried_out(
@@ -47,8 +56,12 @@ def carried_out(
 ) -> Steps[_Value]:
     need, value = _advanced(plan, None)
     while need is not None:
+        found: Any = None
         if isinstance(need, Draw):
-            found: Any = draw(need)
+            found = draw(need)
+            yield
+        elif isinstance(need, Ask):
+            need.run()
             yield
         else:
             found = yield from pipeline.picking(*need) if isinstance(need, Judge) else need
@@ -66,15 +79,16 @@ async def acarried_out(
     """The plan itself parses long texts, and so it too is kept off the event loop."""
     need, value = await asyncio.to_thread(_advanced, plan, None)
     while need is not None:
-        found = await (
-            draw(need) if isinstance(need, Draw) else judge(*need) if isinstance(need, Judge) else run(need)
-        )
+        if isinstance(need, Draw | Ask):
+            found: Any = await (draw(need) if isinstance(need, Draw) else need.arun())
+        else:
+            found = await (judge(*need) if isinstance(need, Judge) else run(need))
         need, value = await asyncio.to_thread(_advanced, plan, found)
     result: _Value = value
     return result
 
 
-def _advanced(plan: Plan[Any], found: Any) -> tuple[Draw | Judge | Steps[Any] | None, Any]:
+def _advanced(plan: Plan[Any], found: Any) -> tuple[Need | None, Any]:
     """What it needs next, or else its result."""
     try:
         return plan.send(found), None

@@ -1,6 +1,7 @@
 """What a reply becomes. `answer`, the proxy and every adapter ask here, and only put the outcome in their own form."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from grm_rerank.chat.gating import (
     Unsupported,
@@ -13,10 +14,11 @@ from grm_rerank.chat.gating import (
     passed_text,
     reply_text,
 )
-from grm_rerank.chat.plans import Draft, Draw, Judge, Plan
+from grm_rerank.chat.plans import Draft, Draw, Judge, Plan, judged
 from grm_rerank.chat.relay import Relay
 from grm_rerank.generators.base import check_count
 from grm_rerank.judge.listener import Chunk, Listener
+from grm_rerank.judge.opinions import SecondOpinion
 from grm_rerank.judge.pipeline import Pipeline
 from grm_rerank.judge.ranking import declining
 from grm_rerank.judge.rounds import next_round
@@ -151,7 +153,9 @@ class Exchange:
                     if call.index is None
                     else (yield from self._calling(call.index, call))
                 )
-        pick = yield Judge(self._plain.answered_by(self._samples(without=set(calling))), terms)
+        pick = yield from judged(
+            self._plain.answered_by(self._samples(without=set(calling))), terms, self._opinion
+        )
         if is_unjudged and 2 * len(claimless_majority(pick)) <= len(self._drafts):
             return (yield from self._calling(0, None))
         return (yield from self._saying(pick))
@@ -171,7 +175,9 @@ class Exchange:
             return Outcome(call, final_answer(said.text), index, keeps_calls=True, is_untouched=is_untouched)
         if not said.text.strip():
             return Outcome(call, "", index, keeps_calls=True)
-        beside = self._gated((yield Judge(self._plain.answered_by([said]), self.policy.terms)))
+        beside = self._gated(
+            (yield from judged(self._plain.answered_by([said]), self.policy.terms, self._opinion))
+        )
         verdict = beside if call is None else _with_text_beside(call, beside)
         return Outcome(verdict, passed_text(beside) or "", index, keeps_calls=True)
 
@@ -194,6 +200,7 @@ class Exchange:
         source = pick.ranking[0].index
         policy = replace(self.policy, terms=replace(self.policy.terms, task=pick.task))
         relay = policy.relay(self.pipeline, self._plain)
+        relay.listener.opinion = self._opinion
         for correction in relay.tries():
             drawn = (yield Draw(1, correction=correction)) if correction else []
             if drawn:
@@ -202,7 +209,9 @@ class Exchange:
             draft = Draft() if correction and not drawn else self._drafts[source]
             relay.listener.hear(Chunk(draft.text, draft.finish_reason, draft.reasons_apart))
             relay.listener.end()
-            for sentence in (yield relay.listener.judge()):
+            if ask := relay.listener.ask(sentences := (yield relay.listener.judge())):
+                yield ask
+            for sentence in self._opinion.applied(sentences):
                 relay.take(sentence)
                 if relay.is_interrupted:
                     break
@@ -235,6 +244,10 @@ class Exchange:
     def _plain(self) -> Prompt:
         """For a text, which is judged as an answer, and not as a choice among the tools."""
         return self.prompt.model_copy(update={"tools": None}) if self.policy.chooses_calls else self.prompt
+
+    @cached_property
+    def _opinion(self) -> SecondOpinion:
+        return SecondOpinion(self.policy.terms, self._plain)
 
     @property
     def _route(self) -> Route:

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple, TypeAlias
 from grm_rerank.backends.protocol import finish
 from grm_rerank.chat.checking import AsyncChunks, Chunks, Run, averdicts, verdicts
 from grm_rerank.chat.gating import Unsupported, gated, in_a_chat, reply_text
+from grm_rerank.judge.feedback import complaint
 from grm_rerank.judge.listener import Listener
 from grm_rerank.judge.shown import indivisible, joined
 from grm_rerank.records.picks import Pick, Sentence
-from grm_rerank.text.code import json_spans
 
 # It ends in a task, since a small model answers a complaint by repeating it to the user.
 _GO_ON = (
-    "Leave out this sentence, which is not in the passages: {sentence}\n"
+    "{feedback}\nLeave that out, unless you can put it right. "
     "What else do the passages say that answers my question? Go on with your answer in the same language, "
     "without repeating yourself or mentioning this message."
 )
@@ -28,6 +28,7 @@ class Correction(NamedTuple):
 
     written: str
     sentence: str
+    feedback: str = ""  # on the sentence, as `Pick.feedback` has it
 
     @property
     def messages(self) -> list[dict[str, Any]]:
@@ -40,7 +41,7 @@ class Correction(NamedTuple):
 
     @property
     def _request(self) -> str:
-        return _GO_ON.format(sentence=json.dumps(self.sentence, ensure_ascii=False))
+        return _GO_ON.format(feedback=self.feedback or json.dumps(self.sentence, ensure_ascii=False))
 
 
 # It starts the model: with None at first, and with a correction for each retry.
@@ -64,17 +65,23 @@ class Relay:
 
     def take(self, sentence: Sentence) -> None:
         """It may interrupt the model, and leave a correction to start it again with. A retry would lose a call."""
-        self._sentences = [*(each for each in self._sentences if each.end <= sentence.start), sentence]
+        while self._sentences and self._sentences[-1].end > sentence.start:
+            self._sentences.pop()
+        self._sentences.append(sentence)
         if sentence.supported or self.listener.calls_tools:
             return
+        # No model could go on from the middle of a table, so its row is dropped.
+        is_in_a_table = sentence.block and sentence.block.table is not None
         if self.unsupported == "stop":
             self.listener.stop_at(sentence.end)
             self.is_interrupted = True
-        elif self.unsupported == "retry" and self.retries and not self._is_in_json(sentence):
-            written = self.listener.text[self._sentences[0].start : sentence.end]
-            self.correction, self.is_interrupted = Correction(written, self._sentences.pop().text), True
-            self.retries -= 1
-            self.listener.stop_at(sentence.start)
+        elif self.unsupported == "retry" and self.retries and not is_in_a_table:
+            first, whole = (each.block or each for each in (self._sentences[0], sentence))
+            written = self.listener.text[first.start : whole.end]
+            self.correction = Correction(written, written[whole.start - first.start :], complaint([sentence]))
+            self._sentences = [each for each in self._sentences if each.end <= whole.start]
+            self.is_interrupted, self.retries = True, self.retries - 1
+            self.listener.stop_at(whole.start)
 
     def tries(self) -> Iterator[Correction | None]:
         """What to start the model with each time."""
@@ -87,7 +94,9 @@ class Relay:
         """What may now be sent. A greeting waits for a claim, without which the fallback may take its place."""
         if self.unsupported == "refuse" or self.listener.has_ended or self.listener.calls_tools:
             return ""
-        sentences = indivisible(self.listener.text, self._sentences)
+        if (last := self._sentences[-1]).block and last.start != last.block.last:
+            return ""
+        sentences = indivisible(self._sentences)
         has_a_claim = any(each.supported and each.kind == "claim" for each in sentences)
         return self._unsent(joined(self.listener.text, sentences)) if has_a_claim else ""
 
@@ -97,12 +106,6 @@ class Relay:
         pick = in_a_chat(pick) if self.is_a_chat else pick
         fallback = "" if self.listener.calls_tools else self.fallback
         return pick, self._unsent(reply_text(pick, self.unsupported, fallback).strip())
-
-    def _is_in_json(self, sentence: Sentence) -> bool:
-        """Of several lines, which no model could go on with from the middle."""
-        first = self._sentences[0].start
-        spans = json_spans(self.listener.text[first : sentence.start])
-        return any(first + end > sentence.start for _, end in spans)
 
     def _unsent(self, text: str) -> str:
         """What has been sent cannot be taken back, though it turns out to have been a trace, or is filtered."""

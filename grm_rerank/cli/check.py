@@ -15,7 +15,7 @@ from grm_rerank.records.limits import MAX_TEXT_CHARACTERS
 if TYPE_CHECKING:
     from grm_rerank.records.picks import Pick
 
-_UNCHECKED = {"none": "no claim", "refusal": "refusal"}
+_UNCHECKED = {"none": "no claim", "advice": "advice", "refusal": "refusal"}
 
 
 def check(
@@ -87,12 +87,19 @@ def _show(verdict: "Pick") -> None:
     for sentence in verdict.sentences:
         mark = "ok" if sentence.supported else "UNSUPPORTED"
         mark = f"{mark:<11}  {sentence.probability:.2f}"
-        line = f"{_UNCHECKED.get(sentence.kind, mark):<17}  {one_line(sentence.text)}"
+        line = f"{_UNCHECKED.get(sentence.kind, mark):<17}  {one_line(sentence.label + sentence.text)}"
+        if sentence.derived:
+            line += "  (worked out)"
         if sentence.supported and sentence.passage is not None:
             line += f"  (passage {sentence.passage + 1})"
         if sentence.supported and sentence.citation_supported is False:
             line += "  (its citation is wrong)"
         typer.secho(line, fg=None if sentence.supported else "red")
+        if words := [each.text for each in sentence.suspects if each.text != sentence.text]:
+            typer.echo(f"{'  in doubt:':<17}  {one_line(' … '.join(words))}")
+        if not sentence.supported and (evidence := sentence.evidence):
+            source = "the chat" if evidence.passage is None else f"passage {evidence.passage + 1}"
+            typer.echo(f"{f'  {source}:':<17}  {one_line(evidence.text)}")
     if verdict.sentences:
         typer.echo()
     if verdict.reason == "refusal":

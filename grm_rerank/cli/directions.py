@@ -75,8 +75,6 @@ def card(
 
 
 def show_direction(direction: "Direction", as_json: bool) -> None:
-    from grm_rerank.direction.direction import why_lapsed
-
     if as_json:
         typer.echo(direction.model_dump_json(exclude={"question_hashes"}))
         return
@@ -94,7 +92,7 @@ def show_direction(direction: "Direction", as_json: bool) -> None:
         rows.insert(1, ["adapted from", direction.started_from])
     if direction.made_labels:
         rows.append(["labels", "the wrong answers were made from trusted ones, so it cannot be certified"])
-    if direction.threshold is not None and (reason := why_lapsed(direction)):
+    if direction.threshold is not None and (reason := direction.why_lapsed):
         rows.append(["threshold", f"{direction.threshold:.3f} has lapsed, and passes nothing: {reason}"])
     elif direction.threshold is not None:
         promise = f"at most {direction.max_error:.1%} of answers are wrong, with 95% confidence"

@@ -62,6 +62,13 @@ def serve(
     include_rejected: Annotated[
         bool, Option("--include-rejected", help="Show chat clients the text that was held back.")
     ] = False,
+    second_opinion: Annotated[
+        bool,
+        Option(
+            "--second-opinion",
+            help="Ask the upstream about claims that are worked out, or near the threshold.",
+        ),
+    ] = False,
     max_requests: Annotated[
         int, Option(min=1, help="Requests held at once; more get 429.")
     ] = _USUAL.max_requests,
@@ -80,6 +87,8 @@ def serve(
     """
     if n > max_n:
         raise InputError(f"--n is {n}, which is more than --max-n, {max_n}")
+    if second_opinion and not upstream:
+        raise InputError("--second-opinion needs --upstream, which gives it")
     if forbid_lower_threshold and threshold is None and direction is None:
         raise InputError("--forbid-lower-threshold needs --threshold, or a direction that has one")
 
@@ -101,6 +110,7 @@ def serve(
         retries=retries,
         thinking=thinking,
         include_rejected=include_rejected,
+        second_opinion=second_opinion,
         max_requests=max_requests,
         max_held_bytes=max_held_bytes,
         max_body_bytes=max_body_bytes,

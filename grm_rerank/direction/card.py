@@ -7,7 +7,7 @@ from pathlib import Path
 
 from huggingface_hub import ModelCard, ModelCardData
 
-from grm_rerank.direction.direction import Direction, why_lapsed
+from grm_rerank.direction.direction import Direction
 from grm_rerank.direction.hub import PROTOCOL, hub_uri
 from grm_rerank.files.folders import public_name
 
@@ -96,7 +96,7 @@ def _certificate(direction: Direction) -> Iterator[str]:
     if direction.max_error is None:
         yield "None: it has no threshold, and promises no error rate."
         return
-    if reason := why_lapsed(direction):
+    if reason := direction.why_lapsed:
         yield f"It has lapsed, and its threshold passes nothing: {_code(reason)}."
         return
     if direction.option_counts:

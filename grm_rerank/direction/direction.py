@@ -10,13 +10,14 @@ import numpy as np
 from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
 
 from grm_rerank.direction import file
-from grm_rerank.direction.heads import Heads
+from grm_rerank.direction.heads import SORTERS, Linear, sorters_among
 from grm_rerank.direction.signals import features_of, lone_signals
 from grm_rerank.errors import DirectionError, InputError
 from grm_rerank.files.folders import is_folder, public_name, remember_folder, remembered_folder
 from grm_rerank.files.storage import check_replaceable
 from grm_rerank.read.recipe import (
     CONTEXT_TEMPLATE,
+    GATE_SIGNALS,
     TEMPLATE,
     Layout,
     Method,
@@ -48,8 +49,38 @@ class HeldOut(Record):
     answered: Share | None = None  # the share that the certified threshold lets through
 
 
-class Direction(Heads):
-    """What calibration found: vectors, how to read the states that they score, and how far to trust it.
+class Certificate(Record):
+    """The threshold that a direction vouches for, if any, and the calls that this covers."""
+
+    n: PositiveInt | None
+    key: str | None
+    threshold: Share | None = None
+    max_error: Share | None = None
+    option_counts: list[PositiveInt] | None = None  # the numbers of options that it saw
+    stop_early: bool = False
+    covers_chats: bool = True  # Not if their earlier turns were read otherwise when it was made.
+    lapsed: str | None = None  # why the confidences are no longer those that it was made with
+
+
+class Provenance(Record):
+    """The model and the examples that a direction was fitted on."""
+
+    model: str
+    model_is_local: bool = False
+    revision: str | None
+    depth: PositiveInt
+    number_type: str | None = None
+    data: str
+    started_from: str | None = None  # the data of the direction that it was adapted from
+    question_hashes: list[str] = Field(repr=False)
+    context: bool | None = None  # whether the examples had one. None is unknown, or both.
+    answer_lengths: tuple[NonNegativeInt, NonNegativeInt] | None = None
+    made_labels: bool = False
+    held_out: HeldOut
+
+
+class Direction(Certificate, Provenance):
+    """What calibration found: vectors, the recipe for the states that they score, and heads that make probabilities.
 
     docs/direction-file.md describes each field.
     """
@@ -57,10 +88,6 @@ class Direction(Heads):
     model_config = ConfigDict(arbitrary_types_allowed=True)
 
     format_version: Literal[4] = 4
-    model: str
-    model_is_local: bool = False
-    revision: str | None
-    depth: PositiveInt
     kind: Kind
     template: str = TEMPLATE
     context_template: str = CONTEXT_TEMPLATE
@@ -69,25 +96,25 @@ class Direction(Heads):
     readouts: list[Readout] = Field(min_length=1)
     method: Method
     signals: list[Signal]
-    n: PositiveInt | None
-    key: str | None
-    threshold: Share | None = None
-    max_error: Share | None = None
-    option_counts: list[PositiveInt] | None = None  # the numbers of options that the certificate saw
-    lapsed: str | None = None  # why its confidences are no longer those that it was stored with
-    is_stale: bool = False  # Its key has changed, and its confidence has yet to be fitted again.
-    held_out: HeldOut
-    data: str
-    question_hashes: list[str] = Field(repr=False)
-    # What the examples were like. None is unknown or, for `context`, both.
-    context: bool | None = None
-    answer_lengths: tuple[NonNegativeInt, NonNegativeInt] | None = None
-    number_type: str | None = None
-    made_labels: bool = False
-    stop_early: bool = False
-    started_from: str | None = None  # the data of the direction that it was adapted from
+    heads: dict[str, Linear] = Field(repr=False)
+    is_stale: bool = False  # Its text or its key has changed, and its confidence has yet to be fitted again.
     vectors: dict[str, Array] = Field(exclude=True, repr=False)
     fingerprint: Array = Field(exclude=True, repr=False)
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(tuple(self.layers), tuple(self.readouts), tuple(self.signals), self.layout)
+
+    @property
+    def sorters(self) -> dict[str, Linear]:
+        return sorters_among(self.heads)
+
+    @property
+    def why_lapsed(self) -> str | None:
+        """Why its certificate covers no call at all, if it has one."""
+        if self.kind == "options" and self.option_counts is None:
+            return "it does not record how many options its questions had"
+        return self.lapsed
 
     @property
     def vector(self) -> Array:
@@ -96,7 +123,7 @@ class Direction(Heads):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        recipe = recipe_of(self)
+        recipe = self.recipe
         if not self.vectors.keys() >= {"score", *self.sorters, *recipe.views[1:]}:
             raise ValueError("a vector is missing")
         if any(set(head.weights) != {name} for name, head in self.sorters.items()):
@@ -107,7 +134,7 @@ class Direction(Heads):
         are_units = all(abs(np.linalg.norm(vector) - 1) < 1e-3 for vector in self.vectors.values())
         if not (are_units and np.isfinite(self.fingerprint).all()):
             raise ValueError("a vector or the fingerprint is damaged")
-        if self.layout == "sentences" and not set(self.signals) <= {"wording", "pieces"}:
+        if self.layout == "sentences" and not set(self.signals) <= set(GATE_SIGNALS):
             raise ValueError("its signals are not of sentences")
         if self.made_labels and self.threshold is not None:
             raise ValueError("labels that were made cannot certify a threshold")
@@ -117,14 +144,14 @@ class Direction(Heads):
             raise ValueError("its template is not one that this version fills")
         if (self.threshold is None) != (self.max_error is None):
             raise ValueError("threshold and max_error go together")
-        names, fullest = set(features_of(self.signals)), self.listed_confidence or self.confidence
-        if set(fullest.weights) != names or set(self.confidence.weights) != names - {"listed"}:
-            raise ValueError("the confidence model does not match the signals")
-        alone, listed = set(features_of(lone_signals(self.signals))), self.listed_lone_confidence
-        if set(self.lone_confidence.weights) != alone or (
-            listed and set(listed.weights) != alone | {"listed"}
-        ):
-            raise ValueError("the lone confidence model does not match the signals")
+        among, alone = (set(features_of(each)) for each in (self.signals, lone_signals(self.signals)))
+        wanted = {"confidence": among - {"listed"}, "lone_confidence": alone}
+        if "listed" in among:
+            wanted["listed_confidence"] = among
+        if "listed_lone_confidence" in self.heads:
+            wanted["listed_lone_confidence"] = alone | {"listed"}
+        if wanted != {name: set(head.weights) for name, head in self.heads.items() if name not in SORTERS}:
+            raise ValueError("the confidence models do not match the signals")
         return self
 
     def __eq__(self, other: object) -> bool:
@@ -164,13 +191,6 @@ def why_precious(path: Path, replacement: Direction | None = None) -> str | None
     return None if there.threshold is None or there == replacement else "is a certified direction"
 
 
-def why_lapsed(direction: Direction) -> str | None:
-    """Why its certificate covers no call at all, if it has one."""
-    if direction.kind == "options" and direction.option_counts is None:
-        return "it does not record how many options its questions had"
-    return direction.lapsed
-
-
 def without_path(direction: Direction) -> Direction:
     """The same, but a local model has only its name. This machine remembers where it is."""
     if direction.model_is_local or not is_folder(direction.model):
@@ -192,9 +212,3 @@ def model_of(direction: Direction) -> str:
 
 def digest_of(direction: Direction) -> str:
     return file.digest(direction.model_dump(), direction.vectors)
-
-
-def recipe_of(direction: Direction) -> Recipe:
-    return Recipe(
-        tuple(direction.layers), tuple(direction.readouts), tuple(direction.signals), direction.layout
-    )

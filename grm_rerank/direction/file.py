@@ -12,6 +12,7 @@ from pydantic_core import to_json
 from safetensors import SafetensorError, safe_open
 
 from grm_rerank.direction import hub
+from grm_rerank.direction.heads import SORTERS
 from grm_rerank.direction.migrations import MIGRATIONS
 from grm_rerank.errors import DirectionError, GrmError, first_line
 from grm_rerank.files.storage import write_atomically
@@ -76,11 +77,12 @@ def write(path: Path, fields: dict[str, Any], vectors: dict[str, Array], fingerp
 
 def digest(fields: dict[str, Any], vectors: dict[str, Array]) -> str:
     """Names a direction by what decides its picks, in a way that no new field can change."""
-    # It changes no score, and is added to older directions.
-    fields = fields | {
-        "sorters": {name: each for name, each in fields["sorters"].items() if name != "unwilling"}
+    # "unwilling" changes no score, and is added to older directions.
+    sorters = {
+        name: each for name, each in fields["heads"].items() if name in SORTERS and name != "unwilling"
     }
-    added = b"".join(to_json(fields[name]) for name in ("listed_confidence", "sorters") if fields[name])
+    fields = fields | fields["heads"]
+    added = b"".join(map(to_json, filter(None, [fields.get("listed_confidence"), sorters])))
     first = {name: fields[name] for name in _DIGESTED_FIELDS} | {"format_version": 1}
     numbers = b"".join(vectors[name].tobytes() for name in sorted(vectors.keys() - {"unwilling"}))
     return hashlib.sha256(to_json(first) + numbers + added).hexdigest()

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from typing import Literal, TypeAlias
 
 import numpy as np
-from pydantic import Field, FiniteFloat
+from pydantic import FiniteFloat
 from scipy.special import expit, softmax
 
 from grm_rerank.records.base import Array, Record
 
 Form: TypeAlias = Literal["softmax", "softmax_or_none", "logistic"]
-# Whether a unit claims something; whether one that does not is a refusal; whether a refusal will not answer, or only
-# cannot; and whether a claim answers the question. Each has a vector of its name.
-Sorter: TypeAlias = Literal["claim", "refusal", "unwilling", "relevance"]
+# What a unit is, whether it is right or not. Each has a vector and a head of its name. docs/method.md says what they
+# tell apart.
+SORTERS = ("claim", "refusal", "unwilling", "advice", "derived", "relevance")
 
 
 class Linear(Record):
@@ -33,10 +33,10 @@ class Linear(Record):
         return probabilities
 
 
-class Heads(Record):
-    confidence: Linear = Field(repr=False)
-    lone_confidence: Linear = Field(repr=False)  # for a unit by itself, whatever its rivals say
-    # The same two, for options that were also read after their list.
-    listed_confidence: Linear | None = Field(default=None, repr=False)
-    listed_lone_confidence: Linear | None = Field(default=None, repr=False)
-    sorters: dict[Sorter, Linear] = Field(default_factory=dict, repr=False)
+# Beside the sorters: "confidence" weighs an answer among its rivals, and "lone_confidence" a unit by itself. With
+# "listed_" before their names, they do so for options that were also read after their list.
+Heads: TypeAlias = Mapping[str, Linear]
+
+
+def sorters_among(heads: Heads) -> dict[str, Linear]:
+    return {name: head for name, head in heads.items() if name in SORTERS}

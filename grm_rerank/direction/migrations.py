@@ -10,6 +10,7 @@ from grm_rerank.direction.signals import features_of, lone_signals
 Stored: TypeAlias = dict[str, Any]
 
 _RECOUNTED = "votes are counted otherwise than when it was fitted"
+_READ_OTHERWISE = "a gate reads tables, code, links and chats otherwise than when it was fitted"
 
 
 def _from_version_1(stored: Stored) -> Stored:
@@ -41,7 +42,6 @@ def _from_a_gate(stored: Stored) -> Stored:
     return {
         "layout": "sentences",
         "signals": [],
-        "lapsed": "the gate has been fitted again since, from its own vectors",
         "vector.score": sentences * at_the_mean,
         "vector.words": words * at_the_mean,
         "vector.brief": stored["vector"],
@@ -50,14 +50,23 @@ def _from_a_gate(stored: Stored) -> Stored:
 
 
 def _from_version_3(stored: Stored) -> Stored:
+    """Each head had a field of its own, and the turns of a chat were read in another order."""
+    stored = stored | _what_has_changed(stored)
+    named = ("confidence", "lone_confidence", "listed_confidence", "listed_lone_confidence")
+    heads = {name: stored[name] for name in named if stored.get(name)} | stored.get("sorters", {})
+    kept = {name: value for name, value in stored.items() if name not in (*named, "sorters")}
+    return kept | {"format_version": 4, "heads": heads, "covers_chats": False}
+
+
+def _what_has_changed(stored: Stored) -> Stored:
     """Its "auto" and "math" keys merged answers that today's keep apart. Calls are counted as they were."""
-    stored = stored | {"format_version": 4}
+    if stored.get("layout") == "sentences":
+        return {"lapsed": _READ_OTHERWISE, "is_stale": True}
     if "tally" in stored["signals"]:
-        return stored | _from_a_tally(stored)
+        return _from_a_tally(stored)
     if stored["key"] not in ("auto", "math") or stored.get("layout") == "calls":
-        return stored
-    counts_votes = not {"consensus", "votes"}.isdisjoint(stored["signals"])
-    return stored | {"lapsed": _RECOUNTED, "is_stale": counts_votes}
+        return {}
+    return {"lapsed": _RECOUNTED, "is_stale": not {"consensus", "votes"}.isdisjoint(stored["signals"])}
 
 
 def _from_a_tally(stored: Stored) -> Stored:

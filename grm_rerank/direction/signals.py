@@ -12,6 +12,9 @@ FEATURES: dict[Signal, tuple[str, ...]] = {
     "logprob": ("logprob", "logprob_per_token"),
     "lettered": ("lettered",),
     "wording": Novelty._fields,
+    "literals": ("new_literal",),
+    "working": ("is_derived", "is_worked"),
+    "place": ("place",),
     "pieces": ("pieces",),
     "listed": ("listed",),
 }

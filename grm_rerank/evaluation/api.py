@@ -6,7 +6,7 @@ from dataclasses import replace
 from statistics import mode
 
 from grm_rerank.backends.protocol import finish
-from grm_rerank.direction.direction import question_hash, recipe_of
+from grm_rerank.direction.direction import question_hash
 from grm_rerank.errors import InputError
 from grm_rerank.evaluation.baselines import (
     BASELINES,
@@ -32,7 +32,8 @@ from grm_rerank.judge.pipeline import Pipeline
 from grm_rerank.judge.rounds import stopped_early
 from grm_rerank.judge.route import Route, Terms
 from grm_rerank.judge.verdicts import Verdicts, scores_of, verdicts_of
-from grm_rerank.read.case import Background, Case
+from grm_rerank.read.background import Background
+from grm_rerank.read.case import Case
 from grm_rerank.read.reading import Reading
 from grm_rerank.read.recipe import Recipe
 from grm_rerank.records.base import Array
@@ -130,7 +131,7 @@ def _trials(
         pairs = zip(cases, read(stage, cases, recipe), strict=True)
         return [verdicts_of(case, reading.projected(direction.vectors), direction) for case, reading in pairs]
 
-    recipe = recipe_of(direction)
+    recipe = direction.recipe
     signals = {signal for signal in recipe.signals if signal != "lettered" or kind == "options"}
     wanted = {signal for name in names if name in BASELINES and (signal := BASELINES[name].signal)}
     is_apart = bool(wanted) and recipe.layout != "whole"  # The baselines read each answer whole.
@@ -144,7 +145,7 @@ def _trials(
     if CONTROL in names:
         blanked = [replace(case, question="", background=Background()) for case in cases]
         unasked = judged("reading without the questions", blanked, recipe.for_the_score)
-        controls = [scores_of(each, direction) for each in unasked]
+        controls = [scores_of(each, direction.heads) for each in unasked]
 
     position = best_position(labelled) if BEST_POSITION in names else None
     trials = []
@@ -156,7 +157,7 @@ def _trials(
             values |= {YOURS: of_the_user(each)} if YOURS in names else {}
             values |= {} if control is None else {CONTROL: control}
         pick = finish(pipeline.deciding(own, route))
-        trials.append(Trial(replace(each, case=case), pick, scores_of(own, direction), values))
+        trials.append(Trial(replace(each, case=case), pick, scores_of(own, direction.heads), values))
     return trials
 
 

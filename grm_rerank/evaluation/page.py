@@ -1,6 +1,7 @@
 """A report as one self-contained HTML page."""
 
 from base64 import b64encode
+from itertools import pairwise
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -17,6 +18,13 @@ def _marked(result: QuestionResult) -> list[tuple[Sentence, bool]]:
     """Each sentence of the top answer, and whether the labels call it wrong."""
     spans = result.wrong_spans[result.pick.ranking[0].index] if result.wrong_spans else []
     return [(each, is_touched(each, spans)) for each in result.pick.sentences]
+
+
+def _parts(sentence: Sentence) -> list[tuple[str, bool]]:
+    """Its text in pieces, and whether each is among its suspects."""
+    cuts = sorted(place - sentence.start for each in sentence.suspects for place in (each.start, each.end))
+    bounds = pairwise([0, *cuts, len(sentence.text)])
+    return [(sentence.text[start:end], bool(at % 2)) for at, (start, end) in enumerate(bounds)]
 
 
 def render(report: Figures) -> str:
@@ -37,4 +45,5 @@ def render(report: Figures) -> str:
         mistakes=sorted(mistakes, key=lambda result: -result.pick.confidence)[:_MISTAKES_SHOWN],
         false_alarms=sorted(false_alarms, key=lambda result: result.pick.confidence)[:_MISTAKES_SHOWN],
         marked=_marked,
+        parts=_parts,
     )

@@ -43,9 +43,9 @@ class Start:
         return {name: vector for name, vector in self.direction.vectors.items() if view_of(name) != "units"}
 
     def head(self, form: Form = "logistic") -> Linear | None:
-        """Its own, if that weighs all its vectors and was fitted for such examples."""
-        head = self.direction.confidence if self.kind == "options" else self.direction.lone_confidence
-        if self.direction.kind != self.kind or len(self.vectors) > 1 or head.form != form:
+        """Its own, if that was fitted for such examples."""
+        head = self.direction.heads["confidence" if self.kind == "options" else "lone_confidence"]
+        if self.direction.kind != self.kind or head.form != form:
             return None
         weights = {_EARLIER + name if name == "score" else name: each for name, each in head.weights.items()}
         return head.model_copy(update={"weights": weights})
@@ -110,7 +110,5 @@ class Start:
                 bias=head.bias + offset * weight,
             )
 
-        return [
-            head and moved(head)
-            for head in (own.confidence, own.listed_confidence, own.listed_lone_confidence)
-        ]
+        heads = map(own.heads.get, ("confidence", "listed_confidence", "listed_lone_confidence"))
+        return [head and moved(head) for head in heads]

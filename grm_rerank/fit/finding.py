@@ -1,14 +1,14 @@
 """From labelled examples to a direction: read the states, fit, and certify."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import mode
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from grm_rerank.direction.direction import Direction, HeldOut, question_hash, recipe_of, without_path
+from grm_rerank.direction.direction import Direction, HeldOut, question_hash, without_path
 from grm_rerank.errors import GrmError, InputError
 from grm_rerank.fit.adapting import Start
 from grm_rerank.fit.fitter import Fit, Fitter
@@ -69,8 +69,12 @@ def find_direction(
     start: Direction | None = None,
     lender: Direction | None = None,
     weight_of: Callable[[Example], float] = lambda example: 1.0,
+    sorted_rows: Sequence[Mapping[str, Any]] = (),
 ) -> Direction:
-    """`start` is adapted, and `lender` may spare it fitting the sorters. `weight_of` counts in the probabilities."""
+    """`start` is adapted, and `weight_of` counts in the probabilities.
+
+    The sorters learn from the starter set and from `sorted_rows` in its form, unless `lender` has them.
+    """
     kind = settings.kind or infer_kind(examples)
     recipe = _recipe(settings, examples, kind, reader.model.depth, start)
     if kind == "samples" and key is None:
@@ -100,7 +104,9 @@ def find_direction(
     readings = (reading.settled(adapted.kept if adapted else {}) for reading in read(learn, recipe, 0))
     examples_read = list(zip(learn, readings, strict=True))
     starter_progress = partial(progress, "reading the starter set")
-    sorters_at = sorters_for(reader, recipe, examples_read, [start, lender], starter_progress)
+    sorters_at = sorters_for(
+        reader, recipe, examples_read, [start, lender], starter_progress, more_rows=sorted_rows
+    )
     anchors = adapted.read_anchors(reader, recipe, starter_progress) if adapted else []
 
     def fitted(choice: Recipe) -> tuple[Recipe, Fitter, Fit]:
@@ -112,7 +118,7 @@ def find_direction(
 
     chosen, fitter, fit = min(map(fitted, settings.choices(recipe)), key=lambda each: each[2].loss)
     direction = Direction(
-        **dict(fit.heads),
+        heads=dict(fit.heads),
         model=reader.model.name,
         revision=reader.model.revision,
         depth=reader.model.depth,
@@ -139,7 +145,7 @@ def find_direction(
     direction = without_path(direction)
     if settings.max_error is None:
         return direction
-    pairs = zip(test, read(test, recipe_of(direction), len(learn)), strict=True)
+    pairs = zip(test, read(test, direction.recipe, len(learn)), strict=True)
     tested = fitter.outcomes([fitter.judged(each, fit.vectors) for each in pairs], fit.heads)
     certified = _certified(direction, fit.outcomes, tested, settings.max_error, settings.seed)
     return certified.model_copy(update={"option_counts": _option_counts(test) if kind == "options" else None})
@@ -161,7 +167,7 @@ def _recipe(
 
 def _have_contexts(labelled: Sequence[Labelled]) -> bool | None:
     """None if there are enough of both sorts to speak for either."""
-    share = np.mean([bool(each.case.background.passages) for each in labelled])
+    share = np.mean([each.case.has_passages for each in labelled])
     return None if 0.1 <= share <= 0.9 else bool(share > 0.5)
 
 

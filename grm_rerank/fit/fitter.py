@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 _ROUNDS = 3  # of finding each text's worst claim by the head so far, and fitting the head on those
 _WORTH_A_LIST = 2.0  # the loss that reading options after their list must save, which chance seldom does
+_RIDGE_FOR_TWINS = 4.0
 _BY_SCORE = Linear(form="logistic", weights={"score": 1.0}, bias=0.0)
 
 
@@ -70,7 +71,10 @@ class Fitter:
         vectors = self.sorters.vectors | (self.start.kept if self.start else {})
         for view in dict.fromkeys(view for each in everything for view in each.views):
             name = "score" if view == "units" else view
-            vectors[name], everything = self._vector(name, view, everything, folds, expected)
+            for _ in range(
+                2 if self._is_of_twins(view) else 1
+            ):  # The first round finds where each fault shows.
+                vectors[name], everything = self._vector(name, view, everything, folds, expected)
         lone = None
         if self.start:
             names = [*self.start.vectors, *self._lone_names]
@@ -80,7 +84,7 @@ class Fitter:
             lone = head if head.form == "logistic" else None
         questions = everything[: len(questions)]
         heads, loss = self._heads(questions, lone)
-        if not heads.listed_confidence:
+        if "listed_confidence" not in heads:
             vectors.pop("listed", None)
         return Fit(vectors, heads, self.outcomes(questions, heads), loss)
 
@@ -122,6 +126,9 @@ class Fitter:
     def _lone_names(self) -> list[str]:
         return features_of(lone_signals(self.recipe.signals))
 
+    def _is_of_twins(self, view: View) -> bool:
+        return view == "pieces" and self.recipe.layout == "sentences"
+
     def _answering(self, questions: Sequence[Judged]) -> list[Judged]:
         kept = [
             each for each in questions if not all(answer.declines for answer in each.verdicts.case.answers)
@@ -136,12 +143,13 @@ class Fitter:
         """And the questions with its out-of-fold feature, if they have that view."""
         places = [place for place, each in enumerate(questions) if view in each.views]
         rows = [questions[place].rows(view, expected, is_whitened=self.ridge is not None) for place in places]
-        vectors = fit_vectors(rows, self.ridge, folds[places])
+        vectors = fit_vectors(
+            rows, _RIDGE_FOR_TWINS if self._is_of_twins(view) else self.ridge, folds[places]
+        )
         products = out_of_fold([questions[place].views[view] for place in places], vectors, folds[places])
         questions = list(questions)
         for place, own in zip(places, products, strict=True):
-            worst = questions[place].verdicts.reading.worst(view, own)
-            questions[place] = questions[place].with_feature(name, worst)
+            questions[place] = questions[place].with_products(name, view, own)
         return vectors[-1], questions
 
     def _heads(self, questions: Sequence[Judged], lone: Linear | None) -> tuple[Heads, float]:
@@ -151,27 +159,20 @@ class Fitter:
         earlier, earlier_listed, earlier_lone = (
             self.start.other_heads(questions, self.form) if self.start else [None] * 3
         )
-        confidence, listed, listed_lone = lone, None, None
+        heads = {"confidence": lone, "lone_confidence": lone}
         if self.kind == "options" or names != self._lone_names:
-            confidence, loss = self.head(questions, names, self.form, lone=lone, earlier=earlier)
+            heads["confidence"], loss = self.head(questions, names, self.form, lone=lone, earlier=earlier)
         if with_lists := [each for each in questions if "listed" in each.verdicts.reading.features]:
             _, before = self.head(with_lists, names, self.form, lone=lone, earlier=earlier)
             head, after = self.head(
                 with_lists, [*names, "listed"], self.form, lone=lone, earlier=earlier_listed
             )
             if earlier_listed or after < before - _WORTH_A_LIST:
-                listed, loss = head, loss + after - before
-                listed_lone, _ = self.head(
+                heads["listed_confidence"], loss = head, loss + after - before
+                heads["listed_lone_confidence"], _ = self.head(
                     with_lists, [*self._lone_names, "listed"], lone=lone, earlier=earlier_lone
                 )
-        heads = Heads(
-            confidence=confidence,
-            lone_confidence=lone,
-            listed_confidence=listed,
-            listed_lone_confidence=listed_lone,
-            sorters=self.sorters.heads,
-        )
-        return heads, loss / len(questions)
+        return heads | self.sorters.heads, loss / len(questions)
 
     def head(
         self,

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import compress
 
 import numpy as np
 
@@ -11,7 +10,9 @@ from grm_rerank.fit.vector import Rows
 from grm_rerank.judge.verdicts import Verdicts
 from grm_rerank.read.reading import Views
 from grm_rerank.read.recipe import View
+from grm_rerank.read.units import Unit
 from grm_rerank.records.base import Array
+from grm_rerank.text.blocks import Span
 
 _MOST_WRONG_OPTIONS = 25  # of a question, which a vector learns from
 _PIECES_OF_A_CLAIM = 3  # that a sound one gives, and that a faulty one weighs
@@ -28,6 +29,14 @@ class Judged:
 
     def with_feature(self, name: str, values: Array) -> "Judged":
         reading = self.verdicts.reading.with_features({name: values})
+        return replace(self, verdicts=replace(self.verdicts, reading=reading))
+
+    def with_products(self, name: str, view: View, products: Array) -> "Judged":
+        """Those of each span of the view with the vector of that name."""
+        reading = self.verdicts.reading
+        if view == "pieces":
+            reading = replace(reading, piece_products=[products[own] for own in reading.spans(view)])
+        reading = reading.with_features({name: reading.worst(view, products)})
         return replace(self, verdicts=replace(self.verdicts, reading=reading))
 
     def label(self, index: int) -> float:
@@ -62,25 +71,55 @@ class Judged:
             faulty = [row for row, spans in zip(reading.rows[place], faults, strict=True) if spans]
             if faulty and self.are_steps:  # A later one may be wrong too, or only follow from it.
                 own = [row for row in own if row <= faulty[0]]
+            elif faulty and self._partings:  # Up to where they part, its right twin has the same states.
+                own = [row for row in own if row in faulty or reading.units[0][row].end > self._partings[-1]]
             is_known = bool(is_right or faulty)
             yield from (
                 (row, is_known and row not in faulty, 1.0 if is_known else 1 / len(own)) for row in own
             )
 
     def _pieces(self) -> Iterator[tuple[int, bool, float]]:
-        """Those in which a fault shows, which is up to a token after it; and a few of each sound claim."""
+        """Those in which a fault shows, those at the same place in its right twin, and a few of each sound claim.
+
+        A fault shows in only some of its words. So once the pieces have products, the worse half stands for it.
+        """
         reading, rng = self.verdicts.reading, np.random.default_rng(self.labelled.group)
         if self.labelled.example.wrong_spans is None:
             return
+        placed = [
+            (text, unit)
+            for text, own in zip(self.labelled.case.texts, reading.units, strict=True)
+            for unit in own
+        ]
         faults = [spans for own in enumerate(reading.units) for spans in self.labelled.faults(*own)]
         pieces = reading.spans("pieces")
         for row, is_right, _ in self._claims():
-            ends = np.array(reading.piece_ends[row])
-            starts = np.append(0, ends[:-1])
+            text, unit = placed[row]
+            spans = faults[row]
             if is_right:
                 yield from ((at, True, 1.0) for at in rng.permutation(pieces[row])[:_PIECES_OF_A_CLAIM])
-            elif faults[row]:
-                shown = np.any([(start < ends) & (starts <= end) for start, end in faults[row]], axis=0)
-                yield from (
-                    (at, False, _PIECES_OF_A_CLAIM / shown.sum()) for at in compress(pieces[row], shown)
-                )
+                partings = self._partings if self.labelled.right.all() else []
+                spans = [
+                    (at - unit.start, at - unit.start + 1) for at in partings if unit.start <= at < unit.end
+                ]
+            shown = _touching(text, unit, reading.pieces[row], spans)
+            if not is_right and reading.piece_products:
+                shown = shown[np.argsort(reading.piece_products[row][shown])][: max(1, len(shown) // 2)]
+            yield from ((pieces[row][at], is_right, _PIECES_OF_A_CLAIM / len(shown)) for at in shown)
+
+    @property
+    def _partings(self) -> list[int]:
+        """In its one text."""
+        return sorted(at - self.labelled.case.offset_in(0) for at in self.labelled.partings)
+
+
+def _touching(text: str, unit: Unit, pieces: list[Span], spans: list[Span]) -> Array:
+    """Which of a unit's pieces lie in these spans of it, or begin straight after one."""
+    if not spans:
+        return np.zeros(0, dtype=int)
+    places = np.array(unit.places_in(text) or [unit.start]) - unit.start
+    starts, ends = np.array(pieces).T - len(unit.label)
+    firsts, lasts = (places[each.clip(0, len(places) - 1)] for each in (starts, ends - 1))
+    return np.flatnonzero(
+        (ends > 0) & np.any([(start <= lasts) & (firsts <= end) for start, end in spans], axis=0)
+    )

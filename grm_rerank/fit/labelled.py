@@ -4,7 +4,8 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
+from itertools import compress, takewhile
+from operator import eq
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,7 +18,8 @@ from grm_rerank.errors import InputError
 from grm_rerank.files.examples import load_examples
 from grm_rerank.files.labels import checked_labels, with_labels
 from grm_rerank.judge.route import are_worked, has_votes
-from grm_rerank.read.case import Background, Case, prepare
+from grm_rerank.read.background import Background
+from grm_rerank.read.case import Case, prepare
 from grm_rerank.read.reading import Reading
 from grm_rerank.read.units import Unit
 from grm_rerank.records.base import Array
@@ -37,6 +39,9 @@ class Labelled:
     example: Example
     case: Case
     group: int
+    partings: tuple[
+        int, ...
+    ] = ()  # For one answer by itself, where it parts from each twin with the other label.
 
     @property
     def right(self) -> Array:
@@ -153,13 +158,15 @@ def label(
 ) -> list[Labelled]:
     if not examples:
         return []
+    partings: list[tuple[int, ...]] = [()] * len(examples)
     if kind == "single":
+        partings = [_partings(each, index) for each in examples for index in range(len(each.candidates))]
         examples = [single for example in examples for single in _singles(example)]
     groups = _groups(examples)
     labelled = []
-    for example, group in zip(examples, groups, strict=True):
+    for example, group, own in zip(examples, groups, partings, strict=True):
         try:
-            labelled.append(Labelled(example, prepare(example.query(), kind, key), int(group)))
+            labelled.append(Labelled(example, prepare(example.query(), kind, key), int(group), own))
         except InputError as error:
             raise InputError(f"{example.prompt.question_text!r:.60}: {error}") from None
     return _shuffled(labelled) if kind == "options" and _order_gives_it_away(examples) else labelled
@@ -223,6 +230,12 @@ def _singles(example: Example) -> list[Example]:
         )
         for index, text in enumerate(example.candidates)
     ]
+
+
+def _partings(example: Example, index: int) -> tuple[int, ...]:
+    text, is_right = example.candidates[index], index in example.correct
+    twins = [each for at, each in enumerate(example.candidates) if (at in example.correct) != is_right]
+    return tuple({sum(takewhile(bool, map(eq, text, twin))) for twin in twins} if example.wrong_spans else ())
 
 
 def _groups(examples: Sequence[Example]) -> Array:

@@ -18,9 +18,13 @@ _FIRM_TRUST = 100.0
 # Whatever a few noisy examples suggest, a higher score is better, and so is another vote, and a word that
 # the context lacks is worse.
 _BOUNDS: dict[str, tuple[float | None, float | None]] = {
-    **dict.fromkeys(("score", "claim", "refusal", "unwilling", "relevance"), (0.01, None)),
-    **dict.fromkeys(("pieces", "listed", "seconded", "weighted_votes", "agreed_with"), (0.0, None)),
-    **dict.fromkeys(Novelty._fields, (None, 0.0)),
+    **dict.fromkeys(
+        ("score", "claim", "refusal", "unwilling", "advice", "derived", "relevance"), (0.01, None)
+    ),
+    **dict.fromkeys(
+        ("pieces", "place", "is_worked", "listed", "seconded", "weighted_votes", "agreed_with"), (0.0, None)
+    ),
+    **dict.fromkeys((*Novelty._fields, "new_literal"), (None, 0.0)),
 }
 
 

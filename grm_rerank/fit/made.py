@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterator, Sequence
 
 from grm_rerank.errors import InputError
-from grm_rerank.read.case import Background
+from grm_rerank.read.background import Background
 from grm_rerank.records.examples import Example
 from grm_rerank.text.changes import changed_fact
 from grm_rerank.text.overlap import Sources
@@ -15,7 +15,7 @@ from grm_rerank.text.traces import final_answer
 def with_made_errors(examples: Sequence[Example], seed: int) -> list[Example]:
     """Each trusted answer, beside one with a fact changed, or the same with its supporting passage taken away."""
     trusted = [
-        (example, answer, [text for _, text in Background.of(example.prompt).evidence])
+        (example, answer, Background.of(example.prompt).sources)
         for example in examples
         for text in ([example.candidates[at] for at in example.correct] or (example.answers or [])[:1])
         if (answer := final_answer(text))

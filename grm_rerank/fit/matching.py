@@ -11,7 +11,7 @@ from fractions import Fraction
 from functools import cache, partial
 from typing import TypeAlias
 
-from grm_rerank.direction.direction import Direction, recipe_of
+from grm_rerank.direction.direction import Direction
 from grm_rerank.files.storage import starter_path
 from grm_rerank.fit.finding import Progress, find_direction, no_progress
 from grm_rerank.fit.settings import Settings
@@ -121,8 +121,10 @@ def _asking(question: str, golds: Sequence[str], candidates: Sequence[str]) -> Q
 
 
 def _log_odds(reader: Reader, direction: Direction, query: Query) -> float:
-    [reading] = reader.read([reader.prepare(query, "single")], recipe_of(direction))
-    return float(direction.lone_confidence.logits(reading.projected(direction.vectors).features).sum())
+    [reading] = reader.read([reader.prepare(query, "single")], direction.recipe)
+    return float(
+        direction.heads["lone_confidence"].logits(reading.projected(direction.vectors).features).sum()
+    )
 
 
 def _direction(reader: Reader, progress: Progress) -> Direction:

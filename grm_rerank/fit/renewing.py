@@ -1,20 +1,29 @@
 """What a direction of an earlier format lacks, fitted on a little of the starter set. It keeps its vectors."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeAlias
 
-from grm_rerank.direction.direction import Direction, recipe_of
+import numpy as np
+
+from grm_rerank.direction.direction import Direction
+from grm_rerank.direction.heads import Linear
+from grm_rerank.direction.signals import features_of
 from grm_rerank.fit.fitter import Fitter
+from grm_rerank.fit.judged import Judged
 from grm_rerank.fit.labelled import label, usable
-from grm_rerank.fit.shipped import shipped_direction, starter_examples
+from grm_rerank.fit.shipped import one_in_five, shipped_direction, spread, starter_examples
 from grm_rerank.fit.sorters import Sorters, borrowed, sorters_for, unwilling_sorter
+from grm_rerank.fit.vector import unit
 from grm_rerank.read.reader import Reader
+from grm_rerank.read.recipe import view_of
 from grm_rerank.text.keys import key_named
 
 _Progress: TypeAlias = Callable[[int, int], None]
 
 _TOKENS_FOR_A_SORTER = 4_000
 _TOKENS_FOR_A_HEAD = 5_500
+_MOST_QUESTIONS = 200  # More than fit in those.
 
 
 def needs_renewing(direction: Direction) -> bool:
@@ -24,7 +33,10 @@ def needs_renewing(direction: Direction) -> bool:
 def renewed(reader: Reader, direction: Direction, progress: _Progress) -> Direction:
     if _lacks_sorters(direction):
         direction = with_sorters(direction, _new_sorters(reader, direction, progress))
-    return _with_a_new_head(reader, direction, progress) if direction.is_stale else direction
+    if not direction.is_stale:
+        return direction
+    refit = _with_a_gates_head if direction.layout == "sentences" else _with_a_head_for_votes
+    return refit(reader, direction, progress).model_copy(update={"is_stale": False})
 
 
 def starter_task(direction: Direction) -> str:
@@ -40,34 +52,68 @@ def with_sorters(direction: Direction, new: Sorters) -> Direction:
     names = [name for name in names if name != "relevance" or direction.is_stale]
     return direction.model_copy(
         update={
-            "sorters": direction.sorters | {name: new.heads[name] for name in names},
+            "heads": direction.heads | {name: new.heads[name] for name in names},
             "vectors": direction.vectors | {name: new.vectors[name] for name in names},
         }
     )
 
 
 def _lacks_sorters(direction: Direction) -> bool:
-    return recipe_of(direction).sorts_units and "unwilling" not in direction.sorters
+    return direction.recipe.sorts_units and "unwilling" not in direction.sorters
 
 
 def _new_sorters(reader: Reader, direction: Direction, progress: _Progress) -> Sorters:
-    recipe, lenders = recipe_of(direction), [shipped_direction(reader, starter_task(direction))]
+    recipe, lenders = direction.recipe, [shipped_direction(reader, starter_task(direction))]
     if not direction.sorters:
-        return sorters_for(reader, recipe, [], lenders, progress)(slice(None))
+        return sorters_for(reader, recipe, [], lenders, progress, most_tokens=_TOKENS_FOR_A_SORTER)(
+            slice(None)
+        )
     return borrowed(recipe, lenders) or unwilling_sorter(reader, recipe, progress, _TOKENS_FOR_A_SORTER)
 
 
-def _with_a_new_head(reader: Reader, direction: Direction, progress: _Progress) -> Direction:
+def _with_a_head_for_votes(reader: Reader, direction: Direction, progress: _Progress) -> Direction:
     """It stays as near the old one as the examples let it: that was fitted on the user's own."""
-    recipe, old = recipe_of(direction), direction.confidence
-    examples = starter_examples(reader, starter_task(direction))
-    # Every so many, since the file is sorted by the form of its answers.
-    spread = [each for start in range(8) for each in examples[start::8]]
-    labelled = usable(label(spread, "samples", key_named(direction.key), reader.prepare), old.form)
+    old = direction.heads["confidence"]
+    fitter = Fitter("samples", old.form, direction.recipe, None, Sorters(heads=direction.sorters))
+    questions = _questions(reader, direction, fitter, progress)
+    head, _ = fitter.head(questions, list(old.weights), lone=direction.heads["lone_confidence"], earlier=old)
+    return direction.model_copy(update={"heads": direction.heads | {"confidence": head}})
+
+
+def _with_a_gates_head(reader: Reader, direction: Direction, progress: _Progress) -> Direction:
+    """The same, unless it has several vectors for a unit. Those become one, which needs a head of its own."""
+    recipe = replace(direction.recipe, signals=tuple(direction.signals) or ("wording",))
+    fitter = Fitter(
+        "single", "logistic", recipe, None, Sorters(heads=direction.sorters), weight_of=one_in_five
+    )
+    questions, vectors = _questions(reader, direction, fitter, progress), dict(direction.vectors)
+    parts = [name for name in vectors if view_of(name) == "units" and name not in direction.sorters]
+    if len(parts) > 1:
+        # So few examples could not tell how to weigh them, and each gets an equal say.
+        features = [each.verdicts.reading.features for each in questions]
+        weights = {
+            name: 1 / (np.concatenate([each[name] for each in features]).std() + 1e-9) for name in parts
+        }
+        total = np.sum([weights[name] * vectors.pop(name) for name in parts], axis=0)
+        summing = Linear(
+            form="logistic", weights={name: weights[name] / np.linalg.norm(total) for name in parts}, bias=0
+        )
+        questions = [
+            each.with_feature("score", summing.logits(own))
+            for each, own in zip(questions, features, strict=True)
+        ]
+        vectors["score"] = unit(total)
+    old = direction.heads["lone_confidence"] if len(parts) == 1 else None
+    head, _ = fitter.head(questions, features_of(recipe.signals), earlier=old)
+    heads = direction.heads | dict.fromkeys(("confidence", "lone_confidence"), head)
+    return direction.model_copy(update={"signals": list(recipe.signals), "heads": heads, "vectors": vectors})
+
+
+def _questions(reader: Reader, direction: Direction, fitter: Fitter, progress: _Progress) -> list[Judged]:
+    examples = spread(starter_examples(reader, starter_task(direction)))[:_MOST_QUESTIONS]
+    labelled = usable(label(examples, fitter.kind, key_named(direction.key), reader.prepare), fitter.form)
     cases = [each.case for each in labelled]
-    cases = cases[: reader.count_within(cases, recipe, _TOKENS_FOR_A_HEAD)]
-    readings = reader.read(cases, recipe, lambda done: progress(done, len(cases)))
-    fitter = Fitter("samples", old.form, recipe, None, Sorters(heads=direction.sorters))
-    questions = [fitter.judged(each, direction.vectors) for each in zip(labelled, readings, strict=False)]
-    head, _ = fitter.head(questions, list(old.weights), lone=direction.lone_confidence, earlier=old)
-    return direction.model_copy(update={"confidence": head, "is_stale": False})
+    cases = cases[: reader.count_within(cases, fitter.recipe, _TOKENS_FOR_A_HEAD)]
+    readings = reader.read(cases, fitter.recipe, lambda done: progress(done, len(cases)))
+    judged = (fitter.judged(each, direction.vectors) for each in zip(labelled, readings, strict=False))
+    return [each for each in judged if not all(answer.declines for answer in each.verdicts.case.answers)]

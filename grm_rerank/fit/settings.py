@@ -6,10 +6,10 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from grm_rerank.direction.direction import Direction, recipe_of
+from grm_rerank.direction.direction import Direction
 from grm_rerank.errors import InputError
 from grm_rerank.fit.labelled import are_solutions, infer_kind, mostly_call, mostly_have_evidence
-from grm_rerank.read.recipe import Layout, Method, Readout, Recipe, Signal, layer_at
+from grm_rerank.read.recipe import GATE_SIGNALS, Layout, Method, Readout, Recipe, Signal, layer_at
 from grm_rerank.records.base import Record
 from grm_rerank.records.examples import Example
 from grm_rerank.records.queries import Kind
@@ -60,9 +60,8 @@ class Settings(Record):
 
     def gate_recipe(self, depth: int, examples: Sequence[Example]) -> Recipe:
         usual = [layer_at(each, depth) for each in _GATE_FRACTIONS]
-        return Recipe(
-            self._layers(depth, usual), _READOUTS, ("wording", *pieces_signal(examples)), "sentences"
-        )
+        signals = tuple(each for each in GATE_SIGNALS if each != "pieces" or pieces_signal(examples))
+        return Recipe(self._layers(depth, usual), _READOUTS, signals, "sentences")
 
     def recipe(self, kind: Kind, depth: int, *, grounded: bool = False) -> Recipe:
         """`grounded` says that the examples have contexts."""
@@ -80,14 +79,14 @@ class Settings(Record):
             raise InputError("start_from reads what its direction reads; leave out the method and the layers")
         if start.layout != "sentences":
             if start.kind == kind and set(self.signals) == {"auto"}:
-                return recipe_of(start)
+                return start.recipe
             signals = tuple(each for each in self._signals(kind, grounded) if each != "listed")
-            return replace(recipe_of(start), signals=signals)
+            return replace(start.recipe, signals=signals)
         if kind != "single" or set(self.signals) != {"auto"}:
             raise InputError(
                 "a gate judges single answers, and has its own signals; leave out kind and signals"
             )
-        return replace(recipe_of(start), signals=tuple(start.signals) or ("wording",))
+        return start.recipe
 
     def choices(self, recipe: Recipe) -> list[Recipe]:
         """Those of its layers among which the least out-of-fold loss chooses."""

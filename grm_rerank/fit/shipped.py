@@ -1,6 +1,11 @@
 """Whether a direction is this model's, and what ships that it can use."""
 
-from grm_rerank.direction.direction import Direction, recipe_of
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from grm_rerank.direction.direction import Direction
 from grm_rerank.errors import DirectionError
 from grm_rerank.files.examples import load_examples
 from grm_rerank.files.storage import shipped_paths, starter_path
@@ -8,13 +13,15 @@ from grm_rerank.read.fingerprint import MIN_SIMILARITY, similarity
 from grm_rerank.read.reader import Reader
 from grm_rerank.records.examples import Example
 
+_Row = TypeVar("_Row")
+
 
 def mismatch(reader: Reader, direction: Direction) -> str | None:
     """Why the direction is not this model's, if it is not. To compare states, it loads the model."""
     made_for = (direction.depth, direction.vector.shape[-1])
     if made_for != (reader.model.depth, reader.model.width):
         return "{} layers of width {}, not {} of {}".format(*made_for, reader.model.depth, reader.model.width)
-    reader.backend.load(direction.layers, head=recipe_of(direction).needs_head)
+    reader.backend.load(direction.layers, head=direction.recipe.needs_head)
     alike = similarity(direction.fingerprint, reader.fingerprint(max(direction.layers)))
     return None if alike >= MIN_SIMILARITY else f"their fingerprints have a cosine of {alike:.2f}"
 
@@ -30,6 +37,16 @@ def check_match(reader: Reader, direction: Direction) -> None:
 def shipped_direction(reader: Reader, task: str) -> Direction | None:
     found = (Direction.load(path) for path in shipped_paths() if path.stem == task)
     return next((direction for direction in found if not mismatch(reader, direction)), None)
+
+
+def spread(rows: Sequence[_Row]) -> list[_Row]:
+    """In an order whose first few are of every sort, since a starter file keeps like rows together."""
+    return [rows[at] for at in np.random.default_rng(0).permutation(len(rows))]
+
+
+def one_in_five(example: Example) -> float:
+    """A weight for answers of which half are wrong, as if they were from a model that is wrong in one of five."""
+    return 1.6 if example.correct else 0.4
 
 
 def starter_examples(reader: Reader, task: str) -> list[Example]:

@@ -5,18 +5,18 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain, pairwise, product
+from itertools import pairwise, product
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from grm_rerank.direction.direction import Direction, recipe_of
-from grm_rerank.direction.heads import Linear, Sorter
+from grm_rerank.direction.direction import Direction
+from grm_rerank.direction.heads import Linear
 from grm_rerank.errors import ModelError
 from grm_rerank.files.storage import starter_path
 from grm_rerank.fit.labelled import FOLDS, Read
 from grm_rerank.fit.linear import fit_linear
-from grm_rerank.fit.shipped import starter_examples
+from grm_rerank.fit.shipped import spread, starter_examples
 from grm_rerank.fit.vector import Rows, fit_vectors, out_of_fold
 from grm_rerank.read.reader import Reader
 from grm_rerank.read.recipe import Layout, Recipe
@@ -27,22 +27,27 @@ from grm_rerank.records.queries import Query
 
 _RIDGE = 0.3
 _NEIGHBOURS = 4  # Rows that share their texts come in fours.
-_TELLS_APART: dict[Sorter, tuple[list[str], list[str]]] = {
-    "claim": (["claim", "relevant", "irrelevant"], ["none", "refusal", "unwilling"]),
-    "refusal": (["refusal", "unwilling"], ["none"]),
+_CLAIMS = ["claim", "relevant", "irrelevant"]
+_TELLS_APART: dict[str, tuple[list[str], list[str]]] = {
+    "claim": ([*_CLAIMS, "derived"], ["none", "advice", "refusal", "unwilling"]),
+    "refusal": (["refusal", "unwilling"], ["none", "advice"]),
     "unwilling": (["unwilling"], ["refusal"]),
+    "advice": (["advice"], ["none"]),
+    "derived": (["derived"], _CLAIMS),
     "relevance": (["relevant"], ["irrelevant"]),
 }
-_LISTS = {"none": "none", "refusal": "refusal", "unwilling": "unwilling", "unanswering": "irrelevant"}
+_LISTS = {name: name for name in ("none", "advice", "refusal", "unwilling", "derived")} | {
+    "unanswering": "irrelevant"
+}
 REPLIES = "refusals"  # the starter file of whole replies of every kind
 
-_Row: TypeAlias = tuple[dict[str, Any], Query]
+_Row: TypeAlias = tuple[Mapping[str, Any], Query]
 
 
 @dataclass(frozen=True)
 class Sorters:
     vectors: dict[str, Array] = field(default_factory=dict)
-    heads: dict[Sorter, Linear] = field(default_factory=dict)
+    heads: dict[str, Linear] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,12 @@ class _Sorted:
     states: Array
     kinds: Array
 
+    @classmethod
+    def of(cls, texts: list[str], states: Array, kinds: list[str]) -> "_Sorted":
+        """Without those whose kind is blank."""
+        kept = np.array(kinds) != ""
+        return cls(texts, states[kept], np.array(kinds)[kept])
+
 
 def sorters_for(
     reader: Reader,
@@ -60,6 +71,9 @@ def sorters_for(
     examples: Sequence[Read],
     lenders: Sequence[Direction | None],
     progress: Callable[[int, int], None],
+    *,
+    more_rows: Iterable[Mapping[str, Any]] = (),
+    most_tokens: float = math.inf,
 ) -> Callable[[slice], Sorters]:
     """Those for any band of the recipe's layers. A lender that reads the same states spares the fit."""
     if not recipe.sorts_units:
@@ -69,13 +83,19 @@ def sorters_for(
     rows = [*_labelled_rows(REPLIES)]
     if recipe.layout == "sentences":
         neighbours = _with_their_neighbours_answers(starter_examples(reader, "grounded"))
-        rows = [*_labelled_rows("grounded"), *neighbours, *_only_refusals(rows)]
-    return partial(_fit, _with_known_claims(_read(reader, recipe, rows, progress), examples, recipe.layout))
+        rows = [
+            *_labelled_rows("grounded"),
+            *map(_with_its_query, more_rows),
+            *neighbours,
+            *_only_refusals(rows),
+        ]
+    read = _read(reader, recipe, rows, progress, most_tokens)
+    return partial(_fit, _with_known_claims(read, examples, recipe.layout))
 
 
 def borrowed(recipe: Recipe, lenders: Sequence[Direction | None]) -> Sorters | None:
     for lender in filter(None, lenders):
-        if "unwilling" in lender.sorters and replace(recipe_of(lender), signals=()) == replace(
+        if "unwilling" in lender.sorters and replace(lender.recipe, signals=()) == replace(
             recipe, signals=()
         ):
             return Sorters({name: lender.vectors[name] for name in lender.sorters}, lender.sorters)
@@ -103,13 +123,13 @@ def _read(
     )
     if len(rows) < 2 * FOLDS:
         raise ModelError(f"{reader.model.name} reads only {reader.model.window} tokens, too few to calibrate")
+    if math.isfinite(most_tokens):  # Many short rows teach more than a few long ones.
+        rows = spread(sorted(rows, key=lambda row: row[1].size)[: max(2 * FOLDS, len(rows) * 2 // 3)])
     cases = [reader.prepare(query, "single") for _, query in rows]
     cases = cases[: reader.count_within(cases, recipe, most_tokens)]
     readings = reader.read(cases, recipe, lambda done: progress(done, len(cases)))
     return [
-        _Sorted(
-            case.texts, reading.states, np.array(list(_kinds(row, case.texts, reading.units, recipe.layout)))
-        )
+        _Sorted.of(case.texts, reading.states, list(_kinds(row, case.texts, reading.units, recipe.layout)))
         for (row, _), case, reading in zip(rows, cases, readings, strict=False)
     ]
 
@@ -131,8 +151,7 @@ def _with_known_claims(
                 kind if is_right else "" for units, is_right in pairs for kind in _of_an_answer(len(units))
             ]
         if any(kinds) and known.isdisjoint(each.case.texts):
-            kept = np.array(kinds) != ""
-            found.append(_Sorted(each.case.texts, reading.states[kept], np.array(kinds)[kept]))
+            found.append(_Sorted.of(each.case.texts, reading.states, kinds))
     return found
 
 
@@ -141,14 +160,20 @@ def _fit(questions: Sequence[_Sorted], layers: slice) -> Sorters:
     for name, (these, those) in _TELLS_APART.items():
         pairs = [(each, np.isin(each.kinds, these + those)) for each in questions]
         labels = [np.isin(each.kinds[kept], these) for each, kept in pairs]
-        if len(set(chain(*labels))) == 2:
+        folds = np.arange(len(labels)) // _NEIGHBOURS % FOLDS
+        # No fold may take all of either sort.
+        if all(
+            len({fold for fold, own in zip(folds, labels, strict=True) if sort in own}) > 1
+            for sort in (True, False)
+        ):
             states = [each.states[kept][:, :, layers] for each, kept in pairs]
-            sorters.vectors[name], sorters.heads[name] = _sorter(name, states, labels)
+            sorters.vectors[name], sorters.heads[name] = _sorter(name, states, labels, folds)
     return sorters
 
 
-def _sorter(name: Sorter, states: Sequence[Array], labels: Sequence[Array]) -> tuple[Array, Linear]:
-    folds = np.arange(len(states)) // _NEIGHBOURS % FOLDS
+def _sorter(
+    name: str, states: Sequence[Array], labels: Sequence[Array], folds: Array
+) -> tuple[Array, Linear]:
     vectors = fit_vectors(
         [Rows(*pair, np.ones(len(pair[1]))) for pair in zip(states, labels, strict=True)], _RIDGE, folds
     )
@@ -172,10 +197,16 @@ def _labelled_rows(name: str) -> Iterator[_Row]:
     """A row lists its sentences or replies that are not plain answers, each under its kind."""
     for row in map(json.loads, starter_path(name).read_bytes().splitlines()):
         if row.keys() & _LISTS.keys():
-            yield (
-                row,
-                Query(question=row["question"], candidates=row["candidates"], context=row.get("context")),
-            )
+            yield _with_its_query(row)
+
+
+def _with_its_query(row: Mapping[str, Any]) -> _Row:
+    return row, Query(
+        question=row["question"],
+        candidates=row["candidates"],
+        context=row.get("context"),
+        tools=row.get("tools"),
+    )
 
 
 def _only_refusals(rows: Iterable[_Row]) -> Iterator[_Row]:
@@ -188,10 +219,15 @@ def _kinds(
     row: Mapping[str, Any], texts: Sequence[str], units: Sequence[Sequence[Unit]], layout: Layout
 ) -> Iterator[str]:
     listed = {text: kind for name, kind in _LISTS.items() for text in row.get(name, ())}
+    seen = set[str]()
     for text, own in zip(texts, units, strict=True):
         usual = [row.get("claims", "claim")] * len(own) if layout == "sentences" else _of_an_answer(len(own))
         for unit, kind in zip(own, usual, strict=True):
-            yield listed.get(text[unit.start : unit.end]) or listed.get(text) or kind
+            # Twins begin alike, and the same states would teach nothing more.
+            is_skipped = unit.form == "markup" or (layout == "sentences" and text[: unit.end] in seen)
+            seen.add(text[: unit.end])
+            names = (text[unit.start : unit.end], unit.read, text)
+            yield "" if is_skipped else next((listed[name] for name in names if name in listed), kind)
 
 
 def _of_an_answer(units: int) -> list[str]:

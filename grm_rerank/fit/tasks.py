@@ -15,7 +15,7 @@ from grm_rerank.files.storage import cache_folder, shipped_paths, starter_path
 from grm_rerank.fit.finding import Progress, find_direction
 from grm_rerank.fit.renewing import needs_renewing, renewed, starter_task
 from grm_rerank.fit.settings import Settings
-from grm_rerank.fit.shipped import mismatch, shipped_direction, starter_examples
+from grm_rerank.fit.shipped import mismatch, one_in_five, shipped_direction, starter_examples
 from grm_rerank.fit.sorters import REPLIES
 from grm_rerank.read.reader import Reader
 from grm_rerank.records.queries import Kind
@@ -35,8 +35,6 @@ STARTER_TASKS = {
     )
     for task, kind in _KINDS.items()
 }
-# What a migrated gate says of its own making, which fitting it again does not change.
-_ITS_OWN = {"data", "threshold", "max_error", "lapsed", "made_labels", "held_out", "started_from"}
 
 
 def task_direction(reader: Reader, task: str, progress: Progress) -> Direction:
@@ -59,16 +57,7 @@ def completed(reader: Reader, direction: Direction, progress: Progress) -> Direc
     """One of an earlier format gets what it lacks from the starter set, once."""
     if not needs_renewing(direction):
         return direction
-
-    def fitted_again() -> Direction:
-        logger.warning("This gate is of an earlier release: fitting it again from its own vectors, once.")
-        examples, settings = starter_examples(reader, "grounded"), Settings(kind="single")
-        found = find_direction(reader, examples, settings, start=direction, progress=progress)
-        return found.model_copy(update={name: getattr(direction, name) for name in _ITS_OWN})
-
-    make: Callable[[], Direction] = partial(renewed, reader, direction, partial(progress, "reading"))
-    if direction.layout == "sentences" and not direction.sorters:
-        make = fitted_again
+    make = partial(renewed, reader, direction, partial(progress, "reading"))
     return cached(reader, starter_task(direction), direction.model_dump_json() + digest_of(direction), make)
 
 
@@ -88,7 +77,10 @@ def _from_the_starter(reader: Reader, task: str, progress: Progress) -> Directio
         task,
         reader.model.name,
     )
-    return find_direction(reader, starter_examples(reader, task), STARTER_TASKS[task], progress=progress)
+    weight_of = one_in_five if task == "grounded" else lambda example: 1.0
+    return find_direction(
+        reader, starter_examples(reader, task), STARTER_TASKS[task], progress=progress, weight_of=weight_of
+    )
 
 
 def cached(reader: Reader, task: str, made_of: str, make: Callable[[], Direction]) -> Direction:

@@ -76,7 +76,7 @@ def generating() -> Iterator[None]:
         raise GeneratorError(f"the generator failed: {type(error).__name__}: {first_line(error)}") from error
 
 
-def _as_samples(given: Any) -> list[Sample]:
+def as_samples(given: Any) -> list[Sample]:
     if isinstance(given, str):
         raise GeneratorError("the generator returned one string, not a list of them")
     samples = list(given)
@@ -94,7 +94,7 @@ def top_up(
     """Ask for the missing samples until there are `n`: many servers give one, whatever they are asked."""
     samples = list(have)
     while len(samples) < n:
-        samples += _as_samples(more(n - len(samples)))
+        samples += as_samples(more(n - len(samples)))
     return samples[:n]
 
 
@@ -109,7 +109,7 @@ def draw(
     with generating():
         firsts: list[list[Sample]] = [[] for _ in conversations]
         if len(conversations) > 1 and hasattr(generator, "many"):
-            firsts = [_as_samples(samples) for samples in generator.many(conversations, n, **offered)]
+            firsts = [as_samples(samples) for samples in generator.many(conversations, n, **offered)]
         return [
             top_up(partial(generator, messages, **offered), n, first)
             for messages, first in zip(conversations, firsts, strict=True)

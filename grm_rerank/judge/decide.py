@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from grm_rerank.errors import InputError
+from grm_rerank.judge.feedback import feedback_on
 from grm_rerank.judge.ranking import decliners_prevail, none_is_right, passing_alone, rank, votes_by_kind
 from grm_rerank.judge.route import Route
 from grm_rerank.judge.shown import joined
@@ -23,14 +24,18 @@ def applied_threshold(case: Case, route: Route) -> tuple[float | None, str | Non
 def decide(verdicts: Verdicts, route: Route, number_type: str, warn: Callable[[str], None]) -> Pick:
     case, reading, direction = verdicts.case, verdicts.reading, route.direction
     is_alone = bool(kind_mismatch(case, route))
-    ranking = rank(verdicts, direction, alone=is_alone)
+    ranking = rank(verdicts, direction.heads, alone=is_alone)
     threshold, void = applied_threshold(case, route)
     reason = _why_abstain(case, ranking, threshold, is_void=bool(void))
     if reason in ("refusal", "no_claim"):  # The best of those that decline is the one that a chat is given.
         ranking.sort(key=lambda each: each.kind == "claim")
-    if reason in (None, "low_confidence") and not is_alone and none_is_right(ranking, direction, route.kind):
+    if (
+        reason in (None, "low_confidence")
+        and not is_alone
+        and none_is_right(ranking, direction.heads, route.kind)
+    ):
         reason = "no_candidate"
-    relevance = verdicts.relevance(ranking[0].index, direction.sorters) if ranking else None
+    relevance = verdicts.relevance(ranking[0].index, direction.heads) if ranking else None
     if reason in (None, "low_confidence") and _is_irrelevant(relevance, route):
         reason = "irrelevant"
     sentences = sentences_of(verdicts, route, ranking[0].index) if ranking and reason != "uncertified" else []
@@ -57,7 +62,7 @@ def decide(verdicts: Verdicts, route: Route, number_type: str, warn: Callable[[s
         direction.layout == "calls" and answer and (calls := calls_in(judged or ""))
     ):  # Nor is prose beside them.
         answer = as_json(calls)
-    return Pick(
+    pick = Pick(
         answer=answer,
         index=winner.index if winner else None,
         label=labels[winner.index] if winner and labels else None,
@@ -76,18 +81,17 @@ def decide(verdicts: Verdicts, route: Route, number_type: str, warn: Callable[[s
         notice="; ".join(notices) or None,
         selected=[]
         if void or reason == "refusal"
-        else passing_alone(verdicts, direction, _own_threshold(route)),
+        else passing_alone(verdicts, direction.heads, _own_threshold(route)),
         relevance=relevance,
     )
+    return pick.model_copy(update={"feedback": feedback_on(pick)}) if route.is_gate else pick
 
 
 def sentences_of(verdicts: Verdicts, route: Route, index: int) -> list[Sentence]:
     direction = route.direction
     if direction.layout not in ("sentences", "steps"):
         return []
-    found = verdicts.sentences(
-        index, direction.lone_confidence, _own_threshold(route), as_steps=direction.layout == "steps"
-    )
+    found = verdicts.sentences(index, direction.heads, _own_threshold(route))
     fails = [route.terms.strict_citations and each.citation_supported is False for each in found]
     return [
         each.model_copy(update={"supported": False}) if fail else each

@@ -13,6 +13,7 @@ from grm_rerank.read.reading import Reading
 from grm_rerank.records.base import Array
 from grm_rerank.text.keys import conclusions
 from grm_rerank.text.overlap import Novelty, containment, likeness, overlaps
+from grm_rerank.text.working import sums_in
 
 CEILING = (
     "ceiling"  # the feature that no logit of being right may exceed, whatever a head makes of the others
@@ -26,13 +27,21 @@ def capped(head: Linear, features: Mapping[str, Array]) -> Array:
 
 def unit_features(case: Case, reading: Reading, names: Collection[str]) -> dict[str, Array]:
     """Those that need no model, with a row for each unit."""
-    said = [unit.read for unit in chain(*reading.units)]
+    said = [unit.said for unit in chain(*reading.units)]
     features: dict[str, Array] = {}
     if "answer_in_sentence" in names:
         features |= overlaps(case.question, said, case.background.text)
     if Novelty._fields[0] in names:
         table = np.array(list(map(case.sources.novelty, said))).reshape(len(said), len(Novelty._fields))
         features |= dict(zip(Novelty._fields, table.T, strict=True))
+    if "new_literal" in names:
+        features["new_literal"] = np.array(
+            [bool(case.sources.new_literals(each)) for each in said], dtype=float
+        )
+    if "is_worked" in names:
+        features["is_worked"] = np.array(
+            [any(found.is_right for found in sums_in(each)) for each in said], dtype=float
+        )
     return features
 
 

@@ -1,33 +1,30 @@
 """A reader that is fed an answer as it is written, and gives each sentence's verdict once that is whole."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import dropwhile
 from typing import NamedTuple
 
-import numpy as np
-
 from grm_rerank.backends.protocol import Steps
-from grm_rerank.direction.direction import recipe_of
 from grm_rerank.errors import InputError
 from grm_rerank.judge.decide import applied_threshold, sentences_of
+from grm_rerank.judge.opinions import Ask, SecondOpinion
 from grm_rerank.judge.pipeline import Pipeline
 from grm_rerank.judge.route import Terms
 from grm_rerank.judge.verdicts import verdicts_of
 from grm_rerank.read.case import Case, prepare
+from grm_rerank.read.growing import whole_units
+from grm_rerank.read.plan import Growing
 from grm_rerank.read.reading import Reading
-from grm_rerank.read.units import Unit, sentence_unit
-from grm_rerank.records.base import Array
+from grm_rerank.read.units import Unit, units_of
 from grm_rerank.records.limits import MAX_STREAMED_LINES, MAX_TEXT_CHARACTERS
 from grm_rerank.records.picks import Pick, Sentence
 from grm_rerank.records.queries import Prompt, Sample
-from grm_rerank.text.growing import whole_sentence_spans
-from grm_rerank.text.sentences import sentence_spans
 from grm_rerank.text.traces import answer_span, is_all_trace, was_opened_by_template
 
 _LOOKS_AT_A_TEXT = 512  # A longer one is not split again for every character, which would be quadratic.
-
-_Spans = list[tuple[int, int]]
+_BLOCK_LINE = re.compile(r'\||[ \t]++["{}]')
 
 
 class Chunk(NamedTuple):
@@ -37,12 +34,6 @@ class Chunk(NamedTuple):
     finish_reason: str | None = None
     reasons_apart: bool = False  # The model's reasoning comes in a field of its own, and so not in the text.
     calls_tools: bool = False
-
-
-class _Judged(NamedTuple):
-    unit: Unit  # in `text`
-    features: dict[str, float]
-    nearness: Array | None
 
 
 class Listener:
@@ -59,11 +50,12 @@ class Listener:
         pipeline.reader.check(prompt, is_gate=self.route.direction.layout == "sentences")
         self.text = ""  # in which the sentences' offsets count
         self._pipeline, self._prompt, self._thinking = pipeline, prompt, thinking
-        self._recipe = recipe_of(self.route.direction)
+        self._recipe = self.route.direction.recipe
         self._unanswered = prepare(prompt.answered_by(["?"]), "single")
         self._is_void = bool(applied_threshold(self._unanswered, self.route)[1])
-        self._judged: list[_Judged] = []
-        self._is_truncated, self._part_count = False, 1
+        self.opinion = SecondOpinion(terms, prompt)
+        self._judged: list[Unit] = []  # in `text`
+        self._reading: Reading | None = None  # of those
         self._begin(kept="")
 
     @property
@@ -88,7 +80,9 @@ class Listener:
         self._finish_reason = chunk.finish_reason or self._finish_reason
         self._thinking = False if chunk.reasons_apart else self._thinking
         self.calls_tools |= chunk.calls_tools
-        if len(self._heard) - self._looked_at > self._looked_at // _LOOKS_AT_A_TEXT:
+        # Nothing in a row or a line of JSON is whole before the line is, and a block is split from its start.
+        is_in_a_block = _BLOCK_LINE.match(self._heard, self._heard.rfind("\n") + 1) and "\n" not in chunk.text
+        if not is_in_a_block and len(self._heard) - self._looked_at > self._looked_at // _LOOKS_AT_A_TEXT:
             self._look()
         return bool(self._waiting)
 
@@ -102,45 +96,43 @@ class Listener:
         if not new or self._is_void:
             return []
         reader, direction = self._pipeline.reader, self.route.direction
-        case, units = self._case([*(each.unit for each in self._judged), *new])
-        plan = reader.plan_more(case, self._recipe, units, len(self._judged))
+        case, units = self._case([*self._judged, *new])
+        plan = reader.plan(case, self._recipe, Growing(units, len(self._judged)))
         [reading] = yield from reader.score([plan], direction.vectors)
-        for row, unit in enumerate(new):
-            features = {name: values[row] for name, values in reading.features.items()}
-            self._judged.append(
-                _Judged(unit, features, None if reading.nearness is None else reading.nearness[row])
-            )
-        self._is_truncated, self._part_count = self._is_truncated or reading.truncated, len(reading.parts)
+        self._reading = self._reading.followed_by(reading) if self._reading and self._judged else reading
+        self._judged += new
         return sentences_of(verdicts_of(case, reading, direction), self.route, 0)
+
+    def ask(self, sentences: Sequence[Sentence]) -> Ask | None:
+        """For a second opinion on those that were just judged, if one is wanted."""
+        return self.opinion.ask(self.text, sentences, self.route.threshold)
 
     def stop_at(self, end: int) -> None:
         """Forget all that follows. Whatever is heard next goes on from there, and may have a trace of its own."""
-        self._judged = [each for each in self._judged if each.unit.end <= end]
+        self._forget_after(end)
         self._thinking = was_opened_by_template(self._heard) or self._thinking
         self._begin(kept=self.text[:end] if self._judged else "")
 
     def pick(self) -> Steps[Pick]:
         """As `check` gives it, once all has been judged."""
         sample = Sample(self.text, self._finish_reason)
-        if not self._judged or sample.filtered:
+        if not (self._reading and self._judged) or sample.filtered:
             terms = replace(self.route.terms, task=self.route.task)
             return (yield from self._pipeline.picking(self._prompt.answered_by([sample]), terms))
-        judged, features, nearness = zip(*self._judged, strict=True)
-        case, units = self._case(judged)
-        reading = Reading(
-            [units],
-            {name: np.array([each[name] for each in features]) for name in features[0]},
-            self._is_truncated,
-            [{}] * self._part_count,
-            nearness=None if any(each is None for each in nearness) else np.array(nearness),
-        )
-        return self._pipeline.decide(verdicts_of(case, reading, self.route.direction), self.route)
+        verdicts = verdicts_of(self._case(self._judged)[0], self._reading, self.route.direction)
+        return self.opinion.revised(self._pipeline.decide(verdicts, self.route))
+
+    def _forget_after(self, end: int) -> None:
+        self._judged = [each for each in self._judged if each.end <= end]
+        self._reading = self._reading and self._reading.first(len(self._judged))
 
     def _begin(self, kept: str) -> None:
         self.text, self._kept, self._heard, self._looked_at = kept, kept, "", 0
         self.has_ended, self._finish_reason, self._waiting = False, None, []
         self.calls_tools, self._trace_end, self._lines = False, 0, 0
-        self._said = {kept[each.unit.start : each.unit.end] for each in self._judged}
+        self._said = {
+            kept[slice(*each.whole)] for each in self._judged if not each.block or each.block.table is None
+        }
 
     def _look(self) -> None:
         """Find the sentences that are whole, and not yet judged."""
@@ -152,42 +144,40 @@ class Listener:
             self.text = self.text if self._judged else ""
             return
         if span[0] != self._trace_end:  # What seemed to be the answer was a trace.
-            self._judged = [each for each in self._judged if each.unit.end <= len(self._kept)]
+            self._forget_after(len(self._kept))
             self._trace_end = span[0]
-        self.text, spans = self._going_on(*span) if self._kept else self._from_the_start(*span)
-        done = self._judged[-1].unit.end if self._judged else 0
-        self._waiting = [
-            sentence_unit(self.text, max(start, done), end) for start, end in spans if end > done
-        ]
+        self.text, units = self._going_on(*span) if self._kept else self._from_the_start(*span)
+        done = self._judged[-1].end if self._judged else 0
+        self._waiting = [unit for unit in units if unit.end > done]
 
-    def _from_the_start(self, start: int, end: int) -> tuple[str, _Spans]:
-        """The text, and where the sentences of the answer at `start` to `end` are in it."""
+    def _from_the_start(self, start: int, end: int) -> tuple[str, list[Unit]]:
+        """The text, and the units of the answer that lies at `start` to `end` in it."""
         start = self._last_line_start() or start
-        return self._heard, _moved(self._split(self._heard[start:end]), start)
+        return self._heard, [unit.moved(start) for unit in self._split(self._heard[start:end])]
 
-    def _going_on(self, start: int, end: int) -> tuple[str, _Spans]:
+    def _going_on(self, start: int, end: int) -> tuple[str, list[Unit]]:
         """The same after a retry, less any trace, and any sentences that the model begins by saying again."""
         answer = self._heard[start:end]
-        new = list(dropwhile(lambda span: answer[slice(*span)] in self._said, self._split(answer)))
-        skipped = new[0][0] if new else len(answer)
-        return self._kept + answer[skipped:], _moved(new, len(self._kept) - skipped)
+        new = list(dropwhile(lambda unit: answer[slice(*unit.whole)] in self._said, self._split(answer)))
+        skipped = new[0].whole[0] if new else len(answer)
+        # A table or a block of code cannot begin in the middle of a line.
+        kept = f"{self._kept}\n\n" if new and new[0].block and not self._kept.endswith("\n\n") else self._kept
+        return kept + answer[skipped:], [unit.moved(len(kept) - skipped) for unit in new]
 
-    def _split(self, answer: str) -> _Spans:
+    def _split(self, answer: str) -> list[Unit]:
         if not self.judges_sentences:
             return []
-        return sentence_spans(answer) if self.has_ended else whole_sentence_spans(answer)
+        return units_of(answer, "sentences") if self.has_ended else whole_units(answer)
 
     def _last_line_start(self) -> int | None:
         """Among the judged sentences. What comes before it has no say in where later ones end."""
-        starts = (each.unit.start for each in reversed(self._judged))
+        starts = (each.start for each in reversed(self._judged) if not each.block)
         return next((start for start in starts if self._heard[start - 1 : start] == "\n"), None)
 
     def _case(self, units: Sequence[Unit]) -> tuple[Case, list[Unit]]:
         """That of an answer of these sentences, and their places in it."""
-        first, query = units[0].start, self._prompt.answered_by([Sample(self.text, self._finish_reason)])
-        case = replace(self._unanswered, query=query, texts=[self.text[first : units[-1].end]], offset=first)
-        return case, [Unit(start - first, end - first, read) for start, end, read in units]
-
-
-def _moved(spans: _Spans, by: int) -> _Spans:
-    return [(start + by, end + by) for start, end in spans]
+        first, query = units[0].whole[0], self._prompt.answered_by([Sample(self.text, self._finish_reason)])
+        case = replace(
+            self._unanswered, query=query, texts=[self.text[first : units[-1].whole[1]]], offset=first
+        )
+        return case, [unit.moved(-first) for unit in units]

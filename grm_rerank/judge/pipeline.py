@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from grm_rerank.backends.protocol import Steps, finish
-from grm_rerank.direction.direction import Direction, recipe_of
+from grm_rerank.direction.direction import Direction
 from grm_rerank.direction.signals import lone_signals
 from grm_rerank.errors import GrmError, GrmWarning
 from grm_rerank.judge.decide import decide
@@ -134,7 +134,7 @@ class Pipeline:
         """Everything that can be wrong with a query shows here, before it has neighbours."""
         route = self.route(query, terms)
         case = self.reader.prepare(query, route.kind, route.key)
-        recipe = recipe_of(route.direction)
+        recipe = route.direction.recipe
         if kind_mismatch(case, route):
             recipe = replace(recipe, signals=lone_signals(recipe.signals))
         return Job(route, case, self.reader.plan(case, recipe))
@@ -230,9 +230,9 @@ class Pipeline:
             task = "calls" if query.tools else fitting_task(query.answered_by(), Terms("single"))
         route = Route(task, self.direction(task), terms)
         case = self.reader.prepare(query, route.kind)
-        plan = self.reader.plan(case, recipe_of(route.direction).for_the_score)
+        plan = self.reader.plan(case, route.direction.recipe.for_the_score)
         [reading] = finish(self.reader.score([plan], route.direction.vectors))
-        scores = scores_of(verdicts_of(case, reading, route.direction), route.direction)
+        scores = scores_of(verdicts_of(case, reading, route.direction), route.direction.heads)
         return np.array([-np.inf if row is None else scores[row] for row in case.rows], dtype=np.float32)
 
     def warn(self, message: str) -> None:

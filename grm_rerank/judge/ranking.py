@@ -30,12 +30,12 @@ def lacks_rivals(case: Case, kind: Kind) -> bool:
 def head_for(verdicts: Verdicts, heads: Heads, *, alone: bool) -> Linear:
     """`alone` judges each answer as if it had no rivals."""
     if alone:
-        return heads.lone_confidence
-    return ("listed" in verdicts.reading.features and heads.listed_confidence) or heads.confidence
+        return heads["lone_confidence"]
+    return ("listed" in verdicts.reading.features and heads.get("listed_confidence")) or heads["confidence"]
 
 
 def rank(verdicts: Verdicts, heads: Heads, *, alone: bool) -> list[RankedAnswer]:
-    case, lone, head = verdicts.case, heads.lone_confidence, head_for(verdicts, heads, alone=alone)
+    case, lone, head = verdicts.case, heads["lone_confidence"], head_for(verdicts, heads, alone=alone)
     if not case.answers:
         return []
     speakers, features = answer_features(case, verdicts.of_texts(lone), head.weights, lone)
@@ -88,16 +88,16 @@ def decliners_prevail(votes: Counter[ReplyKind], confidence: float, threshold: f
 
 def none_is_right(ranking: list[RankedAnswer], heads: Heads, kind: Kind) -> bool:
     """Whether that is likelier than the best option. Only options that were fitted on such questions can tell."""
-    if kind != "options" or heads.confidence.form == "softmax":
+    if kind != "options" or heads["confidence"].form == "softmax":
         return False
-    others = ranking if heads.confidence.form == "softmax_or_none" else ranking[:1]
+    others = ranking if heads["confidence"].form == "softmax_or_none" else ranking[:1]
     return 1 - sum(each.probability for each in others) > ranking[0].probability
 
 
 def passing_alone(verdicts: Verdicts, heads: Heads, threshold: float) -> list[int]:
     """The candidates that reach the threshold, whatever their rivals do."""
-    case, lone = verdicts.case, heads.lone_confidence
-    head = ("listed" in verdicts.reading.features and heads.listed_lone_confidence) or lone
+    case, lone = verdicts.case, heads["lone_confidence"]
+    head = ("listed" in verdicts.reading.features and heads.get("listed_lone_confidence")) or lone
     chances: Array = expit(capped(head, verdicts.of_texts(lone)))
     claiming = sorted(index for answer in case.answers if not answer.declines for index in answer.indices)
     return [

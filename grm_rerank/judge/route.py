@@ -1,7 +1,8 @@
 """Route: which task judges a call, and on what terms."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from grm_rerank.direction.direction import Direction
 from grm_rerank.errors import InputError
@@ -36,12 +37,17 @@ class Terms:
     min_relevance: float | None = None
     strict_citations: bool = False
     judges_replies: bool = True  # if not to call has won
+    second_opinion: Callable[..., Any] | None = None  # a generator, which may be `async`
 
     def __post_init__(self) -> None:
         """A wrong one fails now, and not after the sampling."""
         checked_threshold(self.threshold)
         checked_threshold(self.min_relevance, "min_relevance")
         check_key(self.key)
+        if not (self.second_opinion is None or callable(self.second_opinion)):
+            raise InputError(
+                f"second_opinion must be callable as generator(messages, n), not {self.second_opinion!r:.60}"
+            )
         if not isinstance(self.task, str | None):
             raise InputError(f"task must be a name, not {self.task!r:.40}")
 

@@ -1,16 +1,17 @@
 """Whether a direction's confidence and its certificate hold for a call, and if not, why."""
 
-from grm_rerank.direction.direction import why_lapsed
 from grm_rerank.judge.ranking import lacks_rivals
 from grm_rerank.judge.route import Route
 from grm_rerank.read.case import Case
 from grm_rerank.read.reading import Reading
+from grm_rerank.records.defaults import DEFAULT_MODEL
 from grm_rerank.records.queries import message_has_more_than_text
 from grm_rerank.text.keys import key_name
 
 # An answer is unlike the fitted ones once it is this many times longer or shorter, give or take a few words.
 _LENGTH_FACTOR = 2
 _LENGTH_SLACK = 40
+_POOR_GATE = 0.8  # out-of-fold AUROC
 
 
 def kind_mismatch(case: Case, route: Route) -> str | None:
@@ -30,8 +31,10 @@ def why_void(case: Case, route: Route) -> str | None:
     direction, count = route.direction, len(case.answers)
     if direction.threshold is None or not count:
         return None
-    if reason := why_lapsed(direction) or kind_mismatch(case, route):
+    if reason := direction.why_lapsed or kind_mismatch(case, route):
         return reason
+    if not direction.covers_chats and (case.background.history or case.background.later):
+        return "the turns of a chat are read otherwise than when it was certified"
     if direction.option_counts and count not in direction.option_counts:
         counts = " or ".join(map(str, direction.option_counts))
         return f"it was certified on questions with {counts} options, and this one has {count}"
@@ -53,7 +56,7 @@ def why_uncalibrated(case: Case, route: Route, winner: str | None) -> str | None
     read = case.background.evidence if direction.layout == "sentences" else case.background.text
     if direction.context and not read:
         return "the direction was fitted with contexts, and this call has none"
-    if direction.context is False and case.background.passages:
+    if direction.context is False and case.has_passages:
         return "the direction was fitted without contexts, and this call has one"
     if direction.answer_lengths and winner and direction.layout != "calls":
         shortest, longest = direction.answer_lengths
@@ -62,6 +65,12 @@ def why_uncalibrated(case: Case, route: Route, winner: str | None) -> str | None
             return f"{fitted}, and this one is much longer"
         if shortest > _LENGTH_FACTOR * len(winner) + _LENGTH_SLACK:
             return f"{fitted}, and this one is much shorter"
+    auroc = direction.held_out.auroc  # A certificate was tested apart, and holds whatever this is.
+    if direction.layout == "sentences" and direction.threshold is None and auroc and auroc < _POOR_GATE:
+        return (
+            f"this gate told right from wrong poorly on its own examples (AUROC {auroc:.2f}); "
+            f"use a larger model, such as {DEFAULT_MODEL}, or more examples"
+        )
     return None
 
 

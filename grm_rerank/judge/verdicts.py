@@ -1,34 +1,44 @@
 """A reading -> what each unit is, how likely it is to be right, and which unit decides for its text."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Literal, Self, TypeAlias
 
 import numpy as np
 from scipy.special import expit
 
 from grm_rerank.direction.direction import Direction
-from grm_rerank.direction.heads import Heads, Linear, Sorter
+from grm_rerank.direction.heads import Heads, Linear
+from grm_rerank.judge.faults import faults
 from grm_rerank.judge.features import CEILING, capped, unit_features
+from grm_rerank.judge.pointing import doubted, evidence, suspects
 from grm_rerank.read.case import Case
 from grm_rerank.read.reading import Reading
-from grm_rerank.read.units import Unit
+from grm_rerank.read.units import Form, Unit
 from grm_rerank.records.base import Array
-from grm_rerank.records.picks import ReplyKind, Sentence
-from grm_rerank.text.addresses import invented, linked
+from grm_rerank.records.picks import Sentence
+from grm_rerank.text.blocks import Span
 from grm_rerank.text.citations import cited_numbers, without_marks_past
 from grm_rerank.text.code import json_spans
 
-_DOUBT = 0.2  # A unit with this chance of being a claim is taken for one, and checked.
-_WILL_NOT = 0.3  # And a refusal with this chance of being unwilling is never outvoted.
+_UnitKind: TypeAlias = Literal["claim", "unwilling", "refusal", "advice", "none"]
+# A unit is of the first kind whose sorters all give it this much chance. So in doubt it is a claim, and is checked;
+# and a refusal that may be unwilling is never outvoted.
+_KINDS: dict[_UnitKind, dict[str, float]] = {
+    "claim": {"claim": 0.2},
+    "unwilling": {"refusal": 0.5, "unwilling": 0.3},
+    "refusal": {"refusal": 0.5},
+    "advice": {"advice": 0.5},
+    "none": {},
+}
+_KINDS_BY_FORM: dict[Form, _UnitKind] = {"markup": "none", "tool": "claim", "argument": "claim"}
+_WITHOUT_A_SORTER = {"claim": 1.0, "refusal": 1.0, "unwilling": 1.0, "advice": 0.0, "derived": 0.0}
+_DERIVED = 0.5
+_UNVERIFIED = (
+    1.1  # the most that a derived claim gets without its working: a logit, and a probability of 0.75
+)
 _ANSWERS = 0.3  # A text with less chance of answering the question loses.
 _NEVER = -40.0  # a logit
-_FOREMOST: tuple[ReplyKind, ...] = (
-    "claim",
-    "unwilling",
-    "refusal",
-    "none",
-)  # A text is the first that it holds.
 _AS_NEAR = 0.1  # in cosine, to the nearest passage
 
 
@@ -36,36 +46,43 @@ _AS_NEAR = 0.1  # in cosine, to the nearest passage
 class Verdicts:
     case: Case  # It knows which of its texts decline.
     reading: Reading  # It has every feature of a unit by itself.
-    kinds: list[ReplyKind]  # of each unit
+    kinds: list[_UnitKind]  # of each unit
+    faults: list[list[Span] | None]  # of each unit's form
 
     @classmethod
-    def of(
-        cls,
-        case: Case,
-        reading: Reading,
-        names: Collection[str],
-        sorters: Mapping[Sorter, Linear],
-        *,
-        is_gate: bool,
-    ) -> Self:
-        """`reading` has been projected, and `names` are the features that will be wanted."""
-        kinds, ceilings = _kinds(reading, sorters), np.full(sum(map(len, reading.units)), np.inf)
-        if is_gate:
-            for row in _with_invented_addresses(case, reading):
-                kinds[row], ceilings[row] = "claim", _NEVER
-        elif "relevance" in sorters:
-            answers = sorters["relevance"].logits(reading.features)
+    def of(cls, case: Case, reading: Reading, names: Collection[str], heads: Heads, *, is_gate: bool) -> Self:
+        """`reading` has been projected, and `names` are the features that will be wanted. Only sorters are used."""
+        placed = [
+            (text, unit) for text, units in zip(case.texts, reading.units, strict=True) for unit in units
+        ]
+        chances = {
+            name: expit(heads[name].logits(reading.features))
+            if name in heads
+            else np.full(len(placed), usual)
+            for name, usual in _WITHOUT_A_SORTER.items()
+        }
+        found = [faults(case, text, unit) if is_gate else None for text, unit in placed]
+        kinds = [
+            _kind(unit, chances, row) if own is None else "claim"
+            for row, ((_, unit), own) in enumerate(zip(placed, found, strict=True))
+        ]
+        features = unit_features(case, reading, names) | {
+            "is_derived": 1.0 * (chances["derived"] >= _DERIVED)
+        }
+        ceilings = np.where(features["is_derived"] > features.get("is_worked", 0), _UNVERIFIED, np.inf)
+        ceilings[[own is not None for own in found]] = _NEVER
+        if not is_gate and "relevance" in heads:
+            answers = heads["relevance"].logits(reading.features)
             best = {place: answers[rows].max() for place, rows in enumerate(reading.rows)}
             if unanswering := {place for place in best if expit(best[place]) < _ANSWERS}:
                 case = replace(case, unanswering=unanswering)
             for place in unanswering:
                 ceilings[reading.rows[place]] = best[place]
-        text_kinds = [min((kinds[row] for row in rows), key=_FOREMOST.index) for rows in reading.rows]
-        if set(text_kinds) - {"claim"}:
-            case = replace(case, text_kinds=text_kinds)
-        return cls(
-            case, reading.with_features(unit_features(case, reading, names) | {CEILING: ceilings}), kinds
-        )
+        # A text is of the first kind that it holds.
+        foremost = [min((kinds[row] for row in rows), key=list(_KINDS).index) for rows in reading.rows]
+        if set(foremost) - {"claim"}:
+            case = replace(case, text_kinds=["none" if each == "advice" else each for each in foremost])
+        return cls(case, reading.with_features(features | {CEILING: ceilings}), kinds, found)
 
     @property
     def claims(self) -> list[list[int]]:
@@ -84,105 +101,93 @@ class Verdicts:
         ]
         return {name: values[worst] for name, values in features.items()}
 
-    def sentences(
-        self, index: int, lone: Linear, threshold: float, *, as_steps: bool = False
-    ) -> list[Sentence]:
+    def sentences(self, index: int, heads: Heads, threshold: float) -> list[Sentence]:
         """Of the candidate at `index`. One that claims nothing cannot be wrong."""
-        [place] = self.case.rows_of([index])
+        [place], lone = self.case.rows_of([index]), heads["lone_confidence"]
         text, offset = self.case.texts[place], self.case.offset_in(index)
         chances = expit(capped(lone, self.reading.features))
-        structures = list(json_spans(text))
-
-        def is_prose(unit: Unit) -> bool:
-            return not any(start < unit.end and unit.start < end for start, end in structures)
-
         found: list[Sentence] = []
         for unit, row in zip(self.reading.units[place], self.reading.rows[place], strict=True):
-            kind, written = self.kinds[row], text[unit.start : unit.end]
-            is_claim = kind == "claim"
-            probability = float(chances[row]) if is_claim else 1.0
-            sources = self._sources(row, unit) if is_claim and not as_steps else []
-            cited = [] if as_steps else [number - 1 for number in cited_numbers(written)]
+            kind, written, is_a_step = self.kinds[row], text[unit.start : unit.end], unit.form == "step"
+            probability = float(chances[row]) if kind == "claim" else 1.0
+            is_supported, is_sourced = probability >= threshold, kind == "claim" and not is_a_step
+            sources = self._sources(row, unit) if is_sourced else []
+            passages = [self.case.background.evidence[each].passage for each in sources]
+            cited = (
+                [number - 1 for number in cited_numbers(written)] if unit.form in ("sentence", "cell") else []
+            )
             found.append(
                 Sentence(
                     text=written,
                     start=offset + unit.start,
                     end=offset + unit.end,
                     probability=probability,
-                    supported=probability >= threshold,
-                    passage=sources[0] if sources else None,
+                    supported=is_supported,
+                    passage=next(iter(passages), None),
                     kind="refusal" if kind == "unwilling" else kind,
-                    step=len(found) + 1 if as_steps else None,
+                    step=len(found) + 1 if is_a_step else None,
                     cited=cited,
-                    citation_supported=self._backs(cited, sources, probability >= threshold)
-                    if is_claim
-                    else None,
-                    shown=self._shown(written, cited) if cited and is_prose(unit) else None,
+                    citation_supported=self._backs(cited, passages, is_supported) if is_sourced else None,
+                    derived=is_sourced and bool(self.reading.features["is_derived"][row]),
+                    suspects=[]
+                    if is_supported
+                    else suspects(text, unit, self._doubts(row, unit, lone), offset),
+                    evidence=evidence(self.case, unit, next(iter(sources), None)) if is_sourced else None,
+                    path=unit.path,
+                    label=unit.label.lstrip(),
+                    block=unit.block and unit.block.moved(offset),
+                    shown=self._shown(written, cited) if cited and not unit.block else None,
                 )
             )
         return found
 
-    def _shown(self, written: str, cited: list[int]) -> str | None:
-        if not 0 < (count := self.case.passage_count) <= max(cited):
-            return None
-        return without_marks_past(written, count, [text for _, text in self.case.background.evidence])
+    def _doubts(self, row: int, unit: Unit, lone: Linear) -> list[Span]:
+        if (faults := self.faults[row]) is not None:
+            return faults
+        if not self.reading.piece_products:
+            return self.case.sources.new_literals(unit.said)
+        return doubted(
+            unit, self.reading.pieces[row], lone.weights["pieces"] * self.reading.piece_products[row]
+        )
 
-    def _sources(self, row: int, unit: Unit) -> list[int | None]:
-        """The passage that a claim draws on, and any that are about as near. None is a turn of the chat."""
-        passages = [passage for passage, _ in self.case.background.evidence]
+    def _shown(self, written: str, cited: list[int]) -> str | None:
+        if not 0 < (count := self.case.passage_count) <= max(cited) or any(json_spans(written)):
+            return None
+        return without_marks_past(written, count, self.case.background.sources)
+
+    def _sources(self, row: int, unit: Unit) -> list[int]:
+        """The places among the evidence of the source that a claim draws on, and of any that are about as near."""
         if self.reading.nearness is not None:
             nearness = self.reading.nearness[row]
-            return [passages[at] for at in np.argsort(-nearness) if nearness[at] >= nearness.max() - _AS_NEAR]
-        if len(passages) == 1:
-            return passages
-        likeliest = self.case.sources.likeliest(unit.read)
-        return [] if likeliest is None else [passages[likeliest]]
+            return [int(at) for at in np.argsort(-nearness) if nearness[at] >= nearness.max() - _AS_NEAR]
+        likeliest = 0 if len(self.case.background.evidence) == 1 else self.case.sources.likeliest(unit.read)
+        return [] if likeliest is None else [likeliest]
 
-    def _backs(self, cited: list[int], sources: list[int | None], is_supported: bool) -> bool | None:
+    def _backs(self, cited: list[int], passages: list[int | None], is_supported: bool) -> bool | None:
         if not (cited and (count := self.case.passage_count)):
             return None
-        return is_supported and max(cited) < count and not set(cited).isdisjoint(sources)
+        return is_supported and max(cited) < count and not set(cited).isdisjoint(passages)
 
-    def relevance(self, index: int, sorters: Mapping[Sorter, Linear]) -> float | None:
+    def relevance(self, index: int, heads: Heads) -> float | None:
         """That of the candidate's most relevant claim: the others may well add to it."""
         [place] = self.case.rows_of([index])
-        if "relevance" not in sorters or not (claims := self.claims[place]):
+        if "relevance" not in heads or not (claims := self.claims[place]):
             return None
-        return float(expit(sorters["relevance"].logits(self.reading.features)[claims].max()))
+        return float(expit(heads["relevance"].logits(self.reading.features)[claims].max()))
 
 
 def verdicts_of(case: Case, reading: Reading, direction: Direction) -> Verdicts:
     is_gate = direction.kind == "single" and bool(direction.context)
-    return Verdicts.of(case, reading, direction.lone_confidence.weights, direction.sorters, is_gate=is_gate)
+    names = direction.heads["lone_confidence"].weights
+    return Verdicts.of(case, reading, names, direction.heads, is_gate=is_gate)
 
 
 def scores_of(verdicts: Verdicts, heads: Heads) -> Array:
     """Of each text."""
-    return verdicts.of_texts(heads.lone_confidence)["score"]
+    return verdicts.of_texts(heads["lone_confidence"])["score"]
 
 
-def _kinds(reading: Reading, sorters: Mapping[Sorter, Linear]) -> list[ReplyKind]:
-    """Where there is no sorter, a unit is a claim; and one that is no claim is unwilling."""
-    certain = np.ones(sum(map(len, reading.units)))
-    claims, refuses, will_not = (
-        expit(sorters[name].logits(reading.features)) if name in sorters else certain
-        for name in ("claim", "refusal", "unwilling")
+def _kind(unit: Unit, chances: Mapping[str, Array], row: int) -> _UnitKind:
+    return _KINDS_BY_FORM.get(unit.form) or next(
+        kind for kind, least in _KINDS.items() if all(chances[name][row] >= least[name] for name in least)
     )
-    return [
-        "claim"
-        if claim >= _DOUBT
-        else "none"
-        if refusal < 0.5
-        else "unwilling"
-        if unwilling >= _WILL_NOT
-        else "refusal"
-        for claim, refusal, unwilling in zip(claims, refuses, will_not, strict=True)
-    ]
-
-
-def _with_invented_addresses(case: Case, reading: Reading) -> Iterator[int]:
-    """The rows of the units that link to an address which no source holds."""
-    for text, units, rows in zip(case.texts, reading.units, reading.rows, strict=True):
-        for unit, row in zip(units, rows, strict=True):
-            if (addresses := linked(text[unit.start : unit.end])) and invented(addresses, case.addresses):
-                yield row

@@ -3,16 +3,17 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import takewhile
+from functools import cache, cached_property
 from statistics import multimode
 
-from grm_rerank.read.tools import are_allowed, described
-from grm_rerank.records.calls import calls_in, calls_of, written
+from grm_rerank.read.background import Background
+from grm_rerank.read.tools import are_allowed
+from grm_rerank.records.calls import calls_in
 from grm_rerank.records.defaults import Key
 from grm_rerank.records.picks import ReplyKind
-from grm_rerank.records.queries import Kind, Prompt, Query, message_text
+from grm_rerank.records.queries import Kind, Query
 from grm_rerank.text.addresses import held_by
+from grm_rerank.text.blocks import Span, statements
 from grm_rerank.text.escapes import unescaped
 from grm_rerank.text.keys import grouped
 from grm_rerank.text.maths import is_worked_solution
@@ -37,57 +38,6 @@ class Answer:
     def declines(self) -> bool:
         """Whether it claims nothing."""
         return self.kind != "claim"
-
-
-@dataclass(frozen=True)
-class Background:
-    """All that is read before the question."""
-
-    system: str = ""  # the tools, and the messages that open a chat with instructions
-    history: str = ""  # its other earlier turns
-    passages: str = ""  # the context, then what tools returned since the question
-    # What may back an answer, which the assistant's own turns may not. Each has its index if it is a passage.
-    evidence: tuple[tuple[int | None, str], ...] = ()
-
-    @classmethod
-    def of(cls, prompt: Prompt) -> "Background":
-        turns = [(turn["role"], text) for turn in prompt.earlier_turns if (text := message_text(turn))]
-        turns = [(role, unescaped(text) if role == "tool" else text) for role, text in turns]
-        lines = [f"{role}: {text}" for role, text in turns]
-        opening = len(list(takewhile(lambda turn: turn[0] in ("system", "developer"), turns)))
-        given = [prompt.context] if isinstance(prompt.context, str) else prompt.context or []
-        sources = [
-            *((index, unescaped(passage)) for index, passage in enumerate(given) if passage.strip()),
-            *((None, unescaped(result)) for result in prompt.tool_results),
-        ]
-        passages = "\n\n".join(text for _, text in sources)
-        # A turn keeps its role, by which the model can tell a user's guess from a source.
-        said = [line for line, (role, _) in zip(lines, turns, strict=True) if role != "assistant"]
-        evidence = (*((None, line) for line in said), *sources)
-        system, history = lines[:opening], lines[opening:]
-        if prompt.tools:  # Whether a call is due depends on those that were made already.
-            made = calls_of(prompt.messages[prompt.last_user_turn :])
-            system, history = (
-                [described(prompt.tools), *system],
-                history + [f"called: {written(made)}"] * bool(made),
-            )
-        return cls("\n".join(system), "\n".join(history), passages, evidence)
-
-    @property
-    def text(self) -> str:
-        return "\n".join(filter(None, [self.system, self.history, self.passages]))
-
-    def without(self, count: int, token_starts: Callable[[str], list[int]]) -> "Background":
-        """Less `count` tokens: the oldest turns go first, then the last passages, and the instructions last."""
-        starts = token_starts(self.history)
-        history = self.history[starts[count] :] if count < len(starts) else ""
-        count -= len(starts)
-        kept = []
-        for text in (self.passages, self.system):
-            starts = token_starts(text)
-            kept.append(text if count <= 0 else text[: starts[-count]] if count < len(starts) else "")
-            count -= len(starts)
-        return Background(system=kept[1], history=history, passages=kept[0])
 
 
 @dataclass(frozen=True)
@@ -116,12 +66,32 @@ class Case:
 
     @cached_property
     def sources(self) -> Sources:
-        return Sources([text for _, text in self.background.evidence], self.question)
+        return Sources(self.background.sources, self.question, self.background.system)
+
+    @cached_property
+    def statements(self) -> Callable[[int], tuple[str, list[Span], Sources]]:
+        """Of the source at a place: its text as it was given, where its statements are, and an index of them."""
+        evidence, passages = self.background.evidence, self.query.context
+
+        @cache
+        def of(place: int) -> tuple[str, list[Span], Sources]:
+            text, passage, _ = evidence[place]
+            if passage is not None and passages:
+                text = passages if isinstance(passages, str) else passages[passage]
+            spans = statements(text)
+            return text, spans, Sources([unescaped(text[start:end]) for start, end in spans])
+
+        return of
 
     @cached_property
     def addresses(self) -> set[str]:
         """Those that an answer may link to."""
-        return held_by([self.question, *(text for _, text in self.background.evidence)])
+        return held_by([self.question, *self.background.sources])
+
+    @property
+    def has_passages(self) -> bool:
+        """Or results of tools, since the question."""
+        return bool(self.background.passages or self.query.tool_results)
 
     @property
     def passage_count(self) -> int:

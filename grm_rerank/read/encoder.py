@@ -12,18 +12,17 @@ from tokenizers import Encoding, Tokenizer
 
 from grm_rerank.backends.protocol import Span, Tokens
 from grm_rerank.errors import InputError, ModelError
-from grm_rerank.read.case import Background
-from grm_rerank.read.recipe import CONTEXT_TEMPLATE, TEMPLATE, Readout
+from grm_rerank.read.background import Background
+from grm_rerank.read.recipe import TEMPLATE, Readout
 from grm_rerank.records.limits import MAX_CONTEXT_TOKENS, MAX_LISTED
 from grm_rerank.text.sentences import sentence_spans
 
-_BEFORE_CONTEXT = len("Context: ")
 _BEFORE_QUESTION = len("Question: ")
 _BEFORE_ANSWER = len("Answer: ")
 _JOIN_TOKENS = 3  # that joining two passages may add
 _MOST_PARTS_IN_A_WINDOW = 8  # With less room than that, the answer would be read too many times.
 _SHARE_FOR_A_CONTEXT = 0.75  # of the window, with the question. The rest is for sentences.
-_PIECE_TOKENS = 2
+_PIECE_STEP = 2  # tokens
 _TEMPLATE_TOKENS = 32  # at most, with the special ones
 _LONG_TEXT = 20_000  # characters
 _LONGEST_SENTENCE = 512  # tokens, in which a long passage's last stop is looked for
@@ -37,9 +36,10 @@ class Opening:
     question: Span
     truncated: bool
     ends: list[int] = field(compare=False, repr=False)  # of its tokens, in characters
+    before: str = field(compare=False, repr=False)  # the text up to the question
 
-    def in_the_context(self, start: int, stop: int) -> Span:
-        return _covering(self.ends, _BEFORE_CONTEXT + start, _BEFORE_CONTEXT + stop)
+    def covering(self, start: int, stop: int) -> Span:
+        return _covering(self.ends, start, stop)
 
 
 @dataclass(frozen=True)
@@ -53,15 +53,16 @@ class Ending:
         """Its tokens from this character on, if `offset` tokens come before it."""
         return _covering(self.ends, start, self.ends[-1] + 1, offset)
 
-    def pieces(self, offset: int) -> list[Span]:
-        """The unit and its newline, a few tokens at a time."""
+    def pieces(self, offset: int, tokens: int) -> list[Span]:
+        """The unit and its newline, so many tokens at a time. Long pieces overlap."""
         stop = offset + len(self.tokens)
-        starts = range(self.covering(0, offset).start, stop, _PIECE_TOKENS)
-        return [Span(start, min(start + _PIECE_TOKENS, stop)) for start in starts]
+        starts = range(self.covering(0, offset).start, stop, _PIECE_STEP)
+        return [Span(start, min(start + tokens, stop)) for start in starts]
 
-    @property
-    def piece_ends(self) -> list[int]:
-        return [self.ends[min(piece.stop, len(self.ends)) - 1] for piece in self.pieces(0)]
+    def piece_places(self, tokens: int) -> list[tuple[int, int]]:
+        """In the unit's characters."""
+        bounds = [0, *(max(0, end) for end in self.ends), self.ends[-1]]
+        return [(bounds[piece.start], bounds[piece.stop]) for piece in self.pieces(0, tokens)]
 
 
 @dataclass(frozen=True)
@@ -84,9 +85,8 @@ class Encoded:
         """Each readout's of the first unit, then of the next, and so on."""
         return tuple(self._span(readout, *placed) for placed in self._placed() for readout in readouts)
 
-    @property
-    def pieces(self) -> list[Span]:
-        return [piece for ending, offset in self._placed() for piece in ending.pieces(offset)]
+    def pieces(self, tokens: int) -> list[Span]:
+        return [piece for ending, offset in self._placed() for piece in ending.pieces(offset, tokens)]
 
     def after(self, count: int) -> "Encoded":
         """The same tokens, but so many of its units have become a part of its opening."""
@@ -169,7 +169,7 @@ class Encoder:
             return set()
         room = 0
         if not self._begins_too_long(question):
-            room = self.window - len(self._whole("", question, "?").opening.tokens)
+            room = self.window - len(self._whole(Background(), question, "?").opening.tokens)
         unread = {
             answer
             for answer in doubtful
@@ -193,12 +193,20 @@ class Encoder:
             length *= 2
         return None
 
+    def has_room_for(self, question: str, background: Background) -> bool:
+        """Whether a gate can read it all at once, and a long answer after it."""
+        return not self._exceeds(f"{background.text}{question}", int(self.window * _SHARE_FOR_A_CONTEXT))
+
+    def _exceeds(self, text: str, tokens: int) -> bool:
+        tokens -= _TEMPLATE_TOKENS
+        if len(text.encode()) <= tokens:  # A token is a byte or more.
+            return False
+        return bool(self._filling(text, max(tokens, 4))) or len(self._encoding(text)) > tokens
+
     def parts(self, question: str, passages: Sequence[str]) -> list[str]:
         """The passages joined, in as many parts as it takes. No answer has a say in where they are cut."""
         whole, allowed = "\n\n".join(passages), int(self.window * _SHARE_FOR_A_CONTEXT)
-        if _TEMPLATE_TOKENS + len(f"{whole}{question}".encode()) <= allowed:
-            return [whole]
-        room = allowed - len(self._whole("?", question, "?").tokens) - _JOIN_TOKENS
+        room = allowed - len(self._whole(Background(passages="?"), question, "?").tokens) - _JOIN_TOKENS
         if room < self.window // _MOST_PARTS_IN_A_WINDOW:
             return [whole]  # It is trimmed.
         self.check_context(passages)
@@ -284,18 +292,18 @@ class Encoder:
     def _fitted(self, background: Background, question: str, answer: str) -> Encoded:
         starts = cache(self.token_starts)
         whole, background = background, self._shortened(background)
-        context, dropped = background.text, 0
+        kept, dropped = background, 0
         while True:
-            encoded = self._whole(context, question, answer, truncated=dropped > 0 or background != whole)
+            encoded = self._whole(kept, question, answer, truncated=dropped > 0 or background != whole)
             if (excess := len(encoded.tokens) - self.window) <= 0:
                 return encoded
-            if not context:
+            if not kept.text:
                 raise InputError(
                     f"the question and answer take {len(encoded.tokens):,} tokens, "
                     f"and the model reads at most {self.window:,}"
                 )
             dropped += excess
-            context = background.without(dropped, starts).text
+            kept = background.without(dropped, starts)
 
     def _shortened(self, background: Background) -> Background:
         """Less what could never be read, which spares tokenising it."""
@@ -303,15 +311,20 @@ class Encoder:
         system, passages = (
             text[: self._filling(text, most)] for text in (background.system, background.passages)
         )
-        history = background.history[-(self._filling(background.history, most, from_the_end=True) or 0) :]
-        return replace(background, system=system, history=history, passages=passages)
+        history, later = (
+            text[-(self._filling(text, most, from_the_end=True) or 0) :]
+            for text in (background.history, background.later)
+        )
+        return replace(background, system=system, history=history, passages=passages, later=later)
 
     def _ending(self, answer: str) -> Ending:
-        return self._whole("", "?", answer).endings[0]
+        return self._whole(Background(), "?", answer).endings[0]
 
-    def _whole(self, context: str, question: str, answer: str, *, truncated: bool = False) -> Encoded:
-        before = CONTEXT_TEMPLATE.format(context=context) if context else ""
-        text = before + TEMPLATE.format(question=question, candidate=answer)
+    def _whole(
+        self, background: Background, question: str, answer: str, *, truncated: bool = False
+    ) -> Encoded:
+        before, asked = background.before, f"{question}\n{background.later}" if background.later else question
+        text = before + TEMPLATE.format(question=asked, candidate=answer)
         encoding = self._tokenizer.encode(text)
         ends = [end for _, end in encoding.offsets]
         while not ends[-1]:  # An added EOS has no offsets.
@@ -325,6 +338,7 @@ class Encoder:
                 _covering(ends, question_start, question_start + len(question)),
                 truncated,
                 ends,
+                before,
             ),
             (Ending((*ids[cut : len(ends)], self._newline), [end - answer_start for end in ends[cut:]]),),
         )

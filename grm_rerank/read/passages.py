@@ -21,13 +21,15 @@ class PassageSpans:
 
     @classmethod
     def of(cls, opening: Opening, passages: list[str]) -> "PassageSpans":
-        """`opening` holds the passages whole, with a blank line between them."""
+        """`opening` holds the passages whole, and in order."""
         sentences = [sentence_spans(passage) or [(0, len(passage))] for passage in passages]
         step = 1 + sum(map(len, sentences)) // _MOST_SPANS
-        offsets = accumulate((len(passage) + 2 for passage in passages), initial=0)
+        offsets = [len(opening.before)]
+        for passage in reversed(passages):
+            offsets.insert(0, opening.before.rindex(passage, 0, offsets[0]))
         spans = [
             [
-                opening.in_the_context(offset + own[at][0], offset + own[at : at + step][-1][1])
+                opening.covering(offset + own[at][0], offset + own[at : at + step][-1][1])
                 for at in range(0, len(own), step)
             ]
             for own, offset in zip(sentences, offsets, strict=False)

@@ -6,12 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import accumulate, chain
+from typing import NamedTuple
 
 import numpy as np
 
 from grm_rerank.backends.protocol import Request, Result, Span, tree_size
 from grm_rerank.errors import InputError
-from grm_rerank.read.case import Background, Case
+from grm_rerank.read.background import Background
+from grm_rerank.read.case import Case
 from grm_rerank.read.encoder import Encoded, Encoder, lettered
 from grm_rerank.read.passages import PassageSpans
 from grm_rerank.read.reading import Reading, Views
@@ -24,6 +26,13 @@ from grm_rerank.text.overlap import Sources
 # A longer question is shared as a context is. A shorter one is not, so that the next can use the same context.
 _SHORT_QUESTION = 128
 _LONE_CAPITAL = re.compile(r"\b[A-Z]\b")
+
+
+class Growing(NamedTuple):
+    """The units so far of an answer that is being written. The first `done` have been read."""
+
+    units: list[Unit]
+    done: int
 
 
 @dataclass(frozen=True)
@@ -50,14 +59,20 @@ class Plan:
     parts: list[list[_Wanted]]  # for each part of the context, the texts that hold all the units in order
     letters: list[Request]
     truncated: bool
-    piece_ends: list[list[int]]
+    pieces: list[list[tuple[int, int]]]
     passages: PassageSpans | None
+    places: list[int]  # of each unit in its text
 
     @classmethod
-    def of(cls, case: Case, recipe: Recipe, encoder: Encoder) -> "Plan":
-        units = [units_of(text, recipe.layout) for text in case.texts]
-        parts = _encoded(case, [[unit.read for unit in own] for own in units], recipe, encoder)
-        wanted = [[_own(text, recipe) for text in part] for part in parts]
+    def of(cls, case: Case, recipe: Recipe, encoder: Encoder, growing: Growing | None = None) -> "Plan":
+        units, done = (
+            ([growing.units], growing.done)
+            if growing
+            else ([units_of(text, recipe.layout) for text in case.texts], 0)
+        )
+        whole = _encoded(case, [[unit.read for unit in own] for own in units], recipe, encoder)
+        parts = [list(_after(part, done)) for part in whole]
+        wanted = [[_own(text, recipe, grows=bool(growing)) for text in part] for part in parts]
         listed = _listed(case, encoder) if "listed" in recipe.signals else []
         for text, alone in zip(listed, parts[0], strict=False):
             # What it shares with the options read alone is their question, and not its list.
@@ -68,35 +83,13 @@ class Plan:
             letters = encoder.encode(*lettered(case.question, case.texts), case.background)
         return cls(
             recipe,
-            units,
+            [own[done:] for own in units],
             wanted,
             [_Wanted.of(text, {}, _shared(text), predicted=True).request for text in letters],
             truncated=any(text.opening.truncated for text in chain(*parts, listed, letters)),
-            piece_ends=[ending.piece_ends for text in parts[0] for ending in text.endings],
-            passages=_passages(case, recipe, parts),
-        )
-
-    @classmethod
-    def of_more(cls, case: Case, recipe: Recipe, encoder: Encoder, units: list[Unit], done: int) -> "Plan":
-        """For a growing answer, of whose sentences the first `done` have been read, and more will follow."""
-        parts = _encoded(case, [[unit.read for unit in units]], recipe, encoder)
-        unread = [list(_after(part, done)) for part in parts]
-
-        def kept(text: Encoded) -> _Wanted:
-            wanted = _own(text, recipe)
-            return replace(
-                wanted,
-                request=replace(wanted.request, shared=len(text.opening.tokens), keep=len(text.tokens)),
-            )
-
-        return cls(
-            recipe,
-            [units[done:]],
-            [list(map(kept, part)) for part in unread],
-            letters=[],
-            truncated=any(text.opening.truncated for text in chain(*unread)),
-            piece_ends=[ending.piece_ends for text in unread[0] for ending in text.endings],
-            passages=_passages(case, recipe, parts),
+            pieces=[ending.piece_places(recipe.piece_tokens) for text in parts[0] for ending in text.endings],
+            passages=_passages(case, recipe, whole),
+            places=[place for own in units for place in range(done, len(own))],
         )
 
     @property
@@ -123,6 +116,8 @@ class Plan:
 
     def _reading(self, results: Sequence[Result], of_a_span: tuple[int, ...]) -> Reading:
         features, answers = {}, results[: len(self.units)]
+        if "place" in self.recipe.signals:
+            features["place"] = np.log1p(self.places)
         if "logprob" in self.recipe.signals:
             features["logprob"] = np.array([result.logprobs[0].sum() for result in answers])
             features["logprob_per_token"] = np.array([result.logprobs[0].mean() for result in answers])
@@ -131,7 +126,7 @@ class Plan:
             features["lettered"] = np.array([result.logprobs[0].sum() for result in letters])
         remaining = iter(results)
         parts = [self._views(list(zip(part, remaining, strict=False)), of_a_span) for part in self.parts]
-        return Reading(self.units, features, self.truncated, parts, self.piece_ends)
+        return Reading(self.units, features, self.truncated, parts, self.pieces)
 
     def _views(self, found: Sequence[tuple[_Wanted, Result]], of_a_span: tuple[int, ...]) -> Views:
         views: Views = {}
@@ -154,7 +149,12 @@ def _encoded(case: Case, answers: list[list[str]], recipe: Recipe, encoder: Enco
 
 
 def _parts_of_the_evidence(case: Case, encoder: Encoder) -> list[Background]:
-    parts = encoder.parts(case.question, [text for _, text in case.background.evidence] or [EMPTY_CONTEXT])
+    background = (
+        case.background if case.background.evidence else replace(case.background, passages=EMPTY_CONTEXT)
+    )
+    if encoder.has_room_for(case.question, background):
+        return [background]
+    parts = encoder.parts(case.question, [each.read for each in background.evidence] or [EMPTY_CONTEXT])
     if len(parts) * len(case.texts) > MAX_READINGS:
         raise InputError(
             f"{len(case.texts):,} candidates would each be read with {len(parts):,} parts of the context; "
@@ -169,7 +169,7 @@ def _parts_of_the_evidence(case: Case, encoder: Encoder) -> list[Background]:
 def _after(texts: Sequence[Encoded], done: int) -> Iterator[Encoded]:
     for text in texts:
         if done < len(text.endings):
-            yield text.after(max(done, 0))
+            yield text.after(done) if done > 0 else text
         done -= len(text.endings)
 
 
@@ -178,9 +178,13 @@ def _passages(case: Case, recipe: Recipe, parts: list[list[Encoded]]) -> Passage
     evidence = case.background.evidence
     if recipe.layout != "sentences" or len(parts) > 1 or not parts[0] or parts[0][0].opening.truncated:
         return None
-    if not 1 < len(evidence) <= MAX_PASSAGES_TOLD_APART or all(index is None for index, _ in evidence):
+    if (
+        case.background.later
+        or not 1 < len(evidence) <= MAX_PASSAGES_TOLD_APART
+        or not case.background.passages
+    ):
         return None
-    return PassageSpans.of(parts[0][0].opening, [text for _, text in evidence])
+    return PassageSpans.of(parts[0][0].opening, [each.read for each in evidence])
 
 
 def _listed(case: Case, encoder: Encoder) -> list[Encoded]:
@@ -200,13 +204,16 @@ def _listed(case: Case, encoder: Encoder) -> list[Encoded]:
     return []
 
 
-def _own(text: Encoded, recipe: Recipe) -> _Wanted:
+def _own(text: Encoded, recipe: Recipe, *, grows: bool) -> _Wanted:
     views: dict[View, Sequence[Span]] = {"units": text.spans(recipe.readouts)}
     if "pieces" in recipe.signals:
-        views["pieces"] = text.pieces
-    return _Wanted.of(text, views, _shared(text), predicted="logprob" in recipe.signals)
+        views["pieces"] = text.pieces(recipe.piece_tokens)
+    wanted = _Wanted.of(text, views, _shared(text), predicted="logprob" in recipe.signals)
+    kept = replace(wanted.request, shared=len(text.opening.tokens), keep=len(text.tokens))
+    return replace(wanted, request=kept) if grows else wanted
 
 
 def _shared(text: Encoded) -> int:
     question = text.opening.question
-    return question.stop if question.stop - question.start > _SHORT_QUESTION else question.start
+    stop = max(question.stop, len(text.opening.tokens) - 1)  # Calls and their results may follow it.
+    return stop if stop - question.start > _SHORT_QUESTION else question.start

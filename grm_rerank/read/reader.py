@@ -11,14 +11,15 @@ import numpy as np
 from grm_rerank.backends.cache import StateCache
 from grm_rerank.backends.protocol import Backend, Request, Result, Span, Steps, finish
 from grm_rerank.errors import InputError
-from grm_rerank.read.case import Background, Case, prepare
+from grm_rerank.read.background import Background
+from grm_rerank.read.case import Case, prepare
 from grm_rerank.read.encoder import Encoder
 from grm_rerank.read.fingerprint import FINGERPRINT_TEXTS
 from grm_rerank.read.passages import PassageSpans
-from grm_rerank.read.plan import Plan
+from grm_rerank.read.plan import Growing, Plan
 from grm_rerank.read.reading import Reading
 from grm_rerank.read.recipe import Recipe
-from grm_rerank.read.units import Unit, units_of
+from grm_rerank.read.units import units_of
 from grm_rerank.records.base import Array
 from grm_rerank.records.defaults import Key
 from grm_rerank.records.queries import Kind, Prompt, Query
@@ -43,7 +44,7 @@ class Reader:
         """Raise now what any answer to it would."""
         self._encoder.too_long(prompt.question_text.strip(), ["?"])
         if is_gate:
-            self._encoder.check_context([text for _, text in Background.of(prompt).evidence])
+            self._encoder.check_context(Background.of(prompt).sources)
 
     def count_tokens(self, text: str) -> int:
         return len(self._encoder.token_starts(text))
@@ -54,11 +55,8 @@ class Reader:
             return not self._encoder.too_long(query.question_text, [sample.text for sample in query.samples])
         return False
 
-    def plan(self, case: Case, recipe: Recipe) -> Plan:
-        return Plan.of(case, recipe, self._encoder)
-
-    def plan_more(self, case: Case, recipe: Recipe, units: list[Unit], done: int) -> Plan:
-        return Plan.of_more(case, recipe, self._encoder, units, done)
+    def plan(self, case: Case, recipe: Recipe, growing: Growing | None = None) -> Plan:
+        return Plan.of(case, recipe, self._encoder, growing)
 
     def count_within(self, cases: Sequence[Case], recipe: Recipe, tokens: float) -> int:
         """How many of the first can be read in so many tokens."""
@@ -82,8 +80,8 @@ class Reader:
         return [plan.projected_reading(list(islice(results, len(plan.requests))), vectors) for plan in plans]
 
     def read_ahead(self, case: Case, recipe: Recipe) -> Steps[None]:
-        """All that comes before the answer, for `plan_more` to go on from. Several parts might not all be kept."""
-        plan = self.plan_more(case, recipe, units_of(case.texts[0], recipe.layout), 0)
+        """All that comes before the answer, for its units to go on from. Several parts might not all be kept."""
+        plan = self.plan(case, recipe, Growing(units_of(case.texts[0], recipe.layout), 0))
         if len(plan.requests) == 1:
             [request] = plan.requests
             opening, last = request.tokens[: request.shared], Span(request.shared - 1, request.shared)

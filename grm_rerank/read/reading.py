@@ -21,7 +21,8 @@ class Reading:
     features: dict[str, Array]
     truncated: bool
     parts: list[Views]  # for each part of the context; once they are projected, they are empty
-    piece_ends: list[list[int]] = field(default_factory=list)  # in the characters that are read of each unit
+    pieces: list[list[tuple[int, int]]]  # of each unit, in the characters that are read of it
+    piece_products: list[Array] = field(default_factory=list)  # of each unit, once they are projected
     nearness: Array | None = None  # of each unit to each piece of the evidence
 
     @property
@@ -36,7 +37,7 @@ class Reading:
 
     def spans(self, view: View) -> list[range]:
         """Those of each unit."""
-        return _runs(map(len, self.piece_ends) if view == "pieces" else [1] * sum(map(len, self.units)))
+        return _runs(map(len, self.pieces) if view == "pieces" else [1] * sum(map(len, self.units)))
 
     def worst(self, view: View, products: Array) -> Array:
         """Of each unit's spans."""
@@ -51,14 +52,45 @@ class Reading:
 
     def named(self, names: Iterable[str], product: Callable[[str, Array], Array]) -> "Reading":
         """With each vector's products as a feature. Any part may back a unit, so its best scoring one counts."""
-        products = {
-            name: np.array([self.worst(view, product(name, part[view])) for part in self.parts])
+        found = {
+            name: [product(name, part[view]) for part in self.parts]
             for name in names
             if (view := view_of(name)) in self.parts[0]
         }
-        best = products["score"].argmax(axis=0) if "score" in products else 0
-        chosen = {name: each[best, np.arange(each.shape[1])] for name, each in products.items()}
-        return replace(self, parts=[{} for _ in self.parts]).with_features(chosen)
+        worst = {name: np.array([self.worst(view_of(name), each) for each in found[name]]) for name in found}
+        count = sum(map(len, self.units))
+        best = worst["score"].argmax(axis=0) if "score" in worst else np.zeros(count, dtype=int)
+        pieces = self.piece_products
+        if "pieces" in found:
+            pieces = [
+                found["pieces"][part][own] for part, own in zip(best, self.spans("pieces"), strict=True)
+            ]
+        chosen = {name: each[best, np.arange(count)] for name, each in worst.items()}
+        return replace(self, parts=[{} for _ in self.parts], piece_products=pieces).with_features(chosen)
+
+    def followed_by(self, more: "Reading") -> "Reading":
+        """Both are projected, and of the same one text."""
+        nearness = [each for each in (self.nearness, more.nearness) if each is not None]
+        return Reading(
+            [self.units[0] + more.units[0]],
+            {name: np.concatenate([own, more.features[name]]) for name, own in self.features.items()},
+            self.truncated or more.truncated,
+            more.parts,
+            self.pieces + more.pieces,
+            self.piece_products + more.piece_products,
+            np.concatenate(nearness) if len(nearness) == 2 else None,
+        )
+
+    def first(self, count: int) -> "Reading":
+        """So many units of the one text of a projected reading."""
+        return replace(
+            self,
+            units=[self.units[0][:count]],
+            features={name: own[:count] for name, own in self.features.items()},
+            pieces=self.pieces[:count],
+            piece_products=self.piece_products[:count],
+            nearness=None if self.nearness is None else self.nearness[:count],
+        )
 
     def settled(self, vectors: Mapping[str, Array]) -> "Reading":
         """Without the states that only these vectors read, whose products take their place."""

@@ -8,11 +8,23 @@ Method: TypeAlias = Literal["whitened", "paper"]
 Layout: TypeAlias = Literal["whole", "calls", "sentences", "steps"]
 Readout: TypeAlias = Literal["last", "mean", "newline", "prompt", "question_last", "question_mean"]
 Signal: TypeAlias = Literal[
-    "votes", "overlap", "logprob", "lettered", "consensus", "wording", "pieces", "listed"
+    "votes",
+    "overlap",
+    "logprob",
+    "lettered",
+    "consensus",
+    "wording",
+    "literals",
+    "working",
+    "place",
+    "pieces",
+    "listed",
 ]
 # Which spans of a unit a vector reads: its readouts, every few tokens of it, or its readouts after the options' list.
 # The last two are signals too, and each has a vector of its name.
 View: TypeAlias = Literal["units", "pieces", "listed"]
+
+GATE_SIGNALS: tuple[Signal, ...] = ("wording", "literals", "working", "place", "pieces")
 
 TEMPLATE = "Question: {question}\nAnswer: {candidate}"
 CONTEXT_TEMPLATE = "Context: {context}\n"
@@ -44,6 +56,10 @@ class Recipe:
     @property
     def views(self) -> list[View]:
         return list(dict.fromkeys(map(view_of, ["score", *self.signals])))
+
+    @property
+    def piece_tokens(self) -> int:
+        return 4 if self.layout == "sentences" else 2
 
     def readouts_in(self, view: View) -> int:
         return 1 if view == "pieces" else len(self.readouts)

@@ -1,42 +1,192 @@
 """A text -> its units: the stretches of it that are each read and judged."""
 
+import json
 import re
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Literal, NamedTuple, TypeAlias
 
 from grm_rerank.read.recipe import Layout
-from grm_rerank.records.calls import calls_in, written
-from grm_rerank.text.citations import without_citations, without_link_targets
+from grm_rerank.records.calls import calls_in, dumped, written
+from grm_rerank.records.picks import Block
+from grm_rerank.text.blocks import Span, Value, cells, json_values, regions
+from grm_rerank.text.citations import without_citations
+from grm_rerank.text.code import without_json
 from grm_rerank.text.sentences import sentence_spans
 
+# "markup" holds a table or code together, and claims nothing. A "tool" is the name in a call.
+Form: TypeAlias = Literal["whole", "step", "sentence", "cell", "field", "code", "tool", "argument", "markup"]
+
 _PARAGRAPH = re.compile(r"\S(?>(?:[^\n]++|\n(?![ \t\r]*+\n))*)")
-_LINE = re.compile(r"\S[^\n]*+")
+_LINE = re.compile(r"\S(?:[^\n]*\S)?")
+_FENCE = re.compile(r"(?:\S{1,4} +)?(?:`{3,}|~{3,})[\w+#.-]{0,20}")
+_LETTER_OR_DIGIT = re.compile(r"[^\W_]")
+_TICKS = dict.fromkeys("✓✔✅☑", "yes") | dict.fromkeys("✗✘❌✖", "no")
+_LONGEST_NAME = 80  # of a row, a column or a key, as it is read before a value
+_MOST_NAMES = 4
+_DEEPEST_INDENT = 16
 
 
 class Unit(NamedTuple):
     start: int  # in the text as it was given
     end: int
-    read: str  # what the model sees of it
+    form: Form
+    said: str  # what the model sees of it,
+    label: str = ""  # after this, which says where it stands
+    path: str | None = None  # a JSON Pointer
+    block: Block | None = None
+
+    @property
+    def read(self) -> str:
+        return self.label + self.said
+
+    @property
+    def whole(self) -> Span:
+        return (self.block.start, self.block.end) if self.block else (self.start, self.end)
+
+    def moved(self, by: int) -> "Unit":
+        return self._replace(
+            start=self.start + by, end=self.end + by, block=self.block and self.block.moved(by)
+        )
+
+    def places_in(self, text: str) -> list[int]:
+        """For each character that is `said`, where it stands in the text. Reading mostly leaves characters out."""
+        places, at = [], self.start
+        for character in self.said:
+            found = text.find(character, at, self.end)
+            places.append(min(at, self.end - 1) if found < 0 else found)
+            at = max(at, found + 1)
+        return places
 
 
 def units_of(answer: str, layout: Layout) -> list[Unit]:
     match layout:
         case "whole":
-            return [Unit(0, len(answer), answer)]
+            return [Unit(0, len(answer), "whole", answer)]
         case "calls":
-            return [Unit(0, len(answer), written(calls_in(answer)) or answer)]
+            return [Unit(0, len(answer), "whole", written(calls_in(answer)) or answer)]
         case "steps":
-            return [Unit(start, end, answer[start:end]) for start, end in _step_spans(answer)]
+            return [Unit(start, end, "step", answer[start:end]) for start, end in _step_spans(answer)]
         case "sentences":
-            return [sentence_unit(answer, start, end) for start, end in sentence_spans(answer)]
+            return [unit for region in regions(answer) for unit in _of_a_region(answer, *region)]
 
 
-def sentence_unit(answer: str, start: int, end: int) -> Unit:
-    return Unit(start, end, without_link_targets(without_citations(answer[start:end])).strip())
-
-
-def _step_spans(solution: str) -> list[tuple[int, int]]:
+def _step_spans(solution: str) -> list[Span]:
     """Its paragraphs; if it is only one, its lines; and if that is only one, its sentences."""
     for step in (_PARAGRAPH, _LINE):
         if len(found := list(step.finditer(solution))) > 1:
             return [(each.start(), each.start() + len(each[0].rstrip())) for each in found]
     return sentence_spans(solution)
+
+
+def _of_a_region(text: str, form: str, start: int, end: int) -> list[Unit]:
+    if form == "prose":
+        spans = [
+            (start + first, start + last) for first, last in sentence_spans(without_json(text[start:end]))
+        ]
+        return [Unit(*span, "sentence", without_citations(text[slice(*span)]).strip()) for span in spans]
+    lines = [line.span() for line in _LINE.finditer(text, start, end)]
+    if form == "table":
+        return list(_cells(text, lines))
+    inner = [line for line in lines if not _FENCE.fullmatch(text, *line)]
+    values = json_values(text, inner[0][0], inner[-1][1]) if inner else []
+    if any(len(str(each.path[-1])) > _LONGEST_NAME for each in values if each.path):
+        values = []  # Such a key may be a claim itself, and as a line it is read.
+    units = _calls(text, values) or list(_fields(text, values)) or [_code(text, *line) for line in lines]
+    return _together(units, lines[0][0], lines[-1][1])
+
+
+def _together(units: Sequence[Unit], start: int, end: int, table: int | None = None) -> list[Unit]:
+    return [unit._replace(block=Block(start, end, units[-1].start, table)) for unit in units]
+
+
+def _cells(text: str, lines: Sequence[Span]) -> Iterator[Unit]:
+    """Each is read after the names of its row and its column."""
+
+    def said(cell: Span) -> str:
+        plain = without_citations(text[slice(*cell)]).strip().removeprefix("**").removesuffix("**")
+        return _TICKS.get(plain.rstrip("\ufe0f"), plain)
+
+    columns, rows = list(map(said, cells(text, *lines[0]))), [cells(text, *line) for line in lines[2:]]
+    # A column's name is judged with its cells. One that is too long for that, or has none, may be a claim itself.
+    filled = {place for place, (start, end) in enumerate(rows[0]) if start < end}
+    are_names = all(
+        not name or (at in filled and len(name) <= _LONGEST_NAME) for at, name in enumerate(columns)
+    )
+    table, end = lines[0][0], lines[1][1]
+    yield from _together(
+        [Unit(table, end, "markup" if are_names else "sentence", text[slice(*lines[0])])], table, end, table
+    )
+    for line, row in zip(lines[2:], rows, strict=True):
+        values = list(map(said, row))
+        units = [
+            Unit(
+                *cell,
+                "cell" if value else "markup",
+                value,
+                _label([values[0] if at else "", *columns[at : at + 1]]),
+            )
+            for at, (cell, value) in enumerate(zip(row, values, strict=True))
+            if cell[0] < cell[1]
+        ]
+        yield from _together(units or [Unit(*line, "markup", "|")], *line, table)
+
+
+def _fields(text: str, values: Sequence[Value]) -> Iterator[Unit]:
+    """Each is read after its keys. An object in a list is named, as a row is, by its first value."""
+    names: dict[tuple[str | int, ...], str] = {}
+    for path, start, end, _ in (value for value in values if value.is_leaf):
+        said = _unquoted(text[start:end])
+        keys = [
+            _unquoted(key) if isinstance(key, str) else names.get(path[: depth + 1], "")
+            for depth, key in enumerate(path)
+        ]
+        names.setdefault(path[:-1], said)
+        yield Unit(start, end, "field", said or '""', _label(keys), _pointer(path))
+
+
+def _calls(text: str, values: Sequence[Value]) -> list[Unit]:
+    """If they are those of calls, a line for each tool and each argument, as Python would have them."""
+    if not values or values[-1].path or not (calls := calls_in(text[values[-1].start : values[-1].end])):
+        return []
+    if len(by_path := {_pointer(each.path): each for each in values}) < len(values):
+        return []  # A key is repeated, and one of its values would go unread.
+    units = []
+    for number, (name, arguments) in enumerate(calls):
+        root = f"/{number}" * (text[values[-1].start] == "[")
+        tool, given = by_path.get(f"{root}/name"), by_path.get(f"{root}/arguments")
+        if not (tool and given and isinstance(arguments, dict) and text[given.start] == "{"):
+            return []
+        units.append(Unit(tool.start, tool.end, "tool", f"{dumped(name)[1:-1]}({')' * (not arguments)}"))
+        for place, (key, value) in enumerate(arguments.items(), start=1):
+            path = _pointer([json.dumps(key)])
+            _, start, end, _ = by_path[f"{root}/arguments{path}"]
+            said = dumped(value) + (")" if place == len(arguments) else ",")
+            units.append(Unit(start, end, "argument", said, f"{dumped(key)[1:-1]}=", path))
+    # With anything else in it, such as a note beside the call, it is JSON like any other.
+    holds_all = sum(len(each.path) == 1 + bool(root) for each in values) == 2 * len(calls)
+    return sorted(units) if holds_all else []
+
+
+def _code(text: str, start: int, end: int) -> Unit:
+    before = text[max(0, start - _DEEPEST_INDENT) : start]
+    is_markup = _FENCE.fullmatch(text, start, end) or not _LETTER_OR_DIGIT.search(text, start, end)
+    return Unit(
+        start, end, "markup" if is_markup else "code", text[start:end], before[len(before.rstrip(" \t")) :]
+    )
+
+
+def _label(names: Sequence[str]) -> str:
+    kept = [name[:_LONGEST_NAME] for name in names if name][-_MOST_NAMES:]
+    return f"{', '.join(kept)}: " * bool(kept)
+
+
+def _pointer(path: Sequence[str | int]) -> str:
+    return "".join("/" + _unquoted(str(key)).replace("~", "~0").replace("/", "~1") for key in path)
+
+
+def _unquoted(value: str) -> str:
+    with suppress(ValueError):  # The escapes may be faulty, or be half of a character.
+        if value.startswith('"'):
+            return str(json.loads(value)).encode().decode()
+    return value

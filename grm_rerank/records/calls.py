@@ -124,12 +124,28 @@ def written(calls: Sequence[Call]) -> str:
 
 
 def _written_arguments(arguments: Any) -> str:
-    def dumped(value: Any) -> str:
-        return json.dumps(value, sort_keys=True, ensure_ascii=False, default=str)
-
     if not isinstance(arguments, Mapping):
-        return dumped(arguments)
-    return ", ".join(f"{name}={dumped(arguments[name])}" for name in sorted(arguments))
+        return dumped(arguments, sort_keys=True)
+    return ", ".join(f"{name}={dumped(arguments[name], sort_keys=True)}" for name in sorted(arguments))
+
+
+def dumped(value: Any, *, sort_keys: bool = False) -> str:
+    """Half an emoji, which JSON can hold and a tokenizer cannot, stays an escape."""
+    return (
+        json.dumps(value, sort_keys=sort_keys, ensure_ascii=False, default=str)
+        .encode(errors="backslashreplace")
+        .decode()
+    )
+
+
+def calls_by_id(message: Mapping[str, Any]) -> list[tuple[object, Call]]:
+    """Each of a message's calls, after the id by which its result names it, if it has one."""
+    lists = [
+        each for name in ("tool_calls", "content") if isinstance(each := message.get(name), list | tuple)
+    ]
+    parts = [part for part in map(_plain, chain(*lists)) if isinstance(part, Mapping)]
+    found = [(part.get("id"), call) for part in parts for call in calls_of(part)]
+    return found or [(None, call) for call in calls_of(message)]
 
 
 def is_for_the_provider(field: str) -> bool:

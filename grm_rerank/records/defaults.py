@@ -41,6 +41,7 @@ class ServerSettings:
     retries: int = RETRIES
     thinking: bool | None = None
     include_rejected: bool = False
+    second_opinion: bool = False
     max_requests: int = 128
     max_held_bytes: int = 16_000_000
     max_body_bytes: int = 2_000_000

@@ -1,17 +1,15 @@
 """What comes out: the pick, its ranking and its sentences."""
 
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
-from pydantic import (
-    Field,
-)
+from pydantic import Field
 
 from grm_rerank.records.base import Record
 
 Reason: TypeAlias = Literal[
     "low_confidence", "no_candidate", "refusal", "no_claim", "uncertified", "irrelevant", "wrong_citation"
 ]
-SentenceKind: TypeAlias = Literal["claim", "none", "refusal"]
+SentenceKind: TypeAlias = Literal["claim", "advice", "none", "refusal"]
 # Of a whole reply. A "refusal" does not know the answer, and one that is "unwilling" will not give it.
 ReplyKind: TypeAlias = Literal["claim", "none", "refusal", "unwilling"]
 
@@ -28,15 +26,45 @@ class RankedAnswer(Record):
     kind: ReplyKind = "claim"
 
 
-class Sentence(Record):
-    """One sentence of an answer, at `[start, end)` in it, and whether the context backs it; or a solution's `step`.
-
-    Only a claim can be unsupported. The other kinds have a probability of 1.
-    """
+class Stretch(Record):
+    """A part of a text, at `[start, end)` in it."""
 
     text: str
     start: int
     end: int
+
+
+class Evidence(Stretch):
+    """A sentence, row or object of a passage. Without a `passage`, it is of a message or a tool's result."""
+
+    passage: int | None
+
+
+class Block(NamedTuple):
+    """What is kept or dropped as one: JSON, code, or a table's heading or row."""
+
+    start: int
+    end: int
+    last: int  # where its last unit starts
+    table: int | None = None  # where the table that it lies in starts
+
+    @property
+    def is_a_heading(self) -> bool:
+        return self.start == self.table
+
+    def moved(self, by: int) -> "Block":
+        return Block(
+            self.start + by, self.end + by, self.last + by, None if self.table is None else self.table + by
+        )
+
+
+class Sentence(Stretch):
+    """One unit of an answer, and whether the context backs it: a sentence, a table's cell, a JSON value or a line
+    of code. Or else a solution's `step`.
+
+    Only a claim can be unsupported. The other kinds have a probability of 1.
+    """
+
     probability: float
     supported: bool
     passage: int | None
@@ -44,8 +72,19 @@ class Sentence(Record):
     step: int | None = None
     cited: list[int] = Field(default_factory=list)
     citation_supported: bool | None = None
+    derived: bool = False
+    asked: bool = False
+    suspects: list[Stretch] = Field(default_factory=list)
+    evidence: Evidence | None = None
+    path: str | None = None
+    label: str = Field(default="", exclude=True, repr=False)  # the names of its row and column, or its keys
+    block: Block | None = Field(default=None, exclude=True, repr=False)
     # What a gate hands on of it, if that is not its text: a mark that names no passage is left out.
     shown: str | None = Field(default=None, exclude=True, repr=False)
+
+    @property
+    def whole(self) -> Stretch:
+        return Stretch(text=self.text, start=self.start, end=self.end)
 
 
 class Pick(Record):
@@ -69,6 +108,7 @@ class Pick(Record):
     notice: str | None = None
     selected: list[int] = Field(default_factory=list)
     relevance: float | None = None
+    feedback: str | None = None
 
     @property
     def supported_share(self) -> float | None:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple, Self, TypeVar
 
 from starlette.exceptions import HTTPException
@@ -20,7 +21,7 @@ from grm_rerank.judge.listener import Chunk
 from grm_rerank.judge.route import Route, Terms
 from grm_rerank.records.calls import is_for_the_provider
 from grm_rerank.records.defaults import ServerSettings
-from grm_rerank.records.queries import Prompt
+from grm_rerank.records.queries import Prompt, Sample
 from grm_rerank.server.chat_request import ChatRequest, RequestTerms
 from grm_rerank.server.scorer import Scorer
 from grm_rerank.server.transcript import Transcript
@@ -84,6 +85,8 @@ class _Call:
         blank = prompt.model_copy(update={"tools": None}).answered_by()
         terms = Terms("samples", asked.threshold, task=asked.task, must_be_backed=True)
         terms = replace(terms, min_relevance=asked.min_relevance, strict_citations=asked.strict_citations)
+        if settings.second_opinion:
+            terms = replace(terms, second_opinion=partial(_opinion, proxy.upstream, request))
         terms = await scorer.terms(blank, terms, is_json=request.is_structured)
         policy = Policy(
             terms,
@@ -175,6 +178,15 @@ class _Call:
             return Choice(message=Reply(content=outcome.text), finish_reason=outcome.finish_reason)
         source = completion.choices[outcome.source]
         return source if outcome.is_untouched else _saying(source, outcome)
+
+
+async def _opinion(
+    upstream: Upstream, request: ChatRequest, messages: list[dict[str, Any]], n: int
+) -> list[Sample]:
+    """From the request's model, without its tools, its format or its limits."""
+    model = {name: value for name, value in request.forwarded.items() if name == "model"}
+    completion = await upstream.sample(model | {"messages": messages}, n, upstream.deadline())
+    return [choice.said for choice in completion.choices]
 
 
 def _count(request: ChatRequest, settings: ServerSettings) -> int:

@@ -54,7 +54,6 @@ _RUN_OF_MARKS = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 
-_LINK = re.compile(rf"\] ({_TARGET})", re.VERBOSE)
 _NO_PASSAGE = re.compile(
     rf"{_BY_ID} | {_URL} | {_TARGET} | {_FILE} | \b{_PLACE} | 【[^】]*†[^】]*】", re.VERBOSE | re.IGNORECASE
 )
@@ -145,11 +144,6 @@ def _numbers_in(marks: str) -> list[int]:
 
 def without_citations(text: str) -> str:
     return "".join(_outside(text, citation_spans(text)))
-
-
-def without_link_targets(text: str) -> str:
-    """A Markdown link keeps its label, which may claim something, and loses its address."""
-    return "".join(_outside(text, [link.span(1) for link in _LINK.finditer(without_code(text))]))
 
 
 def _is_citation(text: str, marks: re.Match[str]) -> bool:

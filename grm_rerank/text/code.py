@@ -31,6 +31,15 @@ def without_code(text: str) -> str:
     return _CODE.sub(lambda code: "`" * len(code[0]), text)
 
 
+def without_json(text: str) -> str:
+    """Of the same length, and with nothing left inside the brackets."""
+    pieces, position = [], 0
+    for start, end in json_spans(text):
+        pieces += [text[position : start + 1], re.sub(r"\S", "x", text[start + 1 : end - 1])]
+        position = end - 1
+    return "".join([*pieces, text[position:]])
+
+
 def json_spans(text: str) -> Iterator[tuple[int, int]]:
     """Of each object or array outside code. One that is still open ends past the text."""
     prose, end = without_code(text), 0

@@ -20,6 +20,11 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|[\n。]")
 _DECIMAL = re.compile(r"-?\d{1,20}(?:\.\d{1,8})?")
 _LIST_MARKER = re.compile(r"\W{0,8}\d{1,2}[.)] ")
 _CAPITALISED = re.compile(r"(?<=[\w,;] )[A-ZÀ-Þ]\w+")
+# A flag, or a word with an inner sign, a digit beside a letter, or a capital after a small letter.
+_LITERAL = re.compile(
+    r"(?<![\w-])(?:--?[a-zA-Z][\w-]*+|(?=[\w.@/-]{0,80}?(?:\w[_@]\w|[a-z]{2}\.[a-z]{2}|\w/\w+/\w|[a-zA-Z]-?\d|[a-z][A-Z]))\w[\w.@/-]*\w)",
+    re.ASCII,
+)
 _STEM_LETTERS = 5
 _SHORTEST_TOPIC_WORD = 4  # Stands in for a list of stop words, in any language.
 
@@ -105,9 +110,10 @@ class Novelty(NamedTuple):
 class Sources:
     """Passages' words, indexed once for all the sentences that are held against them."""
 
-    def __init__(self, passages: Sequence[str], question: str = "") -> None:
+    def __init__(self, passages: Sequence[str], question: str = "", tools: str = "") -> None:
         *held, asked = (_topical(_terms(text)) for text in (*passages, question))
         self._passages = list(map(set, held))
+        self._text = "\n".join([*passages, question, tools]).casefold()
         self._holders = Counter(term for passage in self._passages for term in passage)
         self._known = self._holders.keys() | asked
         self._pairs = {pair for terms in (*held, asked) for pair in pairwise(terms)}
@@ -124,12 +130,20 @@ class Sources:
             new_name=float(not new.isdisjoint(_terms(" ".join(_CAPITALISED.findall(sentence))))),
         )
 
-    def likeliest(self, sentence: str) -> int | None:
-        """The passage that shares most with it, rare words counting for more, if that has a third of its words."""
+    def new_literals(self, sentence: str) -> list[tuple[int, int]]:
+        """The places of its addresses, flags, identifiers and codes that no source contains."""
+        return [each.span() for each in _LITERAL.finditer(sentence) if not self.holds(each[0])]
+
+    def holds(self, text: str) -> bool:
+        return text.casefold() in self._text
+
+    def closest(self, sentence: str) -> int | None:
+        """The passage that shares most with it, rare words counting for more."""
         said = set(_topical(_terms(sentence)))
-        shared = [said & passage for passage in self._passages]
-        merits = [math.fsum(1 / self._holders[term] for term in terms) for terms in shared]
-        if not any(merits):
-            return None
-        best = merits.index(max(merits))
-        return best if 3 * len(shared[best]) >= len(said) else None
+        merits = [math.fsum(1 / self._holders[term] for term in said & passage) for passage in self._passages]
+        return merits.index(max(merits)) if any(merits) else None
+
+    def likeliest(self, sentence: str) -> int | None:
+        """The closest, if that has a third of its words."""
+        said, best = set(_topical(_terms(sentence))), self.closest(sentence)
+        return best if best is not None and 3 * len(said & self._passages[best]) >= len(said) else None

@@ -6,7 +6,14 @@ from functools import reduce
 from typing import Any, Self
 
 from grm_rerank.integrations.langchain.sampling import Sampled, adraw, draw, is_greedy
-from grm_rerank.integrations.langchain.values import as_draft, as_question, as_tools, bare, saying
+from grm_rerank.integrations.langchain.values import (
+    as_draft,
+    as_generator,
+    as_question,
+    as_tools,
+    bare,
+    saying,
+)
 from langchain_core.language_models import BaseChatModel, LangSmithParams, LanguageModelInput
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.messages.ai import add_usage
@@ -33,6 +40,7 @@ class BestOfN(BaseChatModel):
     key: Callable[[str], Hashable] | KeyName | None = None
     refusal: str = FALLBACK
     stop_early: bool = False
+    second_opinion: Any = Field(default=None, exclude=True)
     _structured: bool = PrivateAttr(default=False)  # The arguments of a tool call are the answer.
     _tools: list[dict[str, Any]] | None = PrivateAttr(default=None)
 
@@ -114,7 +122,13 @@ class BestOfN(BaseChatModel):
         # The user's own direction keeps the key that it was certified with.
         key = self.key or ("json" if self._structured and self.reranker.task else None)
         n = 1 if is_greedy(self.llm) else self.n  # Copies of one sample are no votes.
-        terms = Terms("samples", self.threshold, key, must_be_backed=True)
+        terms = Terms(
+            "samples",
+            self.threshold,
+            key,
+            must_be_backed=True,
+            second_opinion=as_generator(self.second_opinion),
+        )
         return Policy(terms, n, self.stop_early, fallback=self.refusal)
 
     @property

@@ -8,7 +8,14 @@ from typing import Any, TypeAlias
 
 from grm_rerank.integrations._shared import Gate
 from grm_rerank.integrations.langchain.unheard import ainvoked, astreamed, invoked, streamed
-from grm_rerank.integrations.langchain.values import as_chunk, as_context, as_draft, as_question, field
+from grm_rerank.integrations.langchain.values import (
+    as_chunk,
+    as_context,
+    as_draft,
+    as_generator,
+    as_question,
+    field,
+)
 from langchain_core.runnables import AddableDict, Runnable, RunnableConfig, RunnableLambda, run_in_executor
 
 from grm_rerank import Correction, InputError, Pick, Reranker
@@ -35,9 +42,16 @@ class AnswerGate(Runnable[_Given, str]):
         on_verdict: Callable[[Pick], object] | None = None,
         retries: int = RETRIES,
         thinking: bool | None = None,
+        second_opinion: Any = None,
     ) -> None:
         self._judge = Gate.of(
-            reranker, threshold, unsupported, fallback=fallback, retries=retries, thinking=thinking
+            reranker,
+            threshold,
+            unsupported,
+            fallback=fallback,
+            retries=retries,
+            thinking=thinking,
+            second_opinion=as_generator(second_opinion),
         )
         self._on_verdict = on_verdict
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, NotRequired, TypeAlias
 from grm_rerank.integrations._shared import Gate
 from grm_rerank.integrations.langchain.gated_chat import GatedChat, Turn
 from grm_rerank.integrations.langchain.unheard import ainvoked, invoked
-from grm_rerank.integrations.langchain.values import as_draft, as_question, saying
+from grm_rerank.integrations.langchain.values import as_draft, as_generator, as_question, saying
 from langchain.agents.middleware import (
     AgentMiddleware,
     AgentState,
@@ -53,6 +53,7 @@ class AnswerGateMiddleware(AgentMiddleware):
         include_rejected: bool = False,
         retries: int = RETRIES,
         thinking: bool | None = None,
+        second_opinion: Any = None,
     ) -> None:
         super().__init__()
         self._judge = Gate.of(
@@ -63,6 +64,7 @@ class AnswerGateMiddleware(AgentMiddleware):
             fallback=fallback,
             retries=retries,
             thinking=thinking,
+            second_opinion=as_generator(second_opinion),
         )
 
     def wrap_model_call(

@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from grm_rerank.integrations.langchain.unheard import invoked
 from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, BaseMessage, convert_to_openai_messages
+from langchain_core.runnables import Runnable
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from grm_rerank import Chunk, InputError, Sample
@@ -45,6 +47,18 @@ def as_draft(answer: Any) -> Draft:
     if refuses(answer):  # Any other text is what the provider stopped as unsafe.
         return Draft(_refusal(answer), "refusal")
     return Draft(str(answer.text), ending(answer), as_calls(answer), as_chunk(answer).reasons_apart)
+
+
+def as_generator(model: Any) -> Any:
+    """Of a chat model or another runnable. No stream hears of its calls, which quote text that may be rejected."""
+    if not isinstance(model, Runnable):
+        return model
+
+    def generator(messages: list[dict[str, Any]], _: int) -> list[Sample]:
+        draft = as_draft(invoked(model.invoke, messages))
+        return [Sample(draft.text, draft.finish_reason)]
+
+    return generator
 
 
 def as_chunk(piece: Any) -> Any:

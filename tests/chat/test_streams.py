@@ -145,7 +145,8 @@ def test_a_retry_goes_on_from_what_was_cleared(reranker, again):
     write, told = writing(f"{SOUND} {INVENTED} It never gets this far.", again)
     stream = reranker.gate_stream(LEAVE, write, context=HANDBOOK, unsupported="retry", thinking=False)
     assert "".join(stream) == stream.pick.answer == f"{SOUND} {NOTICE}"
-    assert told == [None, (f"{SOUND} {INVENTED}", INVENTED)]
+    assert [each and each[:2] for each in told] == [None, (f"{SOUND} {INVENTED}", INVENTED)]
+    assert told[1].feedback in told[1].messages[-1]["content"]
     assert_alike(
         stream.pick.sentences, reranker.check(LEAVE, f"{SOUND} {NOTICE}", context=HANDBOOK).sentences
     )

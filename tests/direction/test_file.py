@@ -33,7 +33,8 @@ def test_a_version_1_file_opens_whole_and_picks_as_it_did(small_model):
     direction = Direction.load(VERSION_1)
     with safe_open(VERSION_1, "numpy") as file:
         stored = json.loads(file.metadata()["direction"])
-    assert direction.model_dump().items() >= (stored | {"format_version": 4}).items()
+    fields = direction.model_dump()
+    assert (fields | fields["heads"]).items() >= (stored | {"format_version": 4}).items()
     pick = Reranker.from_pretrained(small_model, direction=direction).pick(
         QUESTION, OPTIONS, context="Plants take in carbon dioxide."
     )

@@ -105,7 +105,7 @@ def test_votes_are_free_and_a_lone_answer_gets_none(tiny):
     reranker = Reranker.from_pretrained(tiny, direction=direction)
     assert reranker.pick("Item?", ["7", "8", "8", "8"]).answer == "8"
     assert reranker.pick("Item?", ["7", "7", "7", "8"]).answer == "7"
-    assert list(direction.lone_confidence.weights) == ["score"]
+    assert list(direction.heads["lone_confidence"].weights) == ["score"]
     assert calibrate(tiny, sampled(9), signals=["auto", "logprob"]).signals == ["consensus", "logprob"]
 
 

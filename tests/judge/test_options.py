@@ -20,10 +20,11 @@ def listing(tiny):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("grm_rerank.fit.fitter._WORTH_A_LIST", -1e9)
         direction = calibrate(tiny, marked(60, noise=3))
-    head = direction.listed_confidence
+    head = direction.heads["listed_confidence"]
     heavier = head.model_copy(update={"weights": head.weights | {"listed": 5.0}})
     return Reranker.from_pretrained(
-        tiny, direction=direction.model_copy(update={"listed_confidence": heavier})
+        tiny,
+        direction=direction.model_copy(update={"heads": direction.heads | {"listed_confidence": heavier}}),
     )
 
 
@@ -75,7 +76,7 @@ def test_an_option_that_is_printed_twice_gains_nothing(reranker):
 def test_one_unusual_row_changes_nothing_for_the_rest(tiny, odd):
     examples = [marked(1)[0].model_copy(update=odd), *marked(30)[1:]]
     assert infer_kind(examples) == "options"
-    assert calibrate(tiny, examples).confidence.form == "softmax"
+    assert calibrate(tiny, examples).heads["confidence"].form == "softmax"
 
 
 def with_right(counts):
@@ -122,7 +123,7 @@ def routed(tmp_path):
 def test_the_commands_take_one_list_of_labels(command, tiny, routed, tmp_path):
     data, shared, out = routed[0], ("--labels", routed[1]), tmp_path / "router.safetensors"
     status, shown, _ = command("calibrate", data, *shared, "--model", tiny, "--out", out, "--json")
-    assert (status, json.loads(shown)["confidence"]["form"]) == (0, "softmax_or_none")
+    assert (status, json.loads(shown)["heads"]["confidence"]["form"]) == (0, "softmax_or_none")
     data.write_text("question,label\nOne,topic 3\nTwo,\n")
     assert (
         json.loads(

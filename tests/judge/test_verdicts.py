@@ -33,7 +33,7 @@ def test_each_sentence_gets_a_verdict_and_the_worst_decides(check, passes):
         (True, None),
     ]
     assert [answer[each.start : each.end] for each in pick.sentences] == [SOUND, INVENTED, "Hope that helps!"]
-    assert (pick.reason, pick.calibrated, pick.task) == ("low_confidence", True, "grounded")
+    assert (pick.reason, pick.calibrated, pick.task) == ("low_confidence", False, "grounded")
     assert pick.confidence == pytest.approx(pick.sentences[1].probability)
 
 
@@ -44,11 +44,12 @@ def test_citation_marks_change_nothing(check, answer, mark):
 
 
 def test_the_assistants_own_words_are_no_evidence(check):
-    chat = [{"role": "assistant", "content": "Peter Hale founded it."}, {"role": "user", "content": WHO}]
-    assert check("Peter Hale", question=chat).confidence == pytest.approx(
-        check("Peter Hale").confidence, abs=1e-4
-    )
-    assert not check("Peter Hale", question=chat)
+    chat = [
+        {"role": "assistant", "content": "See https://hale.example/us."},
+        {"role": "user", "content": WHO},
+    ]
+    [sentence] = check("See https://hale.example/us.", question=chat).sentences
+    assert (sentence.probability < 1e-9, "hale" in str(sentence.evidence)) == (True, False)
 
 
 @pytest.mark.parametrize("answer", ["Nobody", f"## Founder: Peter Hale\n{FOUNDED}"])
@@ -99,7 +100,7 @@ def test_pick_and_answer_use_the_gate_when_there_is_a_context(reranker):
         reranker.pick(LEAVE, answers, context=HANDBOOK),
         reranker.answer(LEAVE, lambda *_: answers, n=3, context=HANDBOOK),
     ):
-        assert (pick.index, pick.task, pick.calibrated, len(pick.sentences)) == (1, "grounded", True, 1)
+        assert (pick.index, pick.task, pick.calibrated, len(pick.sentences)) == (1, "grounded", False, 1)
 
 
 def test_dropping_keeps_the_layout_and_never_passes_pleasantries_alone(check):
@@ -174,7 +175,7 @@ def test_the_command_marks_the_unsupported_sentences(command, tmp_path):
     status, out, _ = command(*asked)
     assert (status, [line.split()[0] for line in out.splitlines() if line]) == (
         3,
-        ["ok", "UNSUPPORTED", "no", "Failed:"],
+        ["ok", "UNSUPPORTED", "in", "passage", "no", "Failed:"],
     )
     assert "(passage 2)" in out
     status, out, _ = command(*asked, "--unsupported", "drop", "--json")

@@ -85,9 +85,14 @@ def test_another_vote_lowers_no_feature_of_an_answer(samples, merits, place):
 
 def test_no_score_overturns_a_large_majority(open_reranker):
     direction = open_reranker.direction
-    head = direction.confidence.model_copy(update={"weights": direction.confidence.weights | {"score": 1e4}})
+    head = direction.heads["confidence"]
+    head = head.model_copy(update={"weights": head.weights | {"score": 1e4}})
     swayed = Reranker(
-        Pipeline(open_reranker.pipeline.reader, direction.model_copy(update={"confidence": head}), None)
+        Pipeline(
+            open_reranker.pipeline.reader,
+            direction.model_copy(update={"heads": direction.heads | {"confidence": head}}),
+            None,
+        )
     )
     worse, better = np.array(["Lyon", "Paris"])[swayed.score(FRANCE, ["Lyon", "Paris"]).argsort()].tolist()
     assert [among(swayed, FRANCE, [better] + [worse] * votes).answer for votes in (3, 7)] == [better, worse]

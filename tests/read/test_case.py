@@ -56,8 +56,8 @@ def test_the_last_user_message_is_the_question_and_earlier_turns_are_context():
         {"role": "tool", "content": "Found it."},
     ]
     prepared = case(["so"], question=messages)
-    assert prepared.background.passages == "Found it."
-    assert (prepared.question, prepared.background.history) == ("Why?", "user: Hello\nassistant: Hi")
+    assert prepared.background.later == "Result: Found it."
+    assert (prepared.question, prepared.background.history) == ("Why?", "Question: Hello\nAnswer: Hi")
 
 
 def test_overlap_tells_an_answer_from_the_wrong_sentence():

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from tokenizers.processors import TemplateProcessing
 
 from grm_rerank import InputError
-from grm_rerank.read.case import Background
+from grm_rerank.read.background import Background
 from grm_rerank.read.encoder import Encoder, lettered
 from grm_rerank.records.queries import Prompt
 
@@ -73,7 +73,7 @@ def test_the_oldest_turns_are_trimmed_before_any_passage(encoder, tokenizer):
         "Why?", ["so"], Background(history="oldest " + "chat " * 99 + "newest", passages="The passage.")
     )
     assert "oldest" not in text_of(tokenizer, encoded)
-    assert "newest\nThe passage.\nQuestion" in text_of(tokenizer, encoded)
+    assert "newest\nContext: The passage.\nQuestion" in text_of(tokenizer, encoded)
 
 
 def test_an_overlong_chat_is_trimmed_once_and_keeps_its_system_message(encoder, tokenizer):
@@ -87,7 +87,7 @@ def test_an_overlong_chat_is_trimmed_once_and_keeps_its_system_message(encoder, 
     short, long = encoder.encode("Why?", ["so", "a rather longer answer"], Background.of(chat))
     assert short.opening is long.opening
     assert text_of(tokenizer, short).startswith("Context: system: Be exact.\n chat chat")
-    assert text_of(tokenizer, short).endswith("assistant: newest\nQuestion: Why?\nAnswer: so\n")
+    assert text_of(tokenizer, short).endswith("Answer: newest\nQuestion: Why?\nAnswer: so\n")
 
 
 @given(st.text(max_size=12), st.lists(st.text(min_size=1, max_size=8), min_size=1, max_size=4))

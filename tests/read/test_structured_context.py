@@ -7,7 +7,7 @@ import pytest
 from support import serving
 
 from grm_rerank import Example, InputError, Query, load_examples, load_queries
-from grm_rerank.read.case import Background
+from grm_rerank.read.background import Background
 
 ORDER = {"name": "Zoë", "total": 19.5, "refunded": False, "lines": [{"sku": 7}]}
 AS_TEXT = '{"name": "Zoë", "total": 19.5, "refunded": false, "lines": [{"sku": 7}]}'
@@ -50,5 +50,5 @@ def test_a_tools_escaped_letters_are_read_as_letters_and_prose_about_escapes_is_
     result, prose = {"role": "tool", "content": json.dumps(ORDER)}, r"[1] Write \u00eb in JSON."
     chat = [result, {"role": "user", "content": "Whose?"}, result]
     background = Background.of(Query(question=chat, candidates=["Zoë's"], context=[json.dumps(ORDER), prose]))
-    assert [text for _, text in background.evidence] == [f"tool: {AS_TEXT}", AS_TEXT, prose, AS_TEXT]
+    assert background.sources == [AS_TEXT, AS_TEXT, prose, AS_TEXT]
     assert background.text.count(AS_TEXT) == 3

@@ -15,7 +15,7 @@ from safetensors import safe_open
 from support import PLAIN, ROOT, SMALL
 from write_fixtures import GOLD, LOADING
 
-from grm_rerank import Direction, Reranker, calibrate, load_examples
+from grm_rerank import Direction, GrmWarning, Reranker, calibrate, load_examples
 from grm_rerank.files.storage import starter_path
 from grm_rerank.generators import TransformersGenerator
 
@@ -80,13 +80,16 @@ DIRECTIONS = [(folder, name) for folder in RELEASES for name in recorded(folder,
 def test_directions_keep_their_fields_scores_and_certificates(request, folder, name, tmp_path):
     direction, then = Direction.load(folder / f"{name}.safetensors"), recorded(folder, "picks")[name]
     is_of_wording = THIRD not in folder.parents and judged_by_wording(then["fields"])
-    redone = REDONE if is_of_wording else {"lapsed"} if is_recounted(then["fields"]) else set()
+    has_changed = is_recounted(then["fields"]) or direction.layout == "sentences"
+    redone = REDONE if is_of_wording else {"lapsed"} if has_changed else set()
     kept = {
         field: value
         for field, value in then["fields"].items()
         if field not in redone | {"support", "brief_confidence"}
     }
-    assert_holds(direction.model_dump(), kept | {"format_version": 4})
+    fields = direction.model_dump()
+    heads = dict.fromkeys(("listed_confidence", "listed_lone_confidence")) | fields["heads"]
+    assert_holds(fields | heads | {"sorters": heads}, kept | {"format_version": 4})
     with safe_open(folder / f"{name}.safetensors", "numpy") as file:
         stored = [each for tensor in set(file.keys()) - {"fingerprint"} for each in file.get_tensor(tensor)]
     assert all(any((each == row).all() for row in chain(*direction.vectors.values())) for each in stored)
@@ -101,6 +104,9 @@ def test_directions_keep_their_fields_scores_and_certificates(request, folder, n
             assert np.array_equal(reranker.direction.vectors[readout], vectors)
     for call in then["calls"]:
         pick, released = getattr(reranker, call["method"])(**call["arguments"], **key), call["pick"]
+        if not (redone or isinstance(call["arguments"]["question"], str)):  # Its turns are read otherwise.
+            assert {each.text for each in pick.ranking} == {each["text"] for each in released["ranking"]}
+            continue
         if not redone:
             assert_holds(pick.model_dump()["ranking"], released["ranking"])
             assert_holds(pick.model_dump(), released | changes(folder, direction, call))
@@ -135,24 +141,47 @@ def test_where_the_key_has_changed_the_head_is_fitted_again_once_on_few_tokens(
     first = Reranker.from_pretrained(plain_model, direction=stored).direction
     assert 5_000 < sum(rows * tokens for rows, tokens in passes) <= 10_000
     assert (first.is_stale, first.lapsed, first.threshold) == (False, stored.lapsed, stored.threshold)
-    assert first.confidence != stored.confidence
-    assert (first.lone_confidence, set(first.sorters)) == (
-        stored.lone_confidence,
+    assert first.heads["confidence"] != stored.heads["confidence"]
+    assert (first.heads["lone_confidence"], set(first.sorters)) == (
+        stored.heads["lone_confidence"],
         {"claim", "refusal", "unwilling"},
     )
     monkeypatch.setattr("grm_rerank.fit.tasks.renewed", lambda *_: pytest.fail("it was fitted again"))
     assert Reranker.from_pretrained(plain_model, direction=stored).direction == first
 
 
-def test_an_old_gate_is_fitted_again_once_and_what_it_knew_counts(plain_model, monkeypatch):
-    path = RELEASES[1] / "gate.safetensors"
-    first = Reranker.from_pretrained(plain_model, direction=path).direction
-    monkeypatch.setattr("grm_rerank.fit.tasks.find_direction", None)
-    assert Reranker.from_pretrained(plain_model, direction=path).direction == first
-    stored = Direction.load(path)
-    assert (first.data, set(first.sorters)) == (stored.data, {"claim", "refusal", "unwilling"})
-    assert set(stored.question_hashes) < set(first.question_hashes)
+@pytest.mark.parametrize("release", RELEASES[1:], ids=name_of)
+def test_an_old_gate_keeps_what_it_knew_and_is_fitted_again_once_on_few_tokens(
+    plain_model, release, monkeypatch, passes, cache
+):
+    monkeypatch.setattr("grm_rerank.fit.sorters.starter_path", starter_path)
+    monkeypatch.setattr("grm_rerank.fit.shipped.starter_path", starter_path)
+    stored = Direction.load(release / "gate.safetensors")
+    first = Reranker.from_pretrained(plain_model, direction=stored).direction
+    assert 5_000 < sum(rows * tokens for rows, tokens in passes) <= 10_000
+    assert (first.data, first.question_hashes, first.is_stale) == (stored.data, stored.question_hashes, False)
+    assert set(first.sorters) >= {"claim", "refusal", "unwilling"}
+    assert first.heads["confidence"] != stored.heads["confidence"]
     assert sum(np.vdot(first.vector, vector) for vector in stored.vectors.values()) > 0
+    monkeypatch.setattr("grm_rerank.fit.tasks.renewed", lambda *_: pytest.fail("it was fitted again"))
+    assert Reranker.from_pretrained(plain_model, direction=stored).direction == first
+
+
+def test_an_old_certificate_does_not_cover_a_chat_whose_turns_are_now_read_otherwise(plain_model):
+    picks = recorded(RELEASES[2], "picks")
+    name, call = next(
+        (name, call)
+        for name, then in picks.items()
+        if then["fields"]["kind"] == "options"
+        for call in then["calls"]
+        if call["pick"]["certified"]
+    )
+    reranker = Reranker.from_pretrained(plain_model, direction=RELEASES[2] / f"{name}.safetensors")
+    turns = [("user", "Hello"), ("assistant", "Hi"), ("user", call["arguments"]["question"])]
+    chat = [{"role": role, "content": text} for role, text in turns]
+    assert reranker.pick(**call["arguments"]).certified
+    with pytest.warns(GrmWarning, match="turns of a chat"):
+        assert reranker.pick(**call["arguments"] | {"question": chat}).reason == "uncertified"
 
 
 def changes(folder, direction, call):
@@ -237,7 +266,7 @@ def test_a_begun_batch_is_finished_as_it_would_have_been_or_names_the_flag(
     (source, *options), out = recorded(stored, "batches")[name], stored / name
     begun, whole = cut_short(out)
     arguments = ["batch", source, name, "--model", PLAIN, *ON_THE_CPU, *options]
-    is_of_an_old_gate = stored.name == SECOND.name and "gate" in name
+    is_of_an_old_gate = stored.name != FIRST.name and "gate" in name
     if stored.name == THIRD.name:
         flags, changed = [], {}
     if name == "batch-own.jsonl":  # Its threshold was certified for four samples, and its rows have three.
@@ -268,7 +297,7 @@ def test_a_begun_table_is_finished_and_a_batch_whose_votes_have_changed_says_so(
     table.unlink()
     cut_short(stored / "batch-table.csv.jsonl")
     assert run(table.name)[0] == 0
-    pandas.testing.assert_frame_equal(pandas.read_csv(table), released, atol=1e-3)
+    pandas.testing.assert_frame_equal(pandas.read_csv(table)[released.columns], released, atol=1e-3)
 
     begun, _ = cut_short(out := stored / "batch-votes.jsonl")
     assert "give --accept-new-scores" in " ".join(run(out.name)[2].split())

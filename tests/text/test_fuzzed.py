@@ -92,7 +92,9 @@ def test_space_round_a_text_changes_neither_its_words_nor_its_value(text):
 def test_every_sentence_leaves_something_to_read(text):
     units = units_of(text, "sentences")
     assert all(unit.read for unit in units)
-    assert "".join("".join(text[unit.start : unit.end] for unit in units).split()) == "".join(text.split())
+    assert "".join(
+        "".join(text[a:b] for a, b in dict.fromkeys(unit.whole for unit in units)).split()
+    ) == "".join(text.split())
 
 
 @many

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from grm_rerank.text.growing import whole_sentence_spans
-from grm_rerank.text.sentences import sentence_spans
+from grm_rerank.read.growing import whole_units
+from grm_rerank.read.units import units_of
 
 PIECES = [
     *(
@@ -32,6 +32,15 @@ PIECES = [
         "「好。对」",
         "a line that is long enough to have been wrapped by",
     ),
+    *(
+        "\n| a | b |\n|---|:-:|\n| c. D | |\n",
+        "\n|-|\n",
+        '{"a": "B. C"}',
+        '\n{"a": [1,\n {"b": null}]}\n',
+        "[1,\n2]",
+        "\nPlan | Fee\n--- | ---\nA | b. C\n",
+        '\r\n{\r\n "a": 1\r\n}\r\n',
+    ),
 ]
 
 
@@ -39,9 +48,9 @@ PIECES = [
 @given(st.lists(st.sampled_from(PIECES), max_size=7))
 def test_a_whole_sentence_stays_as_it_is_whatever_follows(pieces):
     text = " ".join(pieces)
-    final = sentence_spans(text)
+    final = units_of(text, "sentences")
     for length in range(len(text) + 1):
-        found = whole_sentence_spans(text[:length])
+        found = whole_units(text[:length])
         assert found == final[: len(found)], text[:length]
 
 
@@ -55,8 +64,12 @@ def test_a_whole_sentence_stays_as_it_is_whatever_follows(pieces):
         ("You get 25 days. (Source ", []),
         ("You get 25 days. [1] Ask ", ["You get 25 days. [1]"]),
         ('He said "Stop. Go ', []),
+        ("| Plan | Fee |\n|---|---|\n", []),
+        ("| Plan | Fee |\n|---|---|\n| Crew | $7 |\n", ["| Plan | Fee |\n|---|---|", "Crew", "$7"]),
+        ('Here.\n{"fee": 7,\n', ["Here."]),
+        ('{"fee": 7}\n', ["7"]),
         ("这是一。这", ["这是一。"]),
     ],
 )
 def test_it_waits_no_longer_than_it_must(text, whole):
-    assert [text[start:end] for start, end in whole_sentence_spans(text)] == whole
+    assert [text[unit.start : unit.end] for unit in whole_units(text)] == whole

@@ -1,0 +1,61 @@
+"""Which words of a unit are in doubt, and what its source says. Neither takes another pass."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from grm_rerank.read.case import Case
+from grm_rerank.read.units import Unit
+from grm_rerank.records.base import Array
+from grm_rerank.records.picks import Evidence, Stretch
+from grm_rerank.text.blocks import Span
+
+_AS_DOUBTFUL = 1.0  # in logits, as the worst piece
+_MOST_SUSPECTS, _MOST_PIECES = 5, 50
+_UNSPACED = r"\u3040-\u9fff"
+# A word or a number whole, or one sign or character of a script that has no spaces.
+_WORD = re.compile(
+    rf"[$€£-]{{0,2}}[^\W{_UNSPACED}](?>(?:[-.,:/'\u2019]?[^\W{_UNSPACED}])*)%?|[^\s*`.,;:!?()\"]"
+)
+
+
+def doubted(unit: Unit, pieces: list[Span], logits: Array) -> list[Span]:
+    """The places, in what the unit has `said`, of its worst pieces. The very worst comes first."""
+    worst = [
+        pieces[at] for at in np.argsort(logits)[:_MOST_PIECES] if logits[at] <= logits.min() + _AS_DOUBTFUL
+    ]
+    return [(start - len(unit.label), end - len(unit.label)) for start, end in worst]
+
+
+def suspects(text: str, unit: Unit, doubts: list[Span], offset: int) -> list[Stretch]:
+    """The runs of whole words that `doubts` touch, in their order. Where they touch none, it is all the unit."""
+    words, places = [each.span() for each in _WORD.finditer(unit.said)], unit.places_in(text)
+    ranks: dict[int, int] = {}
+    for rank, (start, end) in enumerate(doubts[:_MOST_PIECES]):
+        ranks = {at: rank for at, word in enumerate(words) if word[0] < end and start < word[1]} | ranks
+    runs = sorted(_runs(sorted(ranks)), key=lambda run: min(ranks[at] for at in run))[:_MOST_SUSPECTS]
+    spans = [(places[words[run[0]][0]], places[words[run[-1]][1] - 1] + 1) for run in runs]
+    return [
+        Stretch(text=text[start:end], start=offset + start, end=offset + end)
+        for start, end in spans or [(unit.start, unit.end)]
+    ]
+
+
+def _runs(numbers: list[int]) -> Iterator[range]:
+    firsts = [at for at, number in enumerate(numbers) if not at or numbers[at - 1] != number - 1]
+    for first, stop in zip(firsts, [*firsts[1:], len(numbers)], strict=False):
+        yield range(numbers[first], numbers[stop - 1] + 1)
+
+
+def evidence(case: Case, unit: Unit, source: int | None) -> Evidence | None:
+    """Within the source at this place among the case's, or else within the one that shares most words with it."""
+    for words in (unit.read, f"{case.question} {unit.read}"):  # "Yes." has none to go by.
+        if (place := case.sources.closest(words) if source is None else source) is None:
+            continue
+        text, spans, index = case.statements(place)
+        if (best := 0 if len(spans) == 1 else index.closest(words)) is not None:
+            start, end = spans[best]
+            passage = case.background.evidence[place].passage
+            return Evidence(text=text[start:end], passage=passage, start=start, end=end)
+    return None

@@ -1,0 +1,78 @@
+"""Tables, code and JSON through a gate."""
+
+import json
+import random
+
+import pytest
+from support import HANDBOOK, LEAVE, in_pieces
+
+from grm_rerank.chat.gating import gated, summary
+from grm_rerank.judge.shown import joined
+
+HEADING = "| Who | Days |\n|---|---|"
+ROWS = ["| Staff | 25 |", "| Interns | 90 |"]
+CODE = "```sh\nleave book \\\n  --days 25\n```"
+OBJECT = json.dumps({"days": 25, "notice": {"weeks": 2}}, indent=1)
+MIXED = "\n\n".join(["Staff get 25 days.", "\n".join([HEADING, *ROWS]), CODE, OBJECT, "Ask two weeks ahead."])
+
+
+@pytest.fixture(scope="module")
+def mixed(grounded_reranker):
+    return grounded_reranker.check(LEAVE, MIXED, context=HANDBOOK, threshold=0)
+
+
+def failing(pick, *texts):
+    return [each.model_copy(update={"supported": each.text not in texts}) for each in pick.sentences]
+
+
+def test_every_unit_lies_at_its_place_and_only_json_has_paths(mixed):
+    assert all(MIXED[each.start : each.end] == each.text for each in mixed.sentences)
+    assert [(each.path, each.text) for each in mixed.sentences if each.path] == [
+        ("/days", "25"),
+        ("/notice/weeks", "2"),
+    ]
+    assert {each.kind for each in mixed.sentences if each.text in (HEADING, "```sh", "```")} == {"none"}
+    assert mixed.answer == joined(MIXED, mixed.sentences) == MIXED
+
+
+@pytest.mark.parametrize(
+    ("wrong", "gone"),
+    [
+        (["90"], f"\n{ROWS[1]}"),
+        (["Staff"], f"\n{ROWS[0]}"),
+        (["Staff", "90"], "\n".join([HEADING, *ROWS, "\n"])),
+        ([HEADING], "\n".join([HEADING, *ROWS, "\n"])),
+        (["--days 25"], f"{CODE}\n\n"),
+        (["2"], f"{OBJECT}\n\n"),
+    ],
+)
+def test_dropping_takes_a_whole_row_block_or_object(mixed, wrong, gone):
+    assert joined(MIXED, failing(mixed, *wrong)) == MIXED.replace(gone, "")
+
+
+def test_what_a_stream_has_shown_is_never_broken_and_never_taken_back(mixed):
+    rng = random.Random(0)
+    for _ in range(50):
+        sentences = [each.model_copy(update={"supported": rng.random() < 0.85}) for each in mixed.sentences]
+        final = joined(MIXED, sentences)
+        for count in range(len(sentences)):
+            shown = joined(MIXED, sentences[:count])
+            assert final.startswith(shown)
+            assert (shown.count("```") % 2, shown.count("{") - shown.count("}")) == (0, 0)
+            assert (HEADING in shown) == any(f"{HEADING}\n{row}" in shown for row in ROWS)
+
+
+def test_a_summary_shows_nothing_of_a_block_that_was_dropped(mixed):
+    failed = {"sentences": failing(mixed, "2"), "reason": "low_confidence", "abstained": True}
+    shown = summary(gated(mixed.model_copy(update=failed), "drop"))
+    assert "weeks" not in json.dumps([[each["text"], each["path"]] for each in shown["sentences"][:-1]])
+    assert shown["answer"] == MIXED.replace(f"{OBJECT}\n\n", "")
+
+
+def test_a_stream_gives_the_verdicts_of_check(grounded_reranker):
+    whole = grounded_reranker.check(LEAVE, MIXED, context=HANDBOOK)
+    stream = grounded_reranker.check_stream(LEAVE, in_pieces(MIXED, random.Random(1)), context=HANDBOOK)
+    for found in (list(stream), stream.pick.sentences):
+        for ours, theirs in zip(found, whole.sentences, strict=True):
+            assert ours.probability == pytest.approx(theirs.probability, abs=1e-3)
+            assert ours.model_copy(update={"probability": theirs.probability}) == theirs
