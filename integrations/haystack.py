@@ -79,6 +79,8 @@ class AnswerGate:
 
     def warm_up(self) -> None:
         self._reranker = self._reranker or Reranker.from_pretrained(**self._loading)
+        if hasattr(self._second_opinion, "warm_up"):
+            self._second_opinion.warm_up()
 
     def to_dict(self) -> dict[str, Any]:
         return default_to_dict(

@@ -123,7 +123,7 @@ def calibrate(
             settings = settings.model_copy(
                 update={"layers": shipped.layers}
             )  # They were chosen for the model.
-            start = shipped if is_gate and start_from == AUTO else None
+            start = completed(reader, shipped, progress) if is_gate and start_from == AUTO else None
     return find_direction(reader, examples, settings, key=key, progress=progress, start=start, lender=shipped)
 
 

@@ -16,13 +16,12 @@ from grm_rerank.errors import ModelError
 from grm_rerank.files.storage import starter_path
 from grm_rerank.fit.labelled import FOLDS, Read
 from grm_rerank.fit.linear import fit_linear
-from grm_rerank.fit.shipped import spread, starter_examples
+from grm_rerank.fit.shipped import spread
 from grm_rerank.fit.vector import Rows, fit_vectors, out_of_fold
 from grm_rerank.read.reader import Reader
 from grm_rerank.read.recipe import Layout, Recipe
 from grm_rerank.read.units import Unit
 from grm_rerank.records.base import Array
-from grm_rerank.records.examples import Example
 from grm_rerank.records.queries import Query
 
 _RIDGE = 0.3
@@ -80,9 +79,9 @@ def sorters_for(
         return lambda layers: Sorters()
     if lent := borrowed(recipe, lenders):
         return lambda layers: lent
-    rows = [*_labelled_rows(REPLIES)]
+    rows = _labelled_rows(REPLIES)
     if recipe.layout == "sentences":
-        neighbours = _with_their_neighbours_answers(starter_examples(reader, "grounded"))
+        neighbours = _with_their_neighbours_answers(_starter_rows("grounded"))
         rows = [
             *_labelled_rows("grounded"),
             *map(_with_its_query, more_rows),
@@ -181,23 +180,24 @@ def _sorter(
     return vectors[-1], fit_linear({name: scores}, np.concatenate(labels))[0]
 
 
-def _with_their_neighbours_answers(examples: Sequence[Example]) -> Iterator[_Row]:
+def _with_their_neighbours_answers(rows: Sequence[_Row]) -> Iterator[_Row]:
     """Of two questions on one context, each with its own right answers and with the other's."""
-    for pair in pairwise(examples):
-        if pair[0].group == pair[1].group and pair[0].context and pair[0].context == pair[1].context:
-            for asked, answered in product(pair, repeat=2):
-                answers = [answered.candidates[index] for index in answered.correct]
-                yield (
-                    {"claims": "relevant" if asked is answered else "irrelevant"},
-                    asked.prompt.answered_by(answers),
-                )
+    for pair in pairwise(rows):
+        (one, _), (other, _) = pair
+        if one["group"] == other["group"] and one["context"] and one["context"] == other["context"]:
+            for (asked, query), (answered, _) in product(pair, repeat=2):
+                answers = [answered["candidates"][index] for index in answered["correct"]]
+                claims = "relevant" if asked is answered else "irrelevant"
+                yield {**answered, "claims": claims}, query.answered_by(answers)
 
 
-def _labelled_rows(name: str) -> Iterator[_Row]:
+def _starter_rows(name: str) -> list[_Row]:
+    return [_with_its_query(json.loads(line)) for line in starter_path(name).read_bytes().splitlines()]
+
+
+def _labelled_rows(name: str) -> list[_Row]:
     """A row lists its sentences or replies that are not plain answers, each under its kind."""
-    for row in map(json.loads, starter_path(name).read_bytes().splitlines()):
-        if row.keys() & _LISTS.keys():
-            yield _with_its_query(row)
+    return [(row, query) for row, query in _starter_rows(name) if row.keys() & _LISTS.keys()]
 
 
 def _with_its_query(row: Mapping[str, Any]) -> _Row:

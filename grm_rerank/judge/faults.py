@@ -20,7 +20,7 @@ def faults(case: Case, text: str, unit: Unit) -> list[Span] | None:
     has_invented = invented(linked(f"{keys} {text[unit.start : unit.end]}"), case.addresses)
     slips = [
         (each.result, each.end)
-        for each in sums_in(unit.said)
+        for each in sums_in("" if unit.form == "whole" else unit.said)
         # One that the user or a source wrote may be quoted, to say that it is wrong.
         if not (each.is_right or case.sources.holds(unit.said[each.start : each.end].strip()))
     ]

@@ -143,7 +143,11 @@ class SecondOpinion:
         )
 
     def _is_in_doubt(self, sentence: Sentence, threshold: float) -> bool:
-        cites_wrongly = self.terms.strict_citations and sentence.citation_supported is False
+        # A citation also fails with its claim, though it names the right passage.
+        fails_with_it = sentence.probability < threshold and sentence.cited == [sentence.passage]
+        cites_wrongly = (
+            self.terms.strict_citations and sentence.citation_supported is False and not fails_with_it
+        )
         if sentence.kind != "claim" or sentence.step or sentence.probability < _RULED_OUT or cites_wrongly:
             return False
         return sentence.derived or abs(float(logit(sentence.probability)) - float(logit(threshold))) < _NEAR

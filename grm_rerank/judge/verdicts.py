@@ -35,7 +35,7 @@ _KINDS_BY_FORM: dict[Form, _UnitKind] = {"markup": "none", "tool": "claim", "arg
 _WITHOUT_A_SORTER = {"claim": 1.0, "refusal": 1.0, "unwilling": 1.0, "advice": 0.0, "derived": 0.0}
 _DERIVED = 0.5
 _UNVERIFIED = (
-    1.1  # the most that a derived claim gets without its working: a logit, and a probability of 0.75
+    1.1  # the most that a derived claim gets without its working: a logit, and a probability just under 0.75
 )
 _ANSWERS = 0.3  # A text with less chance of answering the question loses.
 _NEVER = -40.0  # a logit
@@ -66,7 +66,7 @@ class Verdicts:
             _kind(unit, chances, row) if own is None else "claim"
             for row, ((_, unit), own) in enumerate(zip(placed, found, strict=True))
         ]
-        features = unit_features(case, reading, names) | {
+        features = unit_features(case, reading, [*names, *["is_worked"] * ("derived" in heads)]) | {
             "is_derived": 1.0 * (chances["derived"] >= _DERIVED)
         }
         ceilings = np.where(features["is_derived"] > features.get("is_worked", 0), _UNVERIFIED, np.inf)
