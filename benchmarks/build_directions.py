@@ -21,7 +21,8 @@ LAYERS = {
     SMOLLM3: {"grounded": [18, 20, 22]},
 }
 # In the probabilities, the answers that real models wrote count for more, and as if one in five were wrong. The
-# written and the edited ones have far subtler errors, and count as if two in five were.
+# written and the edited ones have far subtler errors, and count as if two in five were. Of those, the answers and
+# steps that are written as an assistant would count three times.
 REAL_WEIGHTS = {True: 4.4, False: 2.1}
 WRITTEN_WEIGHTS = {True: 1.2, False: 0.8}
 
@@ -92,7 +93,7 @@ def grounded(data):
         *starter("grounded"),
         *written("short_answers", "edited_facts", "buried_errors"),
         *load_examples(sorted_rows(data)),
-        *load_examples(repeated_pairs()),
+        *load_examples(repeated_pairs()) * 3,  # They are few, and nothing else teaches what they do.
         *real_answers(data),
         *data.part("symmetric_fever/dev", 480),
         *data.part("fool_me_twice/dev", 300),
@@ -146,7 +147,19 @@ def build(reader, data, task):
 
 def weights(data):
     real = {each.candidates[0] for each in real_answers(data)}
-    return lambda each: (REAL_WEIGHTS if each.candidates[0] in real else WRITTEN_WEIGHTS)[bool(each.correct)]
+    pairs = {
+        text for row in rows_of(WRITTEN / "answer_pairs.jsonl") + step_pairs() for text in row["candidates"]
+    }
+
+    def weight_of(example):
+        text, is_right = example.candidates[0], bool(example.correct)
+        return (
+            REAL_WEIGHTS[is_right]
+            if text in real
+            else WRITTEN_WEIGHTS[is_right] * (3 if text in pairs else 1)
+        )
+
+    return weight_of
 
 
 def renew(reader, direction):

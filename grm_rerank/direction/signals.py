@@ -14,7 +14,7 @@ FEATURES: dict[Signal, tuple[str, ...]] = {
     "wording": Novelty._fields,
     "literals": ("new_literal",),
     "working": ("is_derived", "is_worked"),
-    "place": ("place",),
+    "place": ("place", "is_in_a_block"),
     "pieces": ("pieces",),
     "listed": ("listed",),
 }

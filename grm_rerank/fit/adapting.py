@@ -13,6 +13,7 @@ from grm_rerank.fit.judged import Judged
 from grm_rerank.fit.labelled import Read, label
 from grm_rerank.fit.shipped import starter_examples
 from grm_rerank.fit.vector import unit
+from grm_rerank.judge.features import capped
 from grm_rerank.read.reader import Reader
 from grm_rerank.read.recipe import Recipe, view_of
 from grm_rerank.records.base import Array
@@ -68,7 +69,7 @@ class Start:
         """Its own, for each unit. It has a head, since there are anchors."""
         head = self.head()
         assert head is not None
-        chances: Array = expit(head.logits(question.verdicts.reading.features))
+        chances: Array = expit(capped(head, question.verdicts.reading.features))
         return chances
 
     def joined(

@@ -16,7 +16,7 @@ from grm_rerank.fit.linear import fit_linear
 from grm_rerank.fit.sorters import Sorters
 from grm_rerank.fit.stats.bound import Outcomes
 from grm_rerank.fit.vector import fit_vectors, out_of_fold
-from grm_rerank.judge.features import answer_features
+from grm_rerank.judge.features import answer_features, say
 from grm_rerank.judge.ranking import decliners_prevail, lacks_rivals, none_is_right, rank, votes_by_kind
 from grm_rerank.judge.verdicts import Verdicts
 from grm_rerank.read.recipe import Recipe, View
@@ -193,7 +193,7 @@ class Fitter:
                 case, own = each.verdicts.case, each.verdicts.of_texts(lone or head)
                 speakers, features = answer_features(case, own, names, lone or head)
                 answers = [not answer.declines for answer in case.answers]
-                tables.append(np.column_stack([features[name] for name in names])[answers])
+                tables.append(np.column_stack([say(features) * features[name] for name in names])[answers])
                 right += map(each.label, compress(speakers, answers))
                 sizes.append(sum(answers))
             head, loss = fit_linear(

@@ -18,10 +18,18 @@ from grm_rerank.text.working import sums_in
 CEILING = (
     "ceiling"  # the feature that no logit of being right may exceed, whatever a head makes of the others
 )
+# The states say far less about a derived claim, so its features count for only this much.
+_DERIVED_SAY = 0.4
+
+
+def say(features: Mapping[str, Array]) -> Array:
+    """By which each row's features are multiplied."""
+    return np.where(features["is_derived"] > 0, _DERIVED_SAY, 1.0)
 
 
 def capped(head: Linear, features: Mapping[str, Array]) -> Array:
-    logits: Array = np.minimum(head.logits(features), features.get(CEILING, np.inf))
+    weighed = head.bias + say(features) * (head.logits(features) - head.bias)
+    logits: Array = np.minimum(weighed, features[CEILING])
     return logits
 
 
@@ -37,6 +45,10 @@ def unit_features(case: Case, reading: Reading, names: Collection[str]) -> dict[
     if "new_literal" in names:
         features["new_literal"] = np.array(
             [bool(case.sources.new_literals(each)) for each in said], dtype=float
+        )
+    if "is_in_a_block" in names:
+        features["is_in_a_block"] = np.array(
+            [bool(unit.block) for unit in chain(*reading.units)], dtype=float
         )
     if "is_worked" in names:
         features["is_worked"] = np.array(

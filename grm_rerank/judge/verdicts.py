@@ -34,9 +34,7 @@ _KINDS: dict[_UnitKind, dict[str, float]] = {
 _KINDS_BY_FORM: dict[Form, _UnitKind] = {"markup": "none", "tool": "claim", "argument": "claim"}
 _WITHOUT_A_SORTER = {"claim": 1.0, "refusal": 1.0, "unwilling": 1.0, "advice": 0.0, "derived": 0.0}
 _DERIVED = 0.5
-_UNVERIFIED = (
-    1.1  # the most that a derived claim gets without its working: a logit, and a probability just under 0.75
-)
+_UNVERIFIED = 1.09  # the most that a derived claim gets without its working: the logit of just under 0.75
 _ANSWERS = 0.3  # A text with less chance of answering the question loses.
 _NEVER = -40.0  # a logit
 _AS_NEAR = 0.1  # in cosine, to the nearest passage
