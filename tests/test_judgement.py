@@ -185,6 +185,14 @@ def test_what_claims_nothing_is_no_answer(default, answer, reason):
     assert (pick.answer, pick.reason) == (None, reason)
 
 
+def test_dropping_keeps_the_pleasantries_around_what_is_left(default):
+    answer = (
+        f"Here are the details:\n- Everyone also receives a travel voucher.\n- {SOUND}\n\nHope that helps!"
+    )
+    kept = default.check(LEAVE, answer, context=HANDBOOK, unsupported="drop").answer
+    assert kept == f"Here are the details:\n- {SOUND}\n\nHope that helps!"
+
+
 def test_a_negative_fact_is_no_refusal(default):
     question, fact = "What do I need to know before the course?", "No prior knowledge is required."
     samples = [fact, "You need two years of calculus.", fact, fact]

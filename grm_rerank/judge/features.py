@@ -24,12 +24,12 @@ _DERIVED_SAY = 0.4
 
 def say(features: Mapping[str, Array]) -> Array:
     """By which each row's features are multiplied."""
-    return np.where(features["is_derived"] > 0, _DERIVED_SAY, 1.0)
+    return np.where(features.get("is_derived", 0) > 0, _DERIVED_SAY, 1.0)
 
 
 def capped(head: Linear, features: Mapping[str, Array]) -> Array:
     weighed = head.bias + say(features) * (head.logits(features) - head.bias)
-    logits: Array = np.minimum(weighed, features[CEILING])
+    logits: Array = np.minimum(weighed, features.get(CEILING, np.inf))
     return logits
 
 

@@ -104,8 +104,8 @@ def test_pick_and_answer_use_the_gate_when_there_is_a_context(reranker):
 
 
 def test_dropping_keeps_the_layout_and_never_passes_pleasantries_alone(check):
-    listed = check(f"Here are the details:\n- {INVENTED}\n- {SOUND}\n\nHope that helps!", HANDBOOK, LEAVE)
-    assert gated(listed, "drop").answer == f"Here are the details:\n- {SOUND}\n\nHope that helps!"
+    listed = check(f"Here are the details:\n- {INVENTED}\n- {SOUND}\n\n{HANDBOOK[0]}", HANDBOOK, LEAVE)
+    assert gated(listed, "drop").answer == f"Here are the details:\n- {SOUND}\n\n{HANDBOOK[0]}"
     assert gated(listed, "refuse") == listed
     assert gated(check(f"Peter stole it.</think>{SOUND}", HANDBOOK, LEAVE), "refuse").answer == SOUND
     assert not gated(check(f"{INVENTED} Hope that helps!", HANDBOOK, LEAVE), "drop")
