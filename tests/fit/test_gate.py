@@ -1,4 +1,5 @@
 import random
+import re
 
 import numpy as np
 import pytest
@@ -54,10 +55,9 @@ def test_evaluate_reports_sentences_and_marks_them_on_its_page(tiny, tmp_path):
         "word_overlap",
     } <= report.auroc_baselines.keys() & report.sentences.auroc_baselines.keys()
     report.save_html(tmp_path / "page.html")
-    assert (
-        ">Gremlins purchase velvet trombones on every Thursday.</mark>"
-        in (tmp_path / "page.html").read_text()
-    )
+    page = (tmp_path / "page.html").read_text()
+    assert ">Gremlins purchase velvet trombones on every Thursday.</mark>" in re.sub("</?b>", "", page)
+    assert "</b>" in page.rpartition("<mark")[2]
 
 
 def test_trusted_answers_alone_give_a_gate_that_says_so_and_is_never_certified(tiny):
