@@ -1,6 +1,6 @@
 """Move a direction only as far as new examples justify, and only where they lie."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -21,6 +21,19 @@ from grm_rerank.records.queries import Kind
 
 _ANCHOR_EVERY = 17  # rows, which makes some 5,000 tokens
 _EARLIER = "earlier "  # and the name of one of the start's vectors
+
+
+def summed(
+    parts: Mapping[str, Array], weights: Mapping[str, float], questions: Sequence[Judged]
+) -> tuple[Array, float, list[Judged]]:
+    """The vectors' weighted sum at unit length, the length that it had, and the questions with it as their score."""
+    total = np.sum([weights[name] * each for name, each in parts.items()], axis=0)
+    length = float(np.linalg.norm(total))
+    summing = Linear(form="logistic", weights={name: weights[name] / length for name in parts}, bias=0)
+    scored = [
+        each.with_feature("score", summing.logits(each.verdicts.reading.features)) for each in questions
+    ]
+    return unit(total), length, scored
 
 
 @dataclass(frozen=True)
@@ -77,20 +90,9 @@ class Start:
     ) -> tuple[Array, Linear, list[Judged]]:
         """`head` weighs the old vectors and the new one. Their weighted sum is one vector again."""
         parts = self.vectors | {"score": vector}
-        total = np.sum([head.weights[name] * each for name, each in parts.items()], axis=0)
-        length = float(np.linalg.norm(total))
-        summing = Linear(
-            form="logistic", weights={name: head.weights[name] / length for name in parts}, bias=0
-        )
+        total, length, scored = summed(parts, head.weights, questions)
         others = {name: weight for name, weight in head.weights.items() if name not in parts}
-        return (
-            unit(total),
-            head.model_copy(update={"weights": {"score": length} | others}),
-            [
-                each.with_feature("score", summing.logits(each.verdicts.reading.features))
-                for each in questions
-            ],
-        )
+        return total, head.model_copy(update={"weights": {"score": length} | others}), scored
 
     def other_heads(self, questions: Sequence[Judged], form: Form) -> list[Linear | None]:
         """Its `confidence` and its two for listed options, moved to the scale of the questions' joined scores."""

@@ -86,11 +86,7 @@ class Judged:
         reading, rng = self.verdicts.reading, np.random.default_rng(self.labelled.group)
         if self.labelled.example.wrong_spans is None:
             return
-        placed = [
-            (text, unit)
-            for text, own in zip(self.labelled.case.texts, reading.units, strict=True)
-            for unit in own
-        ]
+        placed = reading.placed(self.labelled.case.texts)
         faults = [spans for own in enumerate(reading.units) for spans in self.labelled.faults(*own)]
         pieces = reading.spans("pieces")
         for row, is_right, _ in self._claims():

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from grm_rerank.direction.heads import Form, Linear
+from grm_rerank.direction.heads import SORTERS, Form, Linear
 from grm_rerank.records.base import Array
 from grm_rerank.text.overlap import Novelty
 
@@ -18,9 +18,7 @@ _FIRM_TRUST = 100.0
 # Whatever a few noisy examples suggest, a higher score is better, and so is another vote, and a word that
 # the context lacks is worse.
 _BOUNDS: dict[str, tuple[float | None, float | None]] = {
-    **dict.fromkeys(
-        ("score", "claim", "refusal", "unwilling", "advice", "derived", "relevance"), (0.01, None)
-    ),
+    **dict.fromkeys(("score", *SORTERS), (0.01, None)),
     **dict.fromkeys(
         ("pieces", "place", "is_worked", "listed", "seconded", "weighted_votes", "agreed_with"), (0.0, None)
     ),

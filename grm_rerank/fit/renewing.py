@@ -7,14 +7,13 @@ from typing import TypeAlias
 import numpy as np
 
 from grm_rerank.direction.direction import Direction
-from grm_rerank.direction.heads import Linear
 from grm_rerank.direction.signals import features_of
+from grm_rerank.fit.adapting import summed
 from grm_rerank.fit.fitter import Fitter
 from grm_rerank.fit.judged import Judged
 from grm_rerank.fit.labelled import label, usable
 from grm_rerank.fit.shipped import one_in_five, shipped_direction, spread, starter_examples
 from grm_rerank.fit.sorters import Sorters, borrowed, sorters_for, unwilling_sorter
-from grm_rerank.fit.vector import unit
 from grm_rerank.read.reader import Reader
 from grm_rerank.read.recipe import view_of
 from grm_rerank.text.keys import key_named
@@ -94,15 +93,9 @@ def _with_a_gates_head(reader: Reader, direction: Direction, progress: _Progress
         weights = {
             name: 1 / (np.concatenate([each[name] for each in features]).std() + 1e-9) for name in parts
         }
-        total = np.sum([weights[name] * vectors.pop(name) for name in parts], axis=0)
-        summing = Linear(
-            form="logistic", weights={name: weights[name] / np.linalg.norm(total) for name in parts}, bias=0
+        vectors["score"], _, questions = summed(
+            {name: vectors.pop(name) for name in parts}, weights, questions
         )
-        questions = [
-            each.with_feature("score", summing.logits(own))
-            for each, own in zip(questions, features, strict=True)
-        ]
-        vectors["score"] = unit(total)
     old = direction.heads["lone_confidence"] if len(parts) == 1 else None
     head, _ = fitter.head(questions, features_of(recipe.signals), earlier=old)
     heads = direction.heads | dict.fromkeys(("confidence", "lone_confidence"), head)

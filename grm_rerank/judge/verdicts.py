@@ -50,9 +50,7 @@ class Verdicts:
     @classmethod
     def of(cls, case: Case, reading: Reading, names: Collection[str], heads: Heads, *, is_gate: bool) -> Self:
         """`reading` has been projected, and `names` are the features that will be wanted. Only sorters are used."""
-        placed = [
-            (text, unit) for text, units in zip(case.texts, reading.units, strict=True) for unit in units
-        ]
+        placed = reading.placed(case.texts)
         chances = {
             name: expit(heads[name].logits(reading.features))
             if name in heads

@@ -1,6 +1,6 @@
 """What the model gave for one question, and what a direction's vectors make of it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 
@@ -34,6 +34,10 @@ class Reading:
     def rows(self) -> list[range]:
         """Those of each text."""
         return _runs(map(len, self.units))
+
+    def placed(self, texts: Sequence[str]) -> list[tuple[str, Unit]]:
+        """Each row's unit, after the one of these texts that it lies in."""
+        return [(text, unit) for text, own in zip(texts, self.units, strict=True) for unit in own]
 
     def spans(self, view: View) -> list[range]:
         """Those of each unit."""
