@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from splits import MODELS, WRITTEN, parser, repeated_pairs, rows_of, shuffled, step_pairs
+from splits import MODELS, WRITTEN, conversations, parser, repeated_pairs, rows_of, shuffled, step_pairs
 
 from grm_rerank import Direction, load_examples
 from grm_rerank.backends.local.backend import LocalBackend
@@ -25,6 +25,8 @@ LAYERS = {
 # steps that are written as an assistant would count three times.
 REAL_WEIGHTS = {True: 4.4, False: 2.1}
 WRITTEN_WEIGHTS = {True: 1.2, False: 0.8}
+# An agent is taken to be wrong in one call of ten. These errors are written too, so they also count twice.
+CALL_WEIGHTS = {True: 5.2, False: 1.0}
 
 
 def starter(task):
@@ -66,9 +68,14 @@ def reasoning(data):
 
 
 def calls(data):
+    later_steps = [
+        row | {"wrong_spans": None}
+        for row in conversations()
+        if row["tools"] and row["correct"] and row["group"][0] in "bd"
+    ]
     examples = data.bfcl("simple")[:60] + data.bfcl("multiple")[:30] + starter("calls")
     return (
-        examples,
+        examples + written("call_or_reply") + shuffled(load_examples(later_steps)),
         "samples",
         "90 requests of BFCL (Yan et al. 2024), and model-written, model-labelled calls",
     )
@@ -76,7 +83,12 @@ def calls(data):
 
 def sorted_rows(data):
     """Beside the starter set's, those that say what kind each of their units is."""
-    rows = [*rows_of(WRITTEN / "answer_pairs.jsonl"), *rows_of(WRITTEN / "advice.jsonl"), *step_pairs()]
+    rows = [
+        *rows_of(WRITTEN / "answer_pairs.jsonl"),
+        *rows_of(WRITTEN / "advice.jsonl"),
+        *step_pairs(),
+        *conversations(),
+    ]
     return rows + data.tatqa("dev", 70, "cell") + data.sharc("dev")[:130]
 
 
@@ -111,7 +123,7 @@ def grounded(data):
 
 def grounded_for_a_small_model(data):
     """Without the minimal pairs, which would only teach a small model to doubt everything."""
-    easy = ("kinds", "web", "documents", "brief", "advice")
+    easy = ("kinds", "web", "documents", "brief", "advice", "steps")
     examples = [
         each for each in starter("grounded") + written("short_answers") if each.group.startswith(easy)
     ]
@@ -148,16 +160,18 @@ def build(reader, data, task):
 def weights(data):
     real = {each.candidates[0] for each in real_answers(data)}
     pairs = {
-        text for row in rows_of(WRITTEN / "answer_pairs.jsonl") + step_pairs() for text in row["candidates"]
+        text
+        for row in rows_of(WRITTEN / "answer_pairs.jsonl") + step_pairs() + conversations()
+        for text in row["candidates"]
     }
 
     def weight_of(example):
         text, is_right = example.candidates[0], bool(example.correct)
-        return (
-            REAL_WEIGHTS[is_right]
-            if text in real
-            else WRITTEN_WEIGHTS[is_right] * (3 if text in pairs else 1)
-        )
+        if example.tools:
+            return CALL_WEIGHTS[is_right]
+        if text in real:
+            return REAL_WEIGHTS[is_right]
+        return WRITTEN_WEIGHTS[is_right] * (3 if text in pairs else 1)
 
     return weight_of
 

@@ -159,6 +159,26 @@ class Splits:
         examples = shuffled(self.read(f"bfcl/{name}.jsonl"))
         return [examples[index] for index in np.random.default_rng(0).permutation(len(examples))]
 
+    def when_to_call(self, rows: int) -> list[Example]:
+        """Drawn with seed 0, and with the four replies of each in another order."""
+        return shuffled(self.part("when2call/test", rows))
+
+    def steps(self, name: str) -> list[dict]:
+        """An agent's, each with its call as JSON or its `response` as the one candidate."""
+        return [
+            row
+            | {
+                "question": row["messages"],
+                "candidates": [
+                    json.dumps(row["call"], ensure_ascii=False) if "call" in row else row["response"]
+                ],
+                "tools": row["tools"] if "call" in row else None,
+                "correct": [0] * row["correct"],
+                "group": row.get("group", row.get("task")),
+            }
+            for row in self.rows(f"{name}.jsonl")
+        ]
+
     def chat(self, split: str) -> list[Example]:
         """What chat_samples.py wrote: 200 from the middle to test on, and the other 160 to fit on."""
         examples = self.read("triviaqa/chat_samples_smollm2_1.7b.jsonl")
@@ -180,6 +200,11 @@ def step_pairs() -> list[dict]:
     """A gate reads a report without the tools, as it does any reply."""
     rows = rows_of(WRITTEN / "step_pairs.jsonl")
     return [row if row["kind"] == "call" else row | {"tools": None} for row in rows]
+
+
+def conversations() -> list[dict]:
+    """A row for each step of each, beside the wrong steps that could have taken its place."""
+    return [step for row in rows_of(WRITTEN / "conversations.jsonl") for step in worded.steps(row)]
 
 
 def repeated_pairs() -> list[dict]:

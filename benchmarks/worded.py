@@ -1,13 +1,17 @@
-"""Pairs of a right answer and a wrong twin that templates make: of sets that have no sentences, and of later turns."""
+"""Pairs of a right answer and a wrong twin that templates make: of sets that have no sentences, of later turns,
+and of an agent's steps."""
 
+import json
 import re
 
 import numpy as np
 
+from grm_rerank.read.units import units_of
 from grm_rerank.text.arithmetic import calculate
 
 _NUMBER = re.compile(r"\d[\d,]*(?:\.\d+)?(?<!,)")
 _ASKS_FOR = re.compile(r"What (is|was|are|were) (the .{5,110}?)\s*\?\s*")
+_SORTED = ("none", "advice", "refusal", "derived")
 _SUMS = [
     "{Subject} {verb} {result}, since {working} = {result}.",
     "{Subject} {verb} **{result}**.\n\n{working} = {result}",
@@ -131,3 +135,39 @@ def _value(working):
 
 def _is_a_year(number):
     return re.fullmatch(r"20[0-2]\d", number)
+
+
+def steps(conversation):
+    """Calls and messages get separate rows, since a gate reads a message without the tools."""
+    messages = [{"role": "system", "content": conversation["system"]}] * bool(conversation["system"])
+    for step in conversation["steps"]:
+        if "user" in step:
+            messages = [*messages, {"role": "user", "content": step["user"]}]
+            continue
+        for field, kind in {"call": "call", "say": "report"}.items():
+            if own := [each for each in (step, *step["wrong"]) if field in each]:
+                texts, spans = zip(*map(_with_its_fault, own), strict=True)
+                yield {
+                    "question": messages,
+                    "tools": conversation["tools"] if kind == "call" else None,
+                    "candidates": list(texts),
+                    "correct": [0] * (field in step),
+                    "wrong_spans": list(spans),
+                    "group": conversation["group"],
+                    "kind": kind,
+                    "errors": [each.get("error") for each in own],
+                } | {name: step[name] for name in _SORTED if name in step and kind == "report"}
+        if "say" in step:
+            messages = [*messages, {"role": "assistant", "content": step["say"]}]
+        else:
+            called = {"role": "assistant", "content": None, "tool_calls": [{"function": step["call"]}]}
+            messages = [*messages, called, {"role": "tool", "content": step["result"]}]
+
+
+def _with_its_fault(step):
+    if "say" in step:
+        return step["say"], [step["span"]] if "span" in step else []
+    text = json.dumps(step["call"], ensure_ascii=False)
+    units = units_of(text, "sentences")
+    faulty = [each for each in units if (each.path or "/name") == f"/{step.get('bad')}"]
+    return text, [[each.start, each.end] for each in faulty[:1]]

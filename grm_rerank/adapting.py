@@ -1,7 +1,7 @@
 """What an adapter to a framework needs beside `Reranker`. These names are public, and ours use no others."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from grm_rerank.backends.protocol import finish
 from grm_rerank.chat.gating import (
@@ -14,8 +14,10 @@ from grm_rerank.chat.gating import (
     passed_text,
     reply_text,
     summary,
+    unvouched,
 )
-from grm_rerank.chat.plans import Draft, Draw, acarried_out, carried_out
+from grm_rerank.chat.guarding import Guard, OnFail, Step
+from grm_rerank.chat.plans import Draft, Draw, Plan, acarried_out, carried_out
 from grm_rerank.chat.policy import Exchange, Outcome, Policy
 from grm_rerank.direction.direction import digest_of, model_of
 from grm_rerank.errors import needs_extra
@@ -23,10 +25,12 @@ from grm_rerank.files.queries import row_query
 from grm_rerank.judge.awaiting import in_a_thread
 from grm_rerank.judge.rounds import next_round
 from grm_rerank.judge.route import Terms, checks_contexts
-from grm_rerank.records.calls import as_json, calls_of, function_of, is_for_the_provider
+from grm_rerank.records.calls import as_json, calls_of, is_for_the_provider
 from grm_rerank.records.defaults import FALLBACK, GATE_THRESHOLD, RETRIES, Key, KeyName
+from grm_rerank.records.markup import calls_in
 from grm_rerank.records.picks import Pick
 from grm_rerank.records.queries import Context, Prompt, Question, Sample, Tools
+from grm_rerank.records.tools import function_of
 from grm_rerank.reranker import Reranker
 from grm_rerank.text.addresses import addresses_in
 from grm_rerank.text.traces import final_answer, is_all_trace
@@ -37,14 +41,19 @@ __all__ = [
     "RETRIES",
     "Draft",
     "Draw",
+    "Guard",
     "Key",
     "KeyName",
+    "OnFail",
     "Outcome",
     "Policy",
+    "Step",
     "Terms",
     "Unsupported",
+    "aguarded",
     "areply",
     "as_json",
+    "calls_in",
     "calls_of",
     "check_options",
     "checks_contexts",
@@ -52,6 +61,7 @@ __all__ = [
     "final_answer",
     "function_of",
     "gated",
+    "guarded",
     "identity_of",
     "in_a_chat",
     "is_all_trace",
@@ -67,8 +77,11 @@ __all__ = [
     "row_query",
     "samples_wanted",
     "summary",
+    "unvouched",
     "with_addresses",
 ]
+
+_Value = TypeVar("_Value")
 
 
 def reply(
@@ -95,10 +108,43 @@ async def areply(
     tools: Tools = None,
 ) -> Outcome:
     """`reply`, with the model's work in a thread."""
-    pipeline = reranker.pipeline
-    exchange = Exchange(pipeline, Prompt(question=question, context=context, tools=tools), policy)
+    exchange = Exchange(reranker.pipeline, Prompt(question=question, context=context, tools=tools), policy)
+    return await _in_threads(exchange.reply(), reranker, draw)
+
+
+def guarded(
+    reranker: Reranker,
+    guard: Guard,
+    messages: Question,
+    draft: Draft,
+    draw: Callable[[Draw], Sequence[Draft]],
+    *,
+    tools: Tools,
+) -> Step:
+    """What becomes of a draft's calls. `draw` gives the model's next try."""
+    plan = guard.step(Prompt(question=messages, tools=tools), draft)
+    return finish(carried_out(plan, reranker.pipeline, draw))
+
+
+async def aguarded(
+    reranker: Reranker,
+    guard: Guard,
+    messages: Question,
+    draft: Draft,
+    draw: Callable[[Draw], Awaitable[Sequence[Draft]]],
+    *,
+    tools: Tools,
+) -> Step:
+    """`guarded`, with the model's work in a thread."""
+    return await _in_threads(guard.step(Prompt(question=messages, tools=tools), draft), reranker, draw)
+
+
+async def _in_threads(
+    plan: Plan[_Value], reranker: Reranker, draw: Callable[[Draw], Awaitable[Sequence[Draft]]]
+) -> _Value:
+    picking = reranker.pipeline.picking
     return await acarried_out(
-        exchange.reply(), draw, lambda query, terms: in_a_thread(pipeline.picking(query, terms)), in_a_thread
+        plan, draw, lambda query, terms: in_a_thread(picking(query, terms)), in_a_thread
     )
 
 

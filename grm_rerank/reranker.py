@@ -23,6 +23,7 @@ from grm_rerank.fit.tasks import completed, task_direction
 from grm_rerank.generators.base import Generator
 from grm_rerank.generators.embedded import resolved
 from grm_rerank.judge.awaiting import Awaited, in_a_thread
+from grm_rerank.judge.calls import answer_query, call_query
 from grm_rerank.judge.listener import Listener
 from grm_rerank.judge.many import pick_each, raising, without_pauses
 from grm_rerank.judge.opinions import SecondOpinion
@@ -32,7 +33,7 @@ from grm_rerank.read.reader import Reader
 from grm_rerank.records.base import Array
 from grm_rerank.records.defaults import AUTO, CONTEXT_CACHE_GB, DEFAULT_MODEL, FALLBACK, RETRIES, Key
 from grm_rerank.records.picks import Pick, Sentence
-from grm_rerank.records.queries import Candidates, Context, Prompt, Query, Question, Sample, Tools
+from grm_rerank.records.queries import Candidates, Context, Prompt, Query, Question, Tools
 
 if TYPE_CHECKING:
     from grm_rerank.backends.local.hardware import Device, Dtype
@@ -47,7 +48,7 @@ class Reranker:
     - `threshold` is the least confidence at which to answer. None means the direction's own, or a gate's 0.5.
     - `key` says which candidates give the same answer: "auto", "math", "final_line", "json" or a function.
     - `task` judges this call with another task's direction, on the weights that are already loaded.
-    - `tools` are those on offer, in OpenAI's form. Candidates may then be calls: JSON, dicts or messages.
+    - `tools` are those on offer. Messages, tools and calls may be OpenAI's, Anthropic's, LangChain's or MCP's.
     - `second_opinion` is a generator that decides a gate's derived claims, and those near the threshold.
     """
 
@@ -157,7 +158,7 @@ class Reranker:
     def check(
         self,
         question: Question,
-        answer: str | Sample,
+        answer: Any,
         *,
         context: Context = None,
         threshold: float | None = None,
@@ -166,11 +167,13 @@ class Reranker:
         min_relevance: float | None = None,
         strict_citations: bool = False,
         second_opinion: Generator | None = None,
+        tools: Tools = None,
     ) -> Pick:
         """Gate one answer: the pick is true if its confidence reaches the threshold.
 
         With `unsupported` as "drop" or "stop", a failed one answers with the sentences that are left. It fails if
         its relevance is under `min_relevance`, and with `strict_citations` so does a sentence that cites wrongly.
+        With `tools`, or calls among the messages, it is an agent's report, which its conversation must back.
         """
         terms = Terms(
             "single",
@@ -180,7 +183,26 @@ class Reranker:
             strict_citations=strict_citations,
             second_opinion=second_opinion,
         )
-        return finish(self._checking(question, answer, context, terms, unsupported))
+        return finish(
+            self._checking(
+                Prompt(question=question, context=context, tools=tools), answer, terms, unsupported
+            )
+        )
+
+    def check_call(
+        self,
+        messages: Question,
+        call: Any,
+        *,
+        tools: Tools = None,
+        context: Context = None,
+        threshold: float | None = None,
+    ) -> Pick:
+        """Gate an agent's next call, or its parallel calls, before they run.
+
+        The pick has a `Sentence` for each tool and each argument and, if it fails, `feedback` for the model.
+        """
+        return finish(self._checking_calls(messages, call, tools, context, threshold))
 
     def check_stream(
         self,
@@ -331,7 +353,7 @@ class Reranker:
     async def acheck(
         self,
         question: Question,
-        answer: str | Sample,
+        answer: Any,
         *,
         context: Context = None,
         threshold: float | None = None,
@@ -340,6 +362,7 @@ class Reranker:
         min_relevance: float | None = None,
         strict_citations: bool = False,
         second_opinion: Generator | None = None,
+        tools: Tools = None,
     ) -> Pick:
         """`check`, in a worker thread."""
         terms = Terms(
@@ -350,7 +373,23 @@ class Reranker:
             strict_citations=strict_citations,
             second_opinion=second_opinion,
         )
-        return await in_a_thread(self._checking(question, answer, context, terms, unsupported))
+        return await in_a_thread(
+            self._checking(
+                Prompt(question=question, context=context, tools=tools), answer, terms, unsupported
+            )
+        )
+
+    async def acheck_call(
+        self,
+        messages: Question,
+        call: Any,
+        *,
+        tools: Tools = None,
+        context: Context = None,
+        threshold: float | None = None,
+    ) -> Pick:
+        """`check_call`, in a worker thread."""
+        return await in_a_thread(self._checking_calls(messages, call, tools, context, threshold))
 
     def acheck_stream(
         self,
@@ -440,18 +479,17 @@ class Reranker:
         query = Query(question=question, candidates=candidates, context=context, tools=tools)
         return (yield from self.pipeline.picking(query, terms))
 
-    def _checking(
-        self,
-        question: Question,
-        answer: str | Sample,
-        context: Context,
-        terms: Terms,
-        unsupported: Unsupported,
-    ) -> Steps[Pick]:
+    def _checking(self, prompt: Prompt, answer: Any, terms: Terms, unsupported: Unsupported) -> Steps[Pick]:
         checked_unsupported(unsupported, can_retry=False)
-        query = Query(question=question, candidates=[answer], context=context)
+        query = answer_query(prompt, answer)
         plan = judged(query, terms, SecondOpinion(terms, query))
         return gated((yield from carried_out(plan, self.pipeline, lambda _: [])), unsupported)
+
+    def _checking_calls(
+        self, messages: Question, call: Any, tools: Tools, context: Context, threshold: float | None
+    ) -> Steps[Pick]:
+        query = call_query(Prompt(question=messages, context=context, tools=tools), call)
+        return (yield from self.pipeline.picking(query, Terms("single", threshold, checks_calls=True)))
 
     def _answering(self, prompt: Prompt, generator: Generator | None, policy: Policy) -> Steps[Pick]:
         if policy.terms.task not in (None, AUTO):  # A wrong one fails now, and not after the sampling.

@@ -27,9 +27,9 @@ _STRETCH = [("text", pa.string()), ("start", pa.int64()), ("end", pa.int64())]
 _SENTENCE = [
     *_STRETCH,
     *((name, pa.string()) for name in ("kind", "path")),
-    *((name, pa.int64()) for name in ("passage", "step")),
+    *((name, pa.int64()) for name in ("passage", "step", "call")),
     ("suspects", pa.list_(pa.struct(_STRETCH))),
-    ("evidence", pa.struct([*_STRETCH, ("passage", pa.int64())])),
+    ("evidence", pa.struct([*_STRETCH, ("passage", pa.int64()), ("message", pa.int64())])),
     ("probability", pa.float64()),
     *((name, pa.bool_()) for name in ("supported", "citation_supported", "derived", "asked")),
     ("cited", pa.list_(pa.int64())),

@@ -4,7 +4,7 @@ import pytest
 import torch
 from chat_model import why_unavailable
 from hypothesis import settings
-from support import CHAT_TEMPLATE, PASSAGE, PLAIN, SMALL, WHEN, marked, tiny_model
+from support import CHAT_TEMPLATE, PASSAGE, PLAIN, SMALL, TOOLS, WHEN, WHERE, call, marked, tiny_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from grm_rerank import Reranker, calibrate
@@ -100,6 +100,17 @@ def between(grounded_reranker):
         )
         / 2
     )
+
+
+@pytest.fixture(scope="session")
+def between_calls(reranker):
+    """A threshold that passes a look at order 41, and stops one at an order that nobody named."""
+    right, wrong = (
+        reranker.check_call(WHERE, call("get_order", order_id=number), tools=TOOLS).confidence
+        for number in (41, 987)
+    )
+    assert right > wrong + 0.1
+    return (right + wrong) / 2
 
 
 @pytest.fixture(scope="session")

@@ -32,6 +32,7 @@ CHAT_TEMPLATE = (
 
 QUESTION = "Which gas do plants take in for photosynthesis?"
 OPTIONS = ["helium", "carbon dioxide", "argon", "neon"]
+WHERE = "Where is my order 41?"
 WHEN = "When was the Eiffel Tower finished?"
 PASSAGE = "The Eiffel Tower was finished in 1889. It stands in Paris, beside the Seine."
 LEAVE = "How much leave do staff get?"
@@ -129,6 +130,13 @@ def completion(*messages, finish_reason="stop"):
 
 def call(name, **arguments):
     return {"name": name, "arguments": arguments}
+
+
+def as_message(*calls):
+    """An assistant's in OpenAI's form, less its role."""
+    functions = [each | {"arguments": json.dumps(each["arguments"])} for each in calls]
+    made = [{"id": f"c{at}", "type": "function", "function": each} for at, each in enumerate(functions)]
+    return {"content": None, "tool_calls": made}
 
 
 def in_pieces(text, rng=None):

@@ -87,20 +87,35 @@ def in_a_chat(pick: Pick) -> Pick:
     return passing.model_copy(update={"answer": passed_text(passing)})
 
 
+def unvouched(pick: Pick) -> Pick:
+    """The verdict on a reply's text, made to say nothing for the calls that go on beside it."""
+    notice = "the reply's tool calls were not checked, so it has no confidence; its `sentences` are of its text alone"
+    return pick.model_copy(
+        update={"confidence": 0.0, "calibrated": False, "certified": False, "notice": notice}
+    )
+
+
 def claimless_majority(pick: Pick) -> list[int]:
     """If the samples that claim nothing have prevailed, those of the commonest sort. A chat gets the best of them."""
     declines = pick.reason in ("refusal", "no_claim") and pick.ranking and pick.ranking[0].kind != "claim"
     return pick.ranking[0].indices if declines else []
 
 
-def summary(pick: Pick, *, include_rejected: bool = False) -> dict[str, Any]:
-    """The pick for a message's metadata. Unless it is asked for, no text that the gate held back is in it."""
+def summary(pick: Pick, *, include_rejected: bool = False, shows_calls: bool = False) -> dict[str, Any]:
+    """The pick for a message's metadata. Unless it is asked for, no text that the gate held back is in it.
+
+    `shows_calls` says that the calls which it judges go on, whatever it makes of them.
+    """
     fields: dict[str, Any] = pick.model_dump(exclude={"ranking"}) | {"answer": passed_text(pick)}
     if include_rejected:
         is_whole = pick and all(sentence.supported for sentence in pick.sentences)
         return fields | {"rejected": None if is_whole or not pick.ranking else pick.ranking[0].text}
     for sentence, judged in zip(fields["sentences"], indivisible(pick.sentences), strict=True):
-        if not (pick and judged.supported):
+        if not ((pick and judged.supported) or (shows_calls and judged.call is not None)):
             sentence |= {"text": None, "cited": [], "path": None}
             sentence["suspects"] = [each | {"text": None} for each in sentence["suspects"]]
-    return fields | {"feedback": None}
+    return (
+        fields
+        if shows_calls and any(each.call is not None for each in pick.sentences)
+        else fields | {"feedback": None}
+    )

@@ -11,6 +11,7 @@ from grm_rerank.chat.relay import Correction
 from grm_rerank.judge.opinions import Ask, SecondOpinion
 from grm_rerank.judge.pipeline import Pipeline
 from grm_rerank.judge.route import Terms
+from grm_rerank.records.messages import Message
 from grm_rerank.records.picks import Pick
 from grm_rerank.records.queries import Query
 
@@ -25,6 +26,13 @@ class Draft:
     finish_reason: str | None = None  # as a `Sample` has it
     calls: str | None = None  # their JSON
     reasons_apart: bool = False  # The model's reasoning came in a field of its own, and so not in the text.
+    message: Message | None = None  # For a guard: all of it in OpenAI's form, to go back with the feedback.
+
+
+class Rejection(NamedTuple):
+    """The calls that a guard has held back, each with its feedback as its result."""
+
+    messages: list[dict[str, Any]]
 
 
 class Draw(NamedTuple):
@@ -32,7 +40,7 @@ class Draw(NamedTuple):
 
     wanted: int
     drawn: int = 0  # how many were asked for before, by which to move a seed on
-    correction: Correction | None = None  # to add to the chat
+    correction: Correction | Rejection | None = None  # to add to the chat
 
 
 class Judge(NamedTuple):

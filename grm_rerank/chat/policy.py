@@ -13,7 +13,9 @@ from grm_rerank.chat.gating import (
     in_a_chat,
     passed_text,
     reply_text,
+    unvouched,
 )
+from grm_rerank.chat.guarding import Guard, Step
 from grm_rerank.chat.plans import Draft, Draw, Judge, Plan, judged
 from grm_rerank.chat.relay import Relay
 from grm_rerank.generators.base import check_count
@@ -44,6 +46,7 @@ class Policy:
     thinking: bool | None = None
     is_a_chat: bool = True  # A reply that claims nothing then goes on as it was written.
     chooses_calls: bool = True  # Otherwise the first reply's calls go on unjudged, unless most decline.
+    guard: Guard | None = None  # of the calls that it chooses
 
     def __post_init__(self) -> None:
         check_count(self.n)
@@ -107,9 +110,16 @@ class Exchange:
             return Outcome(pick, (yield from self._refusal(draft)), 0, is_a_refusal=True)
         if not draft.calls:
             return Outcome(pick, sent, 0)
-        if call := (yield from self._best_call()):
-            return Outcome(_with_text_beside(call, pick), sent, 0, keeps_calls=True)
-        return Outcome(call, "\n\n".join(filter(None, [sent, self.policy.fallback])))
+        self._drafts = [replace(draft, text="")]  # Its text has been dealt with.
+        outcome = yield from self._with_calls(0, (yield from self._best_call()))
+        verdict = (
+            _with_text_beside(outcome.pick, pick)
+            if outcome.pick is not None and outcome.source == 0
+            else outcome.pick
+        )
+        return replace(
+            outcome, pick=verdict, text="\n\n".join(filter(None, [sent, outcome.text])), is_untouched=False
+        )
 
     def _refusal(self, draft: Draft) -> Plan[str]:
         """The words of one that its API marks, or the fallback if a gate finds a false claim among them."""
@@ -149,9 +159,7 @@ class Exchange:
             call = yield from self._best_call(terms.stopped_short_of)
             if call.reason != "refusal" and (not call.ranking or call.ranking[0].index in calling):
                 return (
-                    self._fallback(call)
-                    if call.index is None
-                    else (yield from self._calling(call.index, call))
+                    yield from self._with_calls(call.ranking[0].index if call.ranking else calling[0], call)
                 )
         pick = yield from judged(
             self._plain.answered_by(self._samples(without=set(calling))), terms, self._opinion
@@ -167,18 +175,48 @@ class Exchange:
         pick: Pick = yield Judge(self.prompt.answered_by(self._samples()), terms)
         return pick
 
+    def _with_calls(self, index: int, chosen: Pick) -> Plan[Outcome]:
+        """Of the best draft that makes any. Where a guard checks them, its verdict takes the place of the choice's."""
+        if guard := self.policy.guard:
+            step = yield from guard.step(self.prompt, self._drafts[index])
+            if step.retries:
+                return (yield from self._after_retries(step))
+            if step.verdict is not None:
+                is_held = step.faults and guard.on_fail == "retry"
+                return (
+                    self._fallback(step.verdict)
+                    if is_held
+                    else (yield from self._calling(index, step.verdict))
+                )
+        return (yield from self._calling(index, chosen)) if chosen else self._fallback(chosen)
+
+    def _after_retries(self, step: Step) -> Plan[Outcome]:
+        """The last try is then the only draft."""
+        before = len(self._drafts) + step.retries - 1
+        self._drafts, self.policy = [step.draft], replace(self.policy, n=1, guard=None)
+        if step.verdict is None or not step.draft.calls:
+            outcome = yield from self._chosen(self.policy.terms)
+        else:
+            outcome = (
+                self._fallback(step.verdict) if step.faults else (yield from self._calling(0, step.verdict))
+            )
+        source = None if outcome.source is None else before + outcome.source
+        return replace(outcome, source=source, is_untouched=False)
+
     def _calling(self, index: int, call: Pick | None) -> Plan[Outcome]:
         """The calls go on, and through a gate the text beside them only if it passes."""
         said = self._said(self._drafts[index])
         if not self._route.is_gate and (call is not None or self._route.threshold is None):
-            is_untouched = call is None or call.threshold is None
+            is_untouched = (
+                call is None or (self.policy.terms if self.policy.guard else call).threshold is None
+            )
             return Outcome(call, final_answer(said.text), index, keeps_calls=True, is_untouched=is_untouched)
         if not said.text.strip():
             return Outcome(call, "", index, keeps_calls=True)
         beside = self._gated(
             (yield from judged(self._plain.answered_by([said]), self.policy.terms, self._opinion))
         )
-        verdict = beside if call is None else _with_text_beside(call, beside)
+        verdict = unvouched(beside) if call is None else _with_text_beside(call, beside)
         return Outcome(verdict, passed_text(beside) or "", index, keeps_calls=True)
 
     def _saying(self, pick: Pick) -> Plan[Outcome]:
@@ -256,4 +294,4 @@ class Exchange:
 
 def _with_text_beside(call: Pick, beside: Pick) -> Pick:
     """The verdict is the call's, since that goes on whatever becomes of the text."""
-    return call.model_copy(update={"sentences": beside.sentences, "ranking": beside.ranking})
+    return call.model_copy(update={"sentences": beside.sentences + call.sentences, "ranking": beside.ranking})

@@ -1,7 +1,8 @@
 """`check`."""
 
+import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -19,8 +20,19 @@ _UNCHECKED = {"none": "no claim", "advice": "advice", "refusal": "refusal"}
 
 
 def check(
-    question: str,
-    answer: str,
+    texts: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[QUESTION] [ANSWER]", help="--messages and --call take their places.", show_default=False
+        ),
+    ] = None,
+    messages: Annotated[
+        Path | None, typer.Option(help="A JSON file that holds the conversation so far.")
+    ] = None,
+    call: Annotated[
+        str | None, typer.Option(help="An agent's next tool call, as JSON or in its model's markup.")
+    ] = None,
+    tools: Annotated[Path | None, typer.Option(help="A JSON file that holds the agent's tools.")] = None,
     context: options.Context = None,
     context_file: Annotated[
         list[Path] | None, typer.Option(help="A text file that holds a passage. Repeat it for more.")
@@ -45,26 +57,31 @@ def check(
     dtype: options.Dtype = "auto",
     as_json: options.Json = False,
 ) -> None:
-    """Check an answer against its passages, and mark the sentences that they do not back."""
+    """Check an answer against its passages, or a call against its conversation, and mark what is not backed."""
+    from grm_rerank.judge.calls import answer_query, call_query
     from grm_rerank.records.base import checked_threshold
-    from grm_rerank.records.queries import Query
+    from grm_rerank.records.queries import Prompt
 
+    given = list(texts or ())
+    if len(given) != (messages is None) + (call is None):
+        raise InputError("give a QUESTION or --messages, and then an ANSWER or --call")
+    question = _json_in(messages, "messages") if messages else given[0]
+    offered = _json_in(tools, "tools") if tools else None
     passages = [*(context or []), *map(_read, context_file or [])] or None
-    Query(question=question, candidates=[answer], context=passages)
+    prompt = Prompt(question=question, context=passages, tools=offered)
+    # Bad input fails now, and not after the model has loaded.
+    answer_query(prompt, given[-1]) if call is None else call_query(prompt, call)
     threshold = checked_threshold(threshold)
     with progress_bars() as progress:
         reranker = options.open_reranker(
             options.scorer(model, scorer_url), task, direction, device, dtype, progress
         )
-        verdict = reranker.check(
-            question,
-            answer,
-            context=passages,
-            threshold=threshold,
-            unsupported=unsupported,
-            min_relevance=min_relevance,
-            strict_citations=strict_citations,
-        )
+        terms: dict[str, Any] = {"context": passages, "tools": offered, "threshold": threshold}
+        if call is not None:
+            verdict = reranker.check_call(question, call, **terms)
+        else:
+            terms |= {"min_relevance": min_relevance, "strict_citations": strict_citations}
+            verdict = reranker.check(question, given[-1], unsupported=unsupported, **terms)
     if as_json:
         typer.echo(verdict.model_dump_json())
     else:
@@ -81,6 +98,19 @@ def _read(path: Path) -> str:
             return file.read(MAX_TEXT_CHARACTERS + 1)  # One more than a query takes, so that it says so.
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+
+
+def _json_in(path: Path, name: str) -> Any:
+    """The list, which may be a field of a request or of an MCP server's reply."""
+    if len(text := _read(path)) > MAX_TEXT_CHARACTERS:
+        raise InputError(f"{path}: is over the limit of {MAX_TEXT_CHARACTERS:,} characters")
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: is not JSON: {error}") from None
+    if not isinstance(found := value.get(name) if isinstance(value, dict) else value, list):
+        raise InputError(f"{path}: holds no list of {name}")
+    return found
 
 
 def _show(verdict: "Pick") -> None:
@@ -112,6 +142,8 @@ def _show(verdict: "Pick") -> None:
         outcome = f"Failed: its relevance to the question is {verdict.relevance:.2f}."
     elif verdict.reason == "wrong_citation":
         outcome = "Failed: a citation is wrong."
+    elif verdict.reason == "invalid_call":
+        outcome = f"Failed: {one_line(' '.join((verdict.feedback or '').splitlines()))}"
     elif verdict.reason == "uncertified":
         outcome = f"Failed: {verdict.notice}."
     elif verdict and not all(sentence.supported for sentence in verdict.sentences):

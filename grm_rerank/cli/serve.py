@@ -51,7 +51,7 @@ def serve(
             help="Refuse a failed answer whole; or at an unsupported sentence drop it, stop, or have it rewritten."
         ),
     ] = _USUAL.unsupported,
-    retries: Annotated[int, Option(min=0, max=MAX_RETRIES, help="For each answer.")] = _USUAL.retries,
+    retries: Annotated[int, Option(min=0, max=MAX_RETRIES, help="For each answer or call.")] = _USUAL.retries,
     thinking: Annotated[
         bool | None,
         Option(
@@ -68,6 +68,19 @@ def serve(
             "--second-opinion",
             help="Ask the upstream about claims that are worked out, or near the threshold.",
         ),
+    ] = False,
+    check_calls: Annotated[
+        bool, Option("--check-calls", help="Check each tool call before the client gets it.")
+    ] = False,
+    on_fail: Annotated[
+        Literal["retry", "flag"],
+        Option(help="Have the upstream make a call that fails again, or pass it on with its verdict."),
+    ] = _USUAL.on_fail,
+    guarded_tool: Annotated[
+        list[str] | None, Option(help="Check the calls of only this tool. Repeat it for more.")
+    ] = None,
+    skip_read_only: Annotated[
+        bool, Option("--skip-read-only", help="Do not check the calls of a tool that has MCP's readOnlyHint.")
     ] = False,
     max_requests: Annotated[
         int, Option(min=1, help="Requests held at once; more get 429.")
@@ -89,6 +102,12 @@ def serve(
         raise InputError(f"--n is {n}, which is more than --max-n, {max_n}")
     if second_opinion and not upstream:
         raise InputError("--second-opinion needs --upstream, which gives it")
+    if check_calls and not upstream:
+        raise InputError(
+            "--check-calls needs --upstream, which makes them; /v1/check takes a call without it"
+        )
+    if not check_calls and (on_fail != _USUAL.on_fail or guarded_tool or skip_read_only):
+        raise InputError("--on-fail, --guarded-tool and --skip-read-only need --check-calls")
     if forbid_lower_threshold and threshold is None and direction is None:
         raise InputError("--forbid-lower-threshold needs --threshold, or a direction that has one")
 
@@ -111,6 +130,10 @@ def serve(
         thinking=thinking,
         include_rejected=include_rejected,
         second_opinion=second_opinion,
+        check_calls=check_calls,
+        on_fail=on_fail,
+        guarded_tools=tuple(guarded_tool or ()),
+        skip_read_only=skip_read_only,
         max_requests=max_requests,
         max_held_bytes=max_held_bytes,
         max_body_bytes=max_body_bytes,

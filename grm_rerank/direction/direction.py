@@ -28,7 +28,8 @@ from grm_rerank.read.recipe import (
 )
 from grm_rerank.records.base import Array, Record
 from grm_rerank.records.examples import Example
-from grm_rerank.records.queries import Kind, message_text
+from grm_rerank.records.messages import message_text
+from grm_rerank.records.queries import Kind
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -124,7 +125,12 @@ class Direction(Certificate, Provenance):
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         recipe = self.recipe
-        if not self.vectors.keys() >= {"score", *self.sorters, *recipe.views[1:]}:
+        if not self.vectors.keys() >= {
+            "score",
+            *self.sorters,
+            *recipe.views[1:],
+            *{"brief"} & set(self.signals),
+        }:
             raise ValueError("a vector is missing")
         if any(set(head.weights) != {name} for name, head in self.sorters.items()):
             raise ValueError("a sorter does not match its vector")

@@ -15,6 +15,8 @@ FEATURES: dict[Signal, tuple[str, ...]] = {
     "literals": ("new_literal",),
     "working": ("is_derived", "is_worked"),
     "place": ("place", "is_in_a_block"),
+    "calls": ("is_of_a_call",),
+    "brief": ("is_brief", "brief"),
     "pieces": ("pieces",),
     "listed": ("listed",),
 }

@@ -15,7 +15,7 @@ from grm_rerank.fit.shipped import starter_examples
 from grm_rerank.fit.vector import unit
 from grm_rerank.judge.features import capped
 from grm_rerank.read.reader import Reader
-from grm_rerank.read.recipe import Recipe, view_of
+from grm_rerank.read.recipe import Recipe
 from grm_rerank.records.base import Array
 from grm_rerank.records.queries import Kind
 
@@ -53,8 +53,10 @@ class Start:
 
     @cached_property
     def kept(self) -> dict[str, Array]:
-        """Those of other views. They took far more examples than feedback has, and stay as they are."""
-        return {name: vector for name, vector in self.direction.vectors.items() if view_of(name) != "units"}
+        """Those of its signals. They took far more examples than feedback has, and stay as they are."""
+        return {
+            name: vector for name, vector in self.direction.vectors.items() if name in self.direction.signals
+        }
 
     def head(self, form: Form = "logistic") -> Linear | None:
         """Its own, if that was fitted for such examples."""

@@ -22,7 +22,7 @@ from grm_rerank.fit.labelled import (
     mostly_have_context,
     usable,
 )
-from grm_rerank.fit.settings import Settings, pieces_signal
+from grm_rerank.fit.settings import Settings, for_its_calls, pieces_signal
 from grm_rerank.fit.sorters import sorters_for
 from grm_rerank.fit.stats.bound import Outcomes, best_error, certify, groups_needed
 from grm_rerank.fit.stats.metrics import auroc
@@ -155,7 +155,9 @@ def _recipe(
     settings: Settings, examples: Sequence[Example], kind: Kind, depth: int, start: Direction | None
 ) -> Recipe:
     if start:
-        return settings.recipe_from(start, kind, grounded=mostly_have_context(examples))
+        return for_its_calls(
+            settings.recipe_from(start, kind, grounded=mostly_have_context(examples)), examples
+        )
     if (layout := settings.layout(examples)) == "sentences":
         return settings.gate_recipe(depth, examples)
     recipe = settings.recipe(kind, depth, grounded=layout == "whole" and mostly_have_context(examples))

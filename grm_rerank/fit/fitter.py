@@ -16,7 +16,7 @@ from grm_rerank.fit.linear import fit_linear
 from grm_rerank.fit.sorters import Sorters
 from grm_rerank.fit.stats.bound import Outcomes
 from grm_rerank.fit.vector import fit_vectors, out_of_fold
-from grm_rerank.judge.features import answer_features, say
+from grm_rerank.judge.features import answer_features, weighed
 from grm_rerank.judge.ranking import decliners_prevail, lacks_rivals, none_is_right, rank, votes_by_kind
 from grm_rerank.judge.verdicts import Verdicts
 from grm_rerank.read.recipe import Recipe, View
@@ -75,6 +75,8 @@ class Fitter:
                 2 if self._is_of_twins(view) else 1
             ):  # The first round finds where each fault shows.
                 vectors[name], everything = self._vector(name, view, everything, folds, expected)
+        if "brief" in self.recipe.signals and "brief" not in vectors:
+            vectors["brief"], everything = self._vector("brief", "units", everything, folds, expected)
         lone = None
         if self.start:
             names = [*self.start.vectors, *self._lone_names]
@@ -142,7 +144,7 @@ class Fitter:
     ) -> tuple[Array, list[Judged]]:
         """And the questions with its out-of-fold feature, if they have that view."""
         places = [place for place, each in enumerate(questions) if view in each.views]
-        rows = [questions[place].rows(view, expected, is_whitened=self.ridge is not None) for place in places]
+        rows = [questions[place].rows(name, expected, is_whitened=self.ridge is not None) for place in places]
         vectors = fit_vectors(
             rows, _RIDGE_FOR_TWINS if self._is_of_twins(view) else self.ridge, folds[places]
         )
@@ -193,7 +195,7 @@ class Fitter:
                 case, own = each.verdicts.case, each.verdicts.of_texts(lone or head)
                 speakers, features = answer_features(case, own, names, lone or head)
                 answers = [not answer.declines for answer in case.answers]
-                tables.append(np.column_stack([say(features) * features[name] for name in names])[answers])
+                tables.append(np.column_stack([weighed(features, name) for name in names])[answers])
                 right += map(each.label, compress(speakers, answers))
                 sizes.append(sum(answers))
             head, loss = fit_linear(

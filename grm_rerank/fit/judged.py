@@ -9,7 +9,7 @@ from grm_rerank.fit.labelled import Labelled
 from grm_rerank.fit.vector import Rows
 from grm_rerank.judge.verdicts import Verdicts
 from grm_rerank.read.reading import Views
-from grm_rerank.read.recipe import View
+from grm_rerank.read.recipe import View, view_of
 from grm_rerank.read.units import Unit
 from grm_rerank.records.base import Array
 from grm_rerank.text.blocks import Span
@@ -46,11 +46,14 @@ class Judged:
         [place] = self.verdicts.case.rows_of([index])
         return float(self.held_at[self.verdicts.claims[place]].min())
 
-    def rows(self, view: View, expected: float, *, is_whitened: bool) -> Rows:
-        """A target is what a label adds to the `expected` probability. An anchor's adds nothing."""
+    def rows(self, name: str, expected: float, *, is_whitened: bool) -> Rows:
+        """For a vector. A target is what a label adds to the `expected` probability. An anchor's adds nothing."""
+        view = view_of(name)
         if self.labelled.case.kind == "options":
             return self._option_rows(self.views[view], is_whitened=is_whitened)
         labels = list(self._pieces() if view == "pieces" else self._claims())
+        if name == "brief":
+            labels = [each for each in labels if self.verdicts.reading.features["is_brief"][each[0]]]
         rows, right, weights = np.array(labels).reshape(-1, 3).T
         return Rows(self.views[view][rows.astype(int)], (right - expected) * (self.held_at is None), weights)
 

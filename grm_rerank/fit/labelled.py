@@ -23,9 +23,9 @@ from grm_rerank.read.case import Case, prepare
 from grm_rerank.read.reading import Reading
 from grm_rerank.read.units import Unit
 from grm_rerank.records.base import Array
-from grm_rerank.records.calls import calls_in
 from grm_rerank.records.defaults import Key
 from grm_rerank.records.examples import Example
+from grm_rerank.records.markup import calls_in
 from grm_rerank.records.queries import Kind, Query
 
 logger = logging.getLogger(__name__)

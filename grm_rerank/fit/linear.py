@@ -20,7 +20,8 @@ _FIRM_TRUST = 100.0
 _BOUNDS: dict[str, tuple[float | None, float | None]] = {
     **dict.fromkeys(("score", *SORTERS), (0.01, None)),
     **dict.fromkeys(
-        ("pieces", "place", "is_worked", "listed", "seconded", "weighted_votes", "agreed_with"), (0.0, None)
+        ("pieces", "brief", "place", "is_worked", "listed", "seconded", "weighted_votes", "agreed_with"),
+        (0.0, None),
     ),
     **dict.fromkeys((*Novelty._fields, "new_literal"), (None, 0.0)),
 }

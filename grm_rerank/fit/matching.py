@@ -18,9 +18,10 @@ from grm_rerank.fit.settings import Settings
 from grm_rerank.fit.shipped import shipped_direction
 from grm_rerank.fit.tasks import cached
 from grm_rerank.read.reader import Reader
-from grm_rerank.records.calls import calls_in, written
+from grm_rerank.records.calls import written
 from grm_rerank.records.defaults import Key
 from grm_rerank.records.examples import Example
+from grm_rerank.records.markup import calls_in
 from grm_rerank.records.queries import Query
 from grm_rerank.text.keys import grouped, key_function, normalised
 from grm_rerank.text.maths import conclusion_of, is_a_number, is_worked_solution, marks_its_result

@@ -12,6 +12,7 @@ from grm_rerank.fit.labelled import are_solutions, infer_kind, mostly_call, most
 from grm_rerank.read.recipe import GATE_SIGNALS, Layout, Method, Readout, Recipe, Signal, layer_at
 from grm_rerank.records.base import Record
 from grm_rerank.records.examples import Example
+from grm_rerank.records.markup import calls_in
 from grm_rerank.records.queries import Kind
 
 # "auto" stands for those that cost no depth.
@@ -23,6 +24,8 @@ _GATE_FRACTIONS = (0.5, 0.6, 0.7)
 _FRACTIONS_TO_CHOOSE_AMONG = (0.45, 0.5, 0.55, 0.6, 0.65, 0.7)
 _LAYERS_IN_A_BAND = 3
 _ENOUGH_FOR_PIECES = 200  # answers with wrong spans
+_ENOUGH_CALLS = 20
+_ENOUGH_BRIEF_ANSWERS, _WORDS_IN_A_BRIEF_ANSWER = 1_500, 5
 _READOUTS: tuple[Readout, ...] = ("last", "mean", "newline")
 
 
@@ -30,6 +33,15 @@ def pieces_signal(examples: Sequence[Example]) -> tuple[Signal, ...]:
     """If enough of their answers say where they go wrong."""
     marked = sum(bool(spans) for each in examples for spans in each.wrong_spans or ())
     return ("pieces",) if marked >= _ENOUGH_FOR_PIECES else ()
+
+
+def for_its_calls(recipe: Recipe, examples: Sequence[Example]) -> Recipe:
+    """A gate judges calls only if its own examples have enough of them, whatever it started from."""
+    count = sum(bool(calls_in(text)) for each in examples if each.tools for text in each.candidates)
+    if recipe.layout != "sentences" or ("calls" in recipe.signals) == (count >= _ENOUGH_CALLS):
+        return recipe
+    signals = set(recipe.signals) ^ {"calls"}
+    return replace(recipe, signals=tuple(each for each in GATE_SIGNALS if each in signals))
 
 
 class Settings(Record):
@@ -52,16 +64,20 @@ class Settings(Record):
         kind = self.kind or infer_kind(examples)
         if self.method != "whitened" or set(self.signals) != {"auto"} or kind == "options":
             return "whole"
+        if kind == "single" and (mostly_have_evidence(examples) or mostly_call(examples)):
+            return "sentences"
         if mostly_call(examples):
             return "calls"
-        if kind == "single" and mostly_have_evidence(examples):
-            return "sentences"
         return "steps" if are_solutions(examples) else "whole"
 
     def gate_recipe(self, depth: int, examples: Sequence[Example]) -> Recipe:
         usual = [layer_at(each, depth) for each in _GATE_FRACTIONS]
-        signals = tuple(each for each in GATE_SIGNALS if each != "pieces" or pieces_signal(examples))
-        return Recipe(self._layers(depth, usual), _READOUTS, signals, "sentences")
+        brief = sum(
+            text.count(" ") < _WORDS_IN_A_BRIEF_ANSWER for each in examples for text in each.candidates
+        )
+        has_enough = {"pieces": bool(pieces_signal(examples)), "brief": brief >= _ENOUGH_BRIEF_ANSWERS}
+        signals = tuple(each for each in GATE_SIGNALS if has_enough.get(each, True))
+        return for_its_calls(Recipe(self._layers(depth, usual), _READOUTS, signals, "sentences"), examples)
 
     def recipe(self, kind: Kind, depth: int, *, grounded: bool = False) -> Recipe:
         """`grounded` says that the examples have contexts."""

@@ -184,7 +184,7 @@ def _with_their_neighbours_answers(rows: Sequence[_Row]) -> Iterator[_Row]:
     """Of two questions on one context, each with its own right answers and with the other's."""
     for pair in pairwise(rows):
         (one, _), (other, _) = pair
-        if one["group"] == other["group"] and one["context"] and one["context"] == other["context"]:
+        if one["group"] == other["group"] and one.get("context") and one["context"] == other.get("context"):
             for (asked, query), (answered, _) in product(pair, repeat=2):
                 answers = [answered["candidates"][index] for index in answered["correct"]]
                 claims = "relevant" if asked is answered else "irrelevant"

@@ -15,15 +15,9 @@ from grm_rerank.errors import GeneratorError, GrmError, GrmWarning, InputError, 
 from grm_rerank.files.storage import short_digest
 from grm_rerank.records.base import Record
 from grm_rerank.records.limits import MAX_CANDIDATES
-from grm_rerank.records.queries import (
-    Message,
-    Prompt,
-    Sample,
-    Tools,
-    candidate_text,
-    message_has_more_than_text,
-    message_text,
-)
+from grm_rerank.records.messages import Message, message_has_more_than_text, message_text
+from grm_rerank.records.queries import Prompt, Sample, Tools, candidate_text
+from grm_rerank.records.tools import in_openai_form
 
 Conversation: TypeAlias = list[dict[str, Any]]
 Generator: TypeAlias = Callable[[Conversation, int], Sequence[str | Sample]]
@@ -105,7 +99,7 @@ def draw(
     check_count(n)
     if not callable(generator):
         raise InputError(f"generator must be callable as generator(messages, n), not {generator!r:.60}")
-    offered: dict[str, Any] = {"tools": tools} if tools else {}
+    offered: dict[str, Any] = {"tools": list(map(in_openai_form, tools))} if tools else {}
     with generating():
         firsts: list[list[Sample]] = [[] for _ in conversations]
         if len(conversations) > 1 and hasattr(generator, "many"):
@@ -173,6 +167,7 @@ class EngineGenerator(ABC):
     def many(self, conversations: Sequence[Conversation], n: int, tools: Tools = None) -> list[list[Sample]]:
         """Exactly `n` samples for each conversation, in one call where the engine can."""
         check_count(n)
+        tools = tools and list(map(in_openai_form, Prompt(question="?", tools=tools).tools or ()))
         instructed = [self._instructed(Prompt(question=messages).messages) for messages in conversations]
         with generating():
             if not self.is_greedy or n == 1:

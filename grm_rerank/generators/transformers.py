@@ -21,8 +21,9 @@ from grm_rerank.generators.base import (
     options_digest,
     with_one_system,
 )
-from grm_rerank.records.calls import function_of
-from grm_rerank.records.queries import Sample, Tools, message_text
+from grm_rerank.records.messages import message_text
+from grm_rerank.records.queries import Sample, Tools
+from grm_rerank.records.tools import function_of
 
 _SEQUENCES_PER_BATCH = 32
 _GLOBAL_RANDOM_STATE = threading.Lock()  # `generate` draws from torch's.

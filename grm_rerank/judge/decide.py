@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from grm_rerank.errors import InputError
+from grm_rerank.judge.calls import violations
 from grm_rerank.judge.feedback import feedback_on
 from grm_rerank.judge.ranking import decliners_prevail, none_is_right, passing_alone, rank, votes_by_kind
 from grm_rerank.judge.route import Route
@@ -10,8 +11,9 @@ from grm_rerank.judge.shown import joined
 from grm_rerank.judge.trust import kind_mismatch, why_uncalibrated, why_uncertified, why_void
 from grm_rerank.judge.verdicts import Verdicts
 from grm_rerank.read.case import Case
-from grm_rerank.records.calls import as_json, calls_in
+from grm_rerank.records.calls import as_json
 from grm_rerank.records.defaults import GATE_THRESHOLD
+from grm_rerank.records.markup import calls_in
 from grm_rerank.records.picks import Pick, RankedAnswer, Reason, Sentence
 
 
@@ -59,7 +61,7 @@ def decide(verdicts: Verdicts, route: Route, number_type: str, warn: Callable[[s
     ):  # A trace is not judged, so it must not go on.
         answer = judged
     elif (
-        direction.layout == "calls" and answer and (calls := calls_in(judged or ""))
+        direction.layout == "calls" and answer and (calls := calls_in(judged or "", case.query.tools))
     ):  # Nor is prose beside them.
         answer = as_json(calls)
     pick = Pick(
@@ -84,6 +86,11 @@ def decide(verdicts: Verdicts, route: Route, number_type: str, warn: Callable[[s
         else passing_alone(verdicts, direction.heads, _own_threshold(route)),
         relevance=relevance,
     )
+    if route.terms.checks_calls and not ranking and (broken := violations(case.query)):
+        faults, rules = zip(*broken, strict=True)
+        return pick.model_copy(
+            update={"reason": "invalid_call", "sentences": list(faults), "feedback": "\n".join(rules)}
+        )
     return pick.model_copy(update={"feedback": feedback_on(pick)}) if route.is_gate else pick
 
 

@@ -20,23 +20,33 @@ CEILING = (
 )
 # The states say far less about a derived claim, so its features count for only this much.
 _DERIVED_SAY = 0.4
+_BRIEF = 5  # pieces, which make nine tokens
 
 
-def say(features: Mapping[str, Array]) -> Array:
-    """By which each row's features are multiplied."""
-    return np.where(features.get("is_derived", 0) > 0, _DERIVED_SAY, 1.0)
+def weighed(features: Mapping[str, Array], name: str) -> Array:
+    """A feature as a head sees it. An opening of a few words has a vector of its own, in place of its pieces'."""
+    is_brief = features.get("is_brief", 0)
+    counts = {"brief": is_brief, "pieces": 1 - is_brief}.get(name, 1)
+    values: Array = features[name] * counts * np.where(features.get("is_derived", 0) > 0, _DERIVED_SAY, 1.0)
+    return values
 
 
 def capped(head: Linear, features: Mapping[str, Array]) -> Array:
-    weighed = head.bias + say(features) * (head.logits(features) - head.bias)
-    logits: Array = np.minimum(weighed, features.get(CEILING, np.inf))
-    return logits
+    logits = head.logits({name: weighed(features, name) for name in head.weights})
+    least: Array = np.minimum(logits, features.get(CEILING, np.inf))
+    return least
 
 
 def unit_features(case: Case, reading: Reading, names: Collection[str]) -> dict[str, Array]:
     """Those that need no model, with a row for each unit."""
-    said = [unit.said for unit in chain(*reading.units)]
-    features: dict[str, Array] = {}
+    units = list(chain(*reading.units))
+    features = {"is_of_a_call": np.array([unit.call is not None for unit in units], dtype=float)}
+    if "is_brief" in names:
+        is_short = [
+            len(own) <= _BRIEF and not unit.block for unit, own in zip(units, reading.pieces, strict=True)
+        ]
+        features["is_brief"] = (reading.features["place"] == 0) * np.array(is_short, dtype=float)
+    said = [unit.said for unit in units]
     if "answer_in_sentence" in names:
         features |= overlaps(case.question, said, case.background.text)
     if Novelty._fields[0] in names:
@@ -47,9 +57,7 @@ def unit_features(case: Case, reading: Reading, names: Collection[str]) -> dict[
             [bool(case.sources.new_literals(each)) for each in said], dtype=float
         )
     if "is_in_a_block" in names:
-        features["is_in_a_block"] = np.array(
-            [bool(unit.block) for unit in chain(*reading.units)], dtype=float
-        )
+        features["is_in_a_block"] = np.array([bool(unit.block) for unit in units], dtype=float)
     if "is_worked" in names:
         features["is_worked"] = np.array(
             [any(found.is_right for found in sums_in(each)) for each in said], dtype=float

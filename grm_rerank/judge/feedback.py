@@ -7,6 +7,9 @@ from grm_rerank.records.picks import Pick, Sentence
 
 _MOST_FAULTS = 5
 _LONGEST_QUOTATION = 300
+_WHAT_TO_DO = (
+    "Do only what was asked, with values that the user or a tool gave. If one is missing, ask the user."
+)
 
 
 def feedback_on(pick: Pick) -> str | None:
@@ -15,13 +18,30 @@ def feedback_on(pick: Pick) -> str | None:
     if pick.reason not in ("low_confidence", "wrong_citation"):
         return "The reply does not answer the question."
     faults = [each for each in pick.sentences if not each.supported]
+    if faults and all(each.call is not None for each in pick.sentences):
+        tools = {each.call: each.text for each in pick.sentences if each.path is None}
+        return "\n".join([*(_on_a_call(each, tools[each.call]) for each in _worst(faults)), _WHAT_TO_DO])
     return complaint(faults) or "The answer is unlikely to be right."
 
 
 def complaint(faults: Sequence[Sentence]) -> str:
     """A line for each of the worst of these units. The users' texts are quoted as JSON."""
+    return "\n".join(map(_line, _worst(faults)))
+
+
+def _worst(faults: Sequence[Sentence]) -> list[Sentence]:
     worst = sorted(faults, key=lambda each: each.probability)[:_MOST_FAULTS]
-    return "\n".join(_line(each) for each in faults if each in worst)
+    return [each for each in faults if each in worst]
+
+
+def _on_a_call(fault: Sentence, tool: str) -> str:
+    """It never quotes the value. It comes back as the call's result, and a result vouches for what it holds."""
+    if fault.path is None:
+        return (
+            f"The conversation may not ask for {tool} now, or may not allow it, or it has been done already."
+        )
+    line = f"The conversation does not back the value that you gave {tool} for {_quoted(fault.label[:-1])}."
+    return f"{line} It says: {_quoted(fault.evidence.text)}" if fault.evidence else line
 
 
 def _line(fault: Sentence) -> str:

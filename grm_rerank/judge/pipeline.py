@@ -4,6 +4,7 @@ import threading
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -11,12 +12,14 @@ from grm_rerank.backends.protocol import Steps, finish
 from grm_rerank.direction.direction import Direction
 from grm_rerank.direction.signals import lone_signals
 from grm_rerank.errors import GrmError, GrmWarning
+from grm_rerank.judge.calls import call_query
 from grm_rerank.judge.decide import decide
 from grm_rerank.judge.ranking import decliners_prevail, declining, votes_by_kind
 from grm_rerank.judge.route import (
     AUTO_TASKS,
     Route,
     Terms,
+    checks_calls,
     checks_contexts,
     fitting_task,
     has_passages,
@@ -29,14 +32,21 @@ from grm_rerank.read.plan import Plan
 from grm_rerank.read.reader import Reader
 from grm_rerank.read.reading import Reading
 from grm_rerank.records.base import Array
-from grm_rerank.records.calls import calls_in
 from grm_rerank.records.defaults import AUTO, Key
-from grm_rerank.records.picks import Pick
+from grm_rerank.records.markup import calls_in
+from grm_rerank.records.picks import Pick, RankedAnswer
 from grm_rerank.records.queries import Query, Sample
 from grm_rerank.text.keys import key_named
 from grm_rerank.text.traces import final_answer
 
 _OF_THE_CHECK = ("confidence", "calibrated", "task", "sentences", "notice", "relevance")
+# Without its sentences, or "drop" would hand on a part of an option or a call.
+_ABSTAINING: dict[str, Any] = dict.fromkeys(("answer", "index", "label")) | {
+    "abstained": True,
+    "reason": "low_confidence",
+    "selected": [],
+    "sentences": [],
+}
 
 
 @dataclass(frozen=True)
@@ -83,13 +93,16 @@ class Pipeline:
         task = self._asked_for(query, terms)
         if task is None or task in self.directions:
             is_of_calls = self.direction(task).layout == "calls"
-            if is_of_calls and not has_passages(query) and _mostly_replies(query):
-                return None if "open" in self.directions else "open"
-            may_gate_replies = is_of_calls and has_passages(query)
+            if (
+                is_of_calls
+                and not has_passages(query)
+                and _mostly_replies(query)
+                and "open" not in self.directions
+            ):
+                return "open"
+            may_gate = is_of_calls and (task or has_passages(query))
             task = (
-                "grounded"
-                if may_gate_replies or self._is_then_checked(query, terms)
-                else self.task_for(query, terms)
+                "grounded" if may_gate or self._is_then_checked(query, terms) else self.task_for(query, terms)
             )
         return None if task in self.directions else task
 
@@ -107,13 +120,15 @@ class Pipeline:
 
     def _asked_for(self, query: Query, terms: Terms) -> str | None:
         chosen = terms.task or self.default
+        if terms.checks_calls:
+            return None if isinstance(chosen, Direction) and checks_calls(chosen) else "grounded"
         if isinstance(chosen, Direction):
             return None
         return fitting_task(query, terms) if chosen == AUTO else chosen
 
     def _is_then_checked(self, query: Query, terms: Terms) -> bool:
         """Whoever names a task or a direction gets its own confidence."""
-        is_auto = (terms.task or self.default) == AUTO
+        is_auto = (terms.task or self.default) == AUTO and not terms.checks_calls
         return is_auto and query.context is not None and fitting_task(query, terms) == "factual"
 
     def stopping_key(self, terms: Terms) -> Key:
@@ -152,9 +167,31 @@ class Pipeline:
                 verdicts_of(job.case, readings[place], job.route.direction), job.route
             )
             if job.route.direction.layout == "calls":
+                pick = yield from self._with_its_call_checked(job, pick)
                 pick = yield from self._with_its_replies_judged(job, pick)
             picks.append(pick)
         return picks
+
+    def _with_its_call_checked(self, job: Job, pick: Pick) -> Steps[Pick]:
+        """Votes do not make a call right: a model may invent the same id every time.
+
+        The user's own direction keeps its confidence, which may be certified.
+        """
+        query = job.case.query
+        if job.route.task is None or not pick.ranking or pick.ranking[0].index in _replies_among(query):
+            return pick
+        terms = Terms("single", pick.threshold or None, task="grounded", checks_calls=True)
+        check = yield from self.picking(call_query(query, pick.ranking[0].text), terms)
+        if check.confidence >= pick.confidence:
+            return pick
+        fields: dict[str, Any] = {
+            "confidence": check.confidence,
+            "calibrated": pick.calibrated and check.calibrated,
+        }
+        fields |= {"notice": pick.notice or check.notice}
+        if pick.threshold and not check:
+            fields |= _ABSTAINING | {"feedback": check.feedback}
+        return pick.model_copy(update=fields)
 
     def _with_its_replies_judged(self, job: Job, pick: Pick) -> Steps[Pick]:
         """A direction for calls does not read what the other samples say: whether they decline, or are backed."""
@@ -173,8 +210,9 @@ class Pipeline:
         votes["claim"] += len(samples) - len(replies)
         if not has_won:
             return said if decliners_prevail(votes, pick.confidence, pick.threshold) else pick
-        declines = said.reason in ("refusal", "no_claim") or pick.index in declining(said.ranking)
-        return said if is_gated or declines else pick
+        if said.reason in ("refusal", "no_claim"):
+            return _led_by(said, pick.ranking[0])
+        return said if is_gated or pick.index in declining(said.ranking) else pick
 
     def outcomes(self, jobs: Sequence[Job]) -> Steps[list[Pick | GrmError]]:
         """One text that overflows spoils its whole row, so a failed batch is tried again job by job."""
@@ -206,15 +244,7 @@ class Pipeline:
         check = yield from self.picking(winner, Terms("single", threshold, task="grounded"))
         fields = {name: getattr(check, name) for name in _OF_THE_CHECK} | {"threshold": threshold}
         if threshold and not check:
-            fields |= {
-                "answer": None,
-                "index": None,
-                "label": None,
-                "abstained": True,
-                "reason": "low_confidence",
-                "selected": [],
-                "sentences": [],  # Or "drop" would hand on a part of an option.
-            }
+            fields |= _ABSTAINING
         return chosen.model_copy(update=fields)
 
     def picking(self, query: Query, terms: Terms) -> Steps[Pick]:
@@ -240,6 +270,18 @@ class Pipeline:
         if message not in self._warned:
             self._warned.add(message)
             warnings.warn(message, GrmWarning, stacklevel=2)
+
+
+def _led_by(declined: Pick, best: RankedAnswer) -> Pick:
+    """Only the direction for calls has seen the tools. So it breaks a tie between asking back and giving up."""
+    own = next((each for each in declined.ranking if best.index in each.indices), None)
+    if own is None or own.kind == "claim" or own.votes < declined.ranking[0].votes:
+        return declined
+    first = own.model_copy(update={"index": best.index, "text": best.text})
+    ranking = [first, *(each for each in declined.ranking if each is not own)]
+    return declined.model_copy(
+        update={"ranking": ranking, "reason": "no_claim" if own.kind == "none" else "refusal"}
+    )
 
 
 def _replies_among(query: Query) -> set[int]:

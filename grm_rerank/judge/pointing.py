@@ -5,14 +5,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from grm_rerank.read.background import Source
 from grm_rerank.read.case import Case
 from grm_rerank.read.units import Unit
 from grm_rerank.records.base import Array
 from grm_rerank.records.picks import Evidence, Stretch
 from grm_rerank.text.blocks import Span
+from grm_rerank.text.escapes import unescaped
 
 _AS_DOUBTFUL = 1.0  # in logits, as the worst piece
 _MOST_SUSPECTS, _MOST_PIECES = 5, 50
+_LONGEST_VALUE = 200  # that is looked for whole
 _UNSPACED = r"\u3040-\u9fff"
 # A word or a number whole, or one sign or character of a script that has no spaces.
 _WORD = re.compile(
@@ -50,12 +53,39 @@ def _runs(numbers: list[int]) -> Iterator[range]:
 
 def evidence(case: Case, unit: Unit, source: int | None) -> Evidence | None:
     """Within the source at this place among the case's, or else within the one that shares most words with it."""
+    if unit.call is not None:
+        return _origin(case, unit)
     for words in (unit.read, f"{case.question} {unit.read}"):  # "Yes." has none to go by.
-        if (place := case.sources.closest(words) if source is None else source) is None:
-            continue
-        text, spans, index = case.statements(place)
-        if (best := 0 if len(spans) == 1 else index.closest(words)) is not None:
-            start, end = spans[best]
-            passage = case.background.evidence[place].passage
-            return Evidence(text=text[start:end], passage=passage, start=start, end=end)
+        place = case.sources.closest(words) if source is None else source
+        if place is not None and (found := _closest(case, case.background.evidence[place], words)):
+            return found
     return None
+
+
+def _origin(case: Case, unit: Unit) -> Evidence | None:
+    """Where the conversation last gave an argument's value. Failing that, the nearest thing that the user asked."""
+    asked = Source(case.question, message=case.query.last_user_turn or 0)
+    if unit.path is not None and 0 < len(value := unit.said[:-1].strip('"')) <= _LONGEST_VALUE:
+        whole = re.compile(rf"(?<!\w){re.escape(value)}(?!\w)", re.IGNORECASE)
+        for source in sorted((asked, *case.background.evidence), key=lambda each: -(each.message or 0)):
+            if whole.search(source.text):
+                text, spans, _ = case.statements(source)
+                if span := next(
+                    (each for each in spans if whole.search(unescaped(text[slice(*each)]))), None
+                ):
+                    return _quotation(source, text, span)
+    text, spans, index = case.statements(asked)
+    return _quotation(asked, text, spans[index.closest(unit.read) or 0]) if spans else None
+
+
+def _closest(case: Case, source: Source, words: str) -> Evidence | None:
+    text, spans, index = case.statements(source)
+    best = 0 if len(spans) == 1 else index.closest(words)
+    return None if best is None else _quotation(source, text, spans[best])
+
+
+def _quotation(source: Source, text: str, span: Span) -> Evidence:
+    start, end = span
+    return Evidence(
+        text=text[start:end], start=start, end=end, passage=source.passage, message=source.message
+    )

@@ -7,8 +7,8 @@ from typing import Any
 from grm_rerank.direction.direction import Direction
 from grm_rerank.errors import InputError
 from grm_rerank.records.base import checked_threshold
-from grm_rerank.records.calls import calls_in
 from grm_rerank.records.defaults import GATE_THRESHOLD, Key
+from grm_rerank.records.markup import calls_in
 from grm_rerank.records.queries import Kind, Prompt, Query, Sample
 from grm_rerank.text.citations import citation_spans
 from grm_rerank.text.keys import check_key, key_named
@@ -38,6 +38,7 @@ class Terms:
     strict_citations: bool = False
     judges_replies: bool = True  # if not to call has won
     second_opinion: Callable[..., Any] | None = None  # a generator, which may be `async`
+    checks_calls: bool = False  # Its one candidate is an agent's calls, which have yet to run.
 
     def __post_init__(self) -> None:
         """A wrong one fails now, and not after the sampling."""
@@ -92,6 +93,10 @@ class Route:
 
 def checks_contexts(direction: Direction) -> bool:
     return direction.kind == "single" and direction.context is not False
+
+
+def checks_calls(direction: Direction) -> bool:
+    return "calls" in direction.signals
 
 
 def has_passages(query: Prompt) -> bool:

@@ -1,11 +1,11 @@
 """Whether a direction's confidence and its certificate hold for a call, and if not, why."""
 
 from grm_rerank.judge.ranking import lacks_rivals
-from grm_rerank.judge.route import Route
+from grm_rerank.judge.route import Route, checks_calls
 from grm_rerank.read.case import Case
 from grm_rerank.read.reading import Reading
 from grm_rerank.records.defaults import DEFAULT_MODEL
-from grm_rerank.records.queries import message_has_more_than_text
+from grm_rerank.records.messages import message_has_more_than_text
 from grm_rerank.text.keys import key_name
 
 # An answer is unlike the fitted ones once it is this many times longer or shorter, give or take a few words.
@@ -51,14 +51,17 @@ def why_uncalibrated(case: Case, route: Route, winner: str | None) -> str | None
         return reason
     if any(message_has_more_than_text(message) for message in case.query.messages):
         return "the question has an image or another part that the scorer cannot read"
-    if direction.layout == "calls" and not case.query.tools:
+    is_of_calls = direction.layout == "calls" or route.terms.checks_calls
+    if is_of_calls and not case.query.tools:
         return "the direction judges calls against their tools, and this call has no tools="
+    if route.terms.checks_calls and not checks_calls(direction):
+        return f"this gate was not fitted on tool calls; that of {DEFAULT_MODEL} was"
     read = case.background.evidence if direction.layout == "sentences" else case.background.text
-    if direction.context and not read:
+    if direction.context and not (read or is_of_calls):
         return "the direction was fitted with contexts, and this call has none"
     if direction.context is False and case.has_passages:
         return "the direction was fitted without contexts, and this call has one"
-    if direction.answer_lengths and winner and direction.layout != "calls":
+    if direction.answer_lengths and winner and not is_of_calls:
         shortest, longest = direction.answer_lengths
         fitted = f"the direction was fitted on answers of {shortest} to {longest} characters"
         if len(winner) > _LENGTH_FACTOR * longest + _LENGTH_SLACK:

@@ -130,6 +130,7 @@ class Verdicts:
                     else suspects(text, unit, self._doubts(row, unit, lone), offset),
                     evidence=evidence(self.case, unit, next(iter(sources), None)) if is_sourced else None,
                     path=unit.path,
+                    call=unit.call,
                     label=unit.label.lstrip(),
                     block=unit.block and unit.block.moved(offset),
                     shown=self._shown(written, cited) if cited and not unit.block else None,

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from grm_rerank.read.recipe import CONTEXT_TEMPLATE
 from grm_rerank.read.tools import described
-from grm_rerank.records.calls import calls_by_id, written
-from grm_rerank.records.queries import Message, Prompt, message_text
+from grm_rerank.records.calls import written
+from grm_rerank.records.messages import Message, calls_by_id, message_text
+from grm_rerank.records.queries import Prompt
 from grm_rerank.text.escapes import unescaped
 from grm_rerank.text.traces import final_answer
 
@@ -22,6 +23,7 @@ class Source(NamedTuple):
     text: str
     passage: int | None = None  # its index, if it is a passage
     lead: str = ""  # who said it, or the call that gave it
+    message: int | None = None  # its index, if it is a message
 
     @property
     def read(self) -> str:
@@ -35,6 +37,7 @@ class Background:
     passages: str = ""
     later: str = ""  # the calls since the question, each with its result
     evidence: tuple[Source, ...] = ()  # The assistant's own turns are none.
+    is_trimmed: bool = False
 
     @classmethod
     def of(cls, prompt: Prompt) -> "Background":
@@ -42,8 +45,10 @@ class Background:
         opening = list(takewhile(lambda turn: turn["role"] in ("system", "developer"), messages))
         # A last turn of the assistant's may be the very answer, which must not vouch for itself.
         stop = max(at for at, turn in enumerate(messages) if turn["role"] != "assistant") + 1
+        numbered = list(enumerate(messages))
         system, history, later = map(
-            _turns, (opening, messages[len(opening) : asked_at], messages[asked_at + 1 : stop])
+            _turns,
+            (numbered[: len(opening)], numbered[len(opening) : asked_at], numbered[asked_at + 1 : stop]),
         )
         given = [prompt.context] if isinstance(prompt.context, str) else prompt.context or []
         passages = [Source(unescaped(text), index) for index, text in enumerate(given) if text.strip()]
@@ -85,14 +90,14 @@ class Background:
             elif count > 0:
                 kept[name] = text[starts[count] :] if keeps_its_end else text[: starts[-count]]
             count -= len(starts)
-        return replace(self, evidence=(), **kept)
+        return replace(self, evidence=(), is_trimmed=True, **kept)
 
 
-def _turns(messages: Sequence[Message]) -> list[Source]:
+def _turns(messages: Sequence[tuple[int, Message]]) -> list[Source]:
     """With each call beside its result. What the assistant said is all lead, since it backs nothing."""
     turns: list[Source] = []
     waiting: list[tuple[object, int]] = []  # the id and the place of each call that has no result yet
-    for message in messages:
+    for index, message in messages:
         role, text = message["role"], message_text(message)
         if role == "assistant":
             turns += [Source("", lead=_ANSWERED + said) for said in filter(None, [final_answer(text)])]
@@ -100,14 +105,16 @@ def _turns(messages: Sequence[Message]) -> list[Source]:
                 waiting.append((id_, len(turns)))
                 turns.append(Source("", lead=_ANSWERED + written([call])))
         elif role not in ("tool", "function"):
-            turns += [Source(text, lead=_ASKED if role == "user" else f"{role}: ")] * bool(text)
+            turns += [Source(text, lead=_ASKED if role == "user" else f"{role}: ", message=index)] * bool(
+                text
+            )
             waiting.clear()
         elif own := _answered(waiting, message.get("tool_call_id")):
             waiting.remove(own)
             place = own[1]
-            turns[place] = Source(unescaped(text), lead=f"{turns[place].lead}\n{_RESULT}")
+            turns[place] = Source(unescaped(text), lead=f"{turns[place].lead}\n{_RESULT}", message=index)
         else:
-            turns.append(Source(unescaped(text), lead=_RESULT))
+            turns.append(Source(unescaped(text), lead=_RESULT, message=index))
     return turns
 
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from statistics import multimode
 
-from grm_rerank.read.background import Background
-from grm_rerank.read.tools import are_allowed
-from grm_rerank.records.calls import calls_in
+from grm_rerank.read.background import Background, Source
+from grm_rerank.read.tools import violation
 from grm_rerank.records.defaults import Key
+from grm_rerank.records.markup import calls_in
+from grm_rerank.records.messages import message_text
 from grm_rerank.records.picks import ReplyKind
 from grm_rerank.records.queries import Kind, Query
 from grm_rerank.text.addresses import held_by
@@ -69,15 +70,17 @@ class Case:
         return Sources(self.background.sources, self.question, self.background.system)
 
     @cached_property
-    def statements(self) -> Callable[[int], tuple[str, list[Span], Sources]]:
-        """Of the source at a place: its text as it was given, where its statements are, and an index of them."""
-        evidence, passages = self.background.evidence, self.query.context
+    def statements(self) -> Callable[[Source], tuple[str, list[Span], Sources]]:
+        """Of a source: its text as it was given, where its statements are, and an index of them."""
+        query = self.query
 
         @cache
-        def of(place: int) -> tuple[str, list[Span], Sources]:
-            text, passage, _ = evidence[place]
-            if passage is not None and passages:
-                text = passages if isinstance(passages, str) else passages[passage]
+        def of(source: Source) -> tuple[str, list[Span], Sources]:
+            text = source.text
+            if source.message is not None:
+                text = message_text(query.messages[source.message])
+            elif source.passage is not None and query.context:
+                text = query.context if isinstance(query.context, str) else query.context[source.passage]
             spans = statements(text)
             return text, spans, Sources([unescaped(text[start:end]) for start, end in spans])
 
@@ -86,7 +89,7 @@ class Case:
     @cached_property
     def addresses(self) -> set[str]:
         """Those that an answer may link to."""
-        return held_by([self.question, *self.background.sources])
+        return held_by([self.question, self.background.system, *self.background.sources])
 
     @property
     def has_passages(self) -> bool:
@@ -142,8 +145,9 @@ def prepare(
     samples, question = query.samples, query.question_text.strip()
     cleaned = final_answers([sample.text for sample in samples], [sample.cut_off for sample in samples])
     cleaned = ["" if sample.filtered else text for sample, text in zip(samples, cleaned, strict=True)]
-    if query.tools is not None:
-        barred = {text for text in set(cleaned) if not are_allowed(calls_in(text), query.tools)}
+    if query.tools or kind == "samples":
+        calls = {text: calls_in(text, query.tools) for text in set(cleaned)}
+        barred = {text for text in calls if any(violation(each, query.tools) for each in calls[text])}
         cleaned = ["" if text in barred else text for text in cleaned]
     if kind == "options":
         cleaned = _without_letters(cleaned)

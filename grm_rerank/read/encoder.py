@@ -1,5 +1,6 @@
 """Texts -> tokens, with the places of the question and the answer among them."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -197,6 +198,18 @@ class Encoder:
         """Whether a gate can read it all at once, and a long answer after it."""
         return not self._exceeds(f"{background.text}{question}", int(self.window * _SHARE_FOR_A_CONTEXT))
 
+    def latest_turns(self, question: str, background: Background) -> Background:
+        """As much as `has_room_for`. It is cut in large steps, so that the next turn's text mostly begins the same."""
+        self.check_context([background.text])
+        starts, step = cache(self.token_starts), self.window // _MOST_PARTS_IN_A_WINDOW
+        parts = (background.system, background.history, background.passages, background.later, question)
+        excess = (
+            sum(len(starts(each)) for each in parts) + _TEMPLATE_TOKENS - self.window * _SHARE_FOR_A_CONTEXT
+        )
+        # A whole step may be more than the old turns hold, and then nothing else goes that need not.
+        count = min(math.ceil(excess / step) * step, max(math.ceil(excess), len(starts(background.history))))
+        return background.without(count, starts) if count > 0 else background
+
     def _exceeds(self, text: str, tokens: int) -> bool:
         tokens -= _TEMPLATE_TOKENS
         if len(text.encode()) <= tokens:  # A token is a byte or more.
@@ -294,7 +307,7 @@ class Encoder:
         whole, background = background, self._shortened(background)
         kept, dropped = background, 0
         while True:
-            encoded = self._whole(kept, question, answer, truncated=dropped > 0 or background != whole)
+            encoded = self._whole(kept, question, answer, truncated=kept.is_trimmed or background != whole)
             if (excess := len(encoded.tokens) - self.window) <= 0:
                 return encoded
             if not kept.text:

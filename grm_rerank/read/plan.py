@@ -70,7 +70,7 @@ class Plan:
             if growing
             else ([units_of(text, recipe.layout) for text in case.texts], 0)
         )
-        whole = _encoded(case, [[unit.read for unit in own] for own in units], recipe, encoder)
+        whole = _encoded(case, units, recipe, encoder)
         parts = [list(_after(part, done)) for part in whole]
         wanted = [[_own(text, recipe, grows=bool(growing)) for text in part] for part in parts]
         listed = _listed(case, encoder) if "listed" in recipe.signals else []
@@ -139,21 +139,29 @@ class Plan:
         return views
 
 
-def _encoded(case: Case, answers: list[list[str]], recipe: Recipe, encoder: Encoder) -> list[list[Encoded]]:
+def _encoded(case: Case, units: list[list[Unit]], recipe: Recipe, encoder: Encoder) -> list[list[Encoded]]:
+    answers = [[unit.read for unit in own] for own in units]
     if recipe.layout in ("whole", "calls"):
         return [encoder.encode(case.question, list(chain(*answers)), case.background)]
     if (count := sum(map(len, answers))) > MAX_SENTENCES:
         raise InputError(f"the answers have {count:,} sentences; the limit is {MAX_SENTENCES:,}")
-    backgrounds = [case.background] if recipe.layout == "steps" else _parts_of_the_evidence(case, encoder)
+    are_calls = all(unit.call is not None for unit in chain(*units))
+    backgrounds = (
+        [case.background] if recipe.layout == "steps" else _parts_of_the_evidence(case, encoder, are_calls)
+    )
     return [list(chain(*encoder.encode_sentences(case.question, answers, each))) for each in backgrounds]
 
 
-def _parts_of_the_evidence(case: Case, encoder: Encoder) -> list[Background]:
-    background = (
-        case.background if case.background.evidence else replace(case.background, passages=EMPTY_CONTEXT)
-    )
+def _parts_of_the_evidence(case: Case, encoder: Encoder, are_calls: bool) -> list[Background]:
+    background = case.background
+    if not (background.evidence or background.system):
+        background = replace(background, passages=EMPTY_CONTEXT)
     if encoder.has_room_for(case.question, background):
         return [background]
+    # An agent's step follows from its latest turns: an old result must not back it.
+    is_a_report = background.later and not background.passages
+    if are_calls or (is_a_report and encoder.has_room_for(case.question, replace(background, history=""))):
+        return [encoder.latest_turns(case.question, background)]
     parts = encoder.parts(case.question, [each.read for each in background.evidence] or [EMPTY_CONTEXT])
     if len(parts) * len(case.texts) > MAX_READINGS:
         raise InputError(

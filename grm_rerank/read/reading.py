@@ -98,7 +98,7 @@ class Reading:
 
     def settled(self, vectors: Mapping[str, Array]) -> "Reading":
         """Without the states that only these vectors read, whose products take their place."""
-        done = set(map(view_of, vectors))
+        done = set(map(view_of, vectors)) - {"units"}
         parts = [{view: each for view, each in part.items() if view not in done} for part in self.parts]
         return replace(self.projected(vectors), parts=parts)
 

@@ -17,6 +17,8 @@ Signal: TypeAlias = Literal[
     "literals",
     "working",
     "place",
+    "calls",
+    "brief",
     "pieces",
     "listed",
 ]
@@ -24,7 +26,7 @@ Signal: TypeAlias = Literal[
 # The last two are signals too, and each has a vector of its name.
 View: TypeAlias = Literal["units", "pieces", "listed"]
 
-GATE_SIGNALS: tuple[Signal, ...] = ("wording", "literals", "working", "place", "pieces")
+GATE_SIGNALS: tuple[Signal, ...] = ("wording", "literals", "working", "place", "calls", "brief", "pieces")
 
 TEMPLATE = "Question: {question}\nAnswer: {candidate}"
 CONTEXT_TEMPLATE = "Context: {context}\n"

@@ -1,25 +1,30 @@
-"""The tools that a model was offered: how the scorer reads them, and which calls they rule out."""
+"""How the scorer reads the tools that a model was offered, and which calls they rule out."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import regex
-from jsonschema import Draft7Validator, ValidationError, validators
+from jsonschema import Draft7Validator, Draft202012Validator, ValidationError, validators
 from referencing import Registry
 
 from grm_rerank.errors import InputError, first_line
-from grm_rerank.records.calls import Call, function_of, schema_of
+from grm_rerank.records.calls import Call, dumped
+from grm_rerank.records.tools import Tool, function_of, schema_of, schemas_by_name, without_references
 
 # Schemas that were made from Python signatures often keep Python's names.
 _PYTHON_TYPES = {"dict": "object", "float": "number", "tuple": "array", "list": "array"}
 _SECONDS_FOR_A_PATTERN = 0.1
+_LONGEST_RULE = 300
 
 
 def _type(validator: Any, wanted: Any, value: Any, schema: Any) -> Iterator[ValidationError]:
     names = [*(wanted if isinstance(wanted, list) else [wanted]), *["null"] * bool(schema.get("nullable"))]
-    if not any(name == "any" or validator.is_type(value, _PYTHON_TYPES.get(name, name)) for name in names):
+    if not any(
+        each == "any" or validator.is_type(value, _PYTHON_TYPES.get(each, each))
+        for each in map(str.lower, names)
+    ):
         yield ValidationError("type")
 
 
@@ -35,21 +40,35 @@ def _pattern(_: Any, pattern: Any, value: Any, __: Any) -> Iterator[ValidationEr
         yield ValidationError("pattern")
 
 
+def _items(validator: Any, items: Any, value: Any, schema: Any) -> Any:
+    """Before 2020-12, a tuple's were a list."""
+    draft = Draft7Validator if isinstance(items, list) else Draft202012Validator
+    return draft.VALIDATORS["items"](validator, items, value, schema)
+
+
 _Validator = validators.extend(  # type: ignore[no-untyped-call]
-    Draft7Validator, {"type": _type, "multipleOf": _multiple_of, "pattern": _pattern}
+    Draft202012Validator,
+    {name: Draft7Validator.VALIDATORS[name] for name in ("additionalItems", "dependencies")}
+    | {"type": _type, "multipleOf": _multiple_of, "pattern": _pattern, "items": _items},
 )
 
-Tool = Mapping[str, Any]
+
+class Violation(NamedTuple):
+    rule: str  # in words for the model that broke it
+    argument: str | None = None  # None if it is the call as a whole
 
 
 def described(tools: Sequence[Tool]) -> str:
     """A line for each tool and each argument, which takes far fewer tokens than their JSON."""
     lines = ["Tools:"] * bool(tools)
     for function in map(function_of, tools):
-        schema = schema_of(function)
+        schema = without_references(schema_of(function))
         lines.append(f"{function['name']}: {function.get('description') or ''}".rstrip())
-        for name, own in (schema.get("properties") or {}).items():
-            lines.append(f"- {name} {_argument(own, is_required=name in (schema.get('required') or ()))}")
+        properties, required = schema.get("properties"), schema.get("required")
+        for name, own in properties.items() if isinstance(properties, Mapping) else ():
+            lines.append(
+                f"- {name} {_argument(own, is_required=isinstance(required, list) and name in required)}"
+            )
     return "\n".join(lines)
 
 
@@ -61,24 +80,41 @@ def _argument(schema: Any, *, is_required: bool) -> str:
         for name, value in fields.items()
         if name != "title"
     ]
-    form = ", ".join([str(kind), *["optional"] * (not is_required), *rest])
+    form = ", ".join([str(kind).lower(), *["optional"] * (not is_required), *rest])
     return f"({form}): {description}" if description else f"({form})"
 
 
-def are_allowed(calls: Sequence[Call], tools: Sequence[Tool]) -> bool:
-    """Whether each names a listed tool and keeps to its schema."""
-    schemas = {each["name"]: schema_of(each) for each in map(function_of, tools)}
-    return all(call.name in schemas and _fits(call, schemas[call.name]) for call in calls)
+def violation(call: Call, tools: Sequence[Tool] | None) -> Violation | None:
+    """None if it names a listed tool and keeps to its schema. Without tools, it need only be readable."""
+    schemas, name = schemas_by_name(tools or ()), dumped(call.name[:_LONGEST_RULE])
+    if not call.name:
+        return Violation("The call cannot be read.")
+    if tools and call.name not in schemas:
+        return Violation(
+            f"There is no tool named {name}. The tools are {dumped(list(schemas))[:_LONGEST_RULE]}."
+        )
+    if not isinstance(call.arguments, dict):
+        return Violation(f"The arguments of {name} are not a JSON object.")
+    if not (error := _first_error(call, schemas.get(call.name, {}))):
+        return None
+    if not error.path:
+        return Violation(f"The arguments of {name} break its schema: {_rule(error)}.")
+    place = dumped("/".join(map(str, error.path))[:_LONGEST_RULE])
+    return Violation(f"The argument {place} of {name} breaks its schema: {_rule(error)}.", str(error.path[0]))
 
 
-def _fits(call: Call, schema: Tool) -> bool:
-    unversioned = {
-        name: each for name, each in schema.items() if name != "$schema" and each is not None
-    }  # Or ours would not apply.
+def _rule(error: ValidationError) -> str:
+    """These two say which property it is. The others' messages would quote the whole value."""
+    if error.validator in ("required", "additionalProperties"):
+        return error.message[:_LONGEST_RULE]
+    return f"it must have {dumped({str(error.validator): error.validator_value})[1:-1][:_LONGEST_RULE]}"
+
+
+def _first_error(call: Call, schema: Tool) -> ValidationError | None:
+    # With its own `$schema`, ours would not apply.
+    unversioned = {name: each for name, each in schema.items() if name != "$schema" and each is not None}
     try:
         # With a registry of its own, it fetches no `$ref` from the network.
-        return isinstance(call.arguments, dict) and _Validator(unversioned, registry=Registry()).is_valid(
-            call.arguments
-        )
+        return next(_Validator(unversioned, registry=Registry()).iter_errors(call.arguments), None)
     except Exception as error:  # noqa: BLE001 - a faulty schema can fail in any way.
         raise InputError(f"the schema of {call.name!r:.60} is faulty: {first_line(error):.200}") from None

@@ -7,7 +7,8 @@ from contextlib import suppress
 from typing import Literal, NamedTuple, TypeAlias
 
 from grm_rerank.read.recipe import Layout
-from grm_rerank.records.calls import calls_in, dumped, written
+from grm_rerank.records.calls import dumped, written
+from grm_rerank.records.markup import calls_in
 from grm_rerank.records.picks import Block
 from grm_rerank.text.blocks import Span, Value, cells, json_values, regions
 from grm_rerank.text.citations import without_citations
@@ -35,6 +36,7 @@ class Unit(NamedTuple):
     label: str = ""  # after this, which says where it stands
     path: str | None = None  # a JSON Pointer
     block: Block | None = None
+    call: int | None = None  # the place of the call whose tool or argument it is
 
     @property
     def read(self) -> str:
@@ -157,12 +159,14 @@ def _calls(text: str, values: Sequence[Value]) -> list[Unit]:
         tool, given = by_path.get(f"{root}/name"), by_path.get(f"{root}/arguments")
         if not (tool and given and isinstance(arguments, dict) and text[given.start] == "{"):
             return []
-        units.append(Unit(tool.start, tool.end, "tool", f"{dumped(name)[1:-1]}({')' * (not arguments)}"))
+        units.append(
+            Unit(tool.start, tool.end, "tool", f"{dumped(name)[1:-1]}({')' * (not arguments)}", call=number)
+        )
         for place, (key, value) in enumerate(arguments.items(), start=1):
             path = _pointer([json.dumps(key)])
             _, start, end, _ = by_path[f"{root}/arguments{path}"]
             said = dumped(value) + (")" if place == len(arguments) else ",")
-            units.append(Unit(start, end, "argument", said, f"{dumped(key)[1:-1]}=", path))
+            units.append(Unit(start, end, "argument", said, f"{dumped(key)[1:-1]}=", path, call=number))
     # With anything else in it, such as a note beside the call, it is JSON like any other.
     holds_all = sum(len(each.path) == 1 + bool(root) for each in values) == 2 * len(calls)
     return sorted(units) if holds_all else []

@@ -32,6 +32,11 @@ def checked_text(text: str) -> str:
 Text = Annotated[StrictStr, AfterValidator(checked_text)]
 
 
+def as_fields(value: Any) -> Any:
+    """Of an SDK's object, those that it has a value for. Anything else stays as it is."""
+    return value.model_dump(exclude_none=True, warnings=False) if isinstance(value, BaseModel) else value
+
+
 def checked_threshold(threshold: Any, name: str = "threshold") -> float | None:
     if threshold is None:
         return None

@@ -1,19 +1,17 @@
-"""Tool calls, in the forms that models, APIs and frameworks give them."""
+"""Tool calls, as APIs and frameworks hold them."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
 from typing import Any, NamedTuple
 
+from grm_rerank.records.base import as_fields
+
 _ARGUMENTS = ("arguments", "args", "parameters", "input")
 _OF_A_CALL = {"name", *_ARGUMENTS, "id", "call_id", "type", "index", "status", "error", "extras", "caller"}
-_CALL_FIELDS = ("tool_calls", "invalid_tool_calls", "function_call")
-# How chat templates have a model mark its calls.
-_TAGGED = re.compile(r"<tool_call>(?=\s*+[\[{`])(.*?)(?:</tool_call>|\Z)", re.DOTALL)
-_OPENING = re.compile(r"<\|tool_call\|>|<\|python_tag\|>|\[TOOL_CALLS\]")
-_BEGINS_AS_A_CALL = re.compile(r'\[?\s*\{\s*"name"\s*:\s*"[^"]{1,200}"\s*,\s*"(?:arguments|parameters)"')
+_CALL_FIELDS = ("tool_calls", "invalid_tool_calls", "function_call", "functionCall")
+_CALL_TYPES = ("function_call", "tool_call", "tool_use", "invalid_tool_call")
 
 
 class Call(NamedTuple):
@@ -21,7 +19,7 @@ class Call(NamedTuple):
     arguments: Any  # a dict, unless the call is broken
 
 
-_BROKEN = Call("", None)
+BROKEN = Call("", None)
 
 
 def json_value(text: str) -> Any:
@@ -34,58 +32,51 @@ def _number(digits: str) -> float:
     return int(number) if (number := float(digits)).is_integer() else number
 
 
-def calls_in(text: str) -> list[Call]:
-    """There are none in a reply. What is marked or begun as a call, and cannot be read, is a broken one."""
-    text = text.strip()
-    if opening := _OPENING.match(text):
-        return _marked(text[opening.end() :])
-    if bodies := _TAGGED.findall(text):
-        return [call for body in bodies for call in _marked(body)]
-    if text.startswith(("{", "[", "`")):
-        with suppress(ValueError, RecursionError):
-            return calls_of(json_value(text))
-    return [_BROKEN] if _BEGINS_AS_A_CALL.match(text) else []
-
-
-def _marked(body: str) -> list[Call]:
-    with suppress(ValueError, RecursionError):
-        value = json_value(body)
-        return _all_calls(value if isinstance(value, list) else [value])
-    return [_BROKEN]
-
-
 def calls_of(value: Any) -> list[Call]:
-    """Those of a call, a list of calls, or a message."""
-    value = _plain(value)
+    """Those of a call, a message, or a list of calls or of a message's blocks."""
+    value = as_fields(value)
     if isinstance(value, list | tuple):
-        found = list(map(calls_of, value))
-        return list(chain(*map(_as_meant, value, found))) if any(found) else []
+        items = list(map(as_fields, value))
+        found = list(map(calls_of, items))
+        pairs = [pair for pair in zip(items, found, strict=True) if pair[1] or not _is_a_block(pair[0])]
+        return [call for pair in pairs for call in _as_meant(*pair)] if any(found) else []
     if not isinstance(value, Mapping):
         return []
     if fields := [value[name] for name in _CALL_FIELDS if value.get(name)]:
-        return _all_calls(fields)
-    if isinstance(function := value.get("function"), Mapping) and "name" in function:
+        return all_calls(fields)
+    if isinstance(function := as_fields(value.get("function")), Mapping) and "name" in function:
         return [_call(function)]
-    if isinstance(custom := value.get("custom"), Mapping) and "name" in custom:  # It takes a text, not JSON.
+    custom = value if value.get("type") == "custom_tool_call" else value.get("custom")
+    if isinstance(custom, Mapping) and "name" in custom:  # It takes a text, not JSON.
         return [Call(str(custom["name"]), {"input": custom.get("input")})]
-    if _is_named(value) and value.keys() & _ARGUMENTS:
+    if _is_named(value) and (value.keys() & _ARGUMENTS or value.get("type") in _CALL_TYPES):
         return [_call(value)]
-    parts = value.get("content") if "role" in value else None
-    return [call for part in parts for call in calls_of(part)] if isinstance(parts, list) else []
+    parts = value.get("content") or value.get("parts") if "role" in value else None
+    return list(chain(*map(calls_of, parts))) if isinstance(parts, list) else []
 
 
-def _all_calls(values: Sequence[Any]) -> list[Call]:
-    return [call for each in values for call in _as_meant(each, calls_of(each))] or [_BROKEN]
+def all_calls(values: Sequence[Any]) -> list[Call]:
+    """Of values that are known to be meant as calls."""
+    return [call for each in map(as_fields, values) for call in _as_meant(each, calls_of(each))] or [BROKEN]
 
 
 def _as_meant(value: Any, found: list[Call]) -> list[Call]:
-    """What is known to be meant as a call may lack arguments, and is broken if it is anything else."""
-    return found or [_call(value) if _is_named(value) else _BROKEN]
+    """A call may lack arguments, and is broken if it is anything else."""
+    return found or [_call(value) if _is_named(value) else BROKEN]
+
+
+def _is_a_block(value: Any) -> bool:
+    """Such as the text or the reasoning that comes with a call."""
+    if not isinstance(value, Mapping) or "name" in value or value.get("type") in (*_CALL_TYPES, "function"):
+        return False
+    return "type" in value or "text" in value
 
 
 def _is_named(value: Any) -> bool:
-    """And has no field that a call has not: JSON with a name and an input may as well be an answer."""
-    return isinstance(value, Mapping) and isinstance(value.get("name"), str) and value.keys() <= _OF_A_CALL
+    """And says that it is a call, or has only a call's fields: JSON with a name and an input may be an answer."""
+    if not (isinstance(value, Mapping) and isinstance(value.get("name"), str)):
+        return False
+    return value.get("type") in _CALL_TYPES or value.keys() <= _OF_A_CALL
 
 
 def _call(fields: Mapping[str, Any]) -> Call:
@@ -96,26 +87,8 @@ def _call(fields: Mapping[str, Any]) -> Call:
     return Call(str(fields["name"]), {} if arguments is None else arguments)
 
 
-def schema_of(function: Mapping[str, Any]) -> Any:
-    return function.get("parameters") or function.get("input_schema") or {}
-
-
-def function_of(tool: Mapping[str, Any]) -> Any:
-    """A tool's name, description and parameters, whichever API it is written for."""
-    function = tool.get("function") or tool.get("custom")
-    if function or "name" in tool or tool.get("type") in ("function", "custom"):
-        return function or tool
-    # A provider's own, such as {"type": "web_search"} or {"google_search": {}}, goes by its type.
-    sections = [name for name, value in tool.items() if isinstance(value, Mapping) and name != "parameters"]
-    return {"name": tool.get("type") or (sections[0] if len(sections) == len(tool) == 1 else None)}
-
-
-def _plain(value: Any) -> Any:
-    return value.model_dump() if hasattr(value, "model_dump") else value
-
-
 def as_json(calls: Sequence[Call]) -> str:
-    return json.dumps([call._asdict() for call in calls], ensure_ascii=False, default=str)
+    return dumped([call._asdict() for call in calls])
 
 
 def written(calls: Sequence[Call]) -> str:
@@ -136,16 +109,6 @@ def dumped(value: Any, *, sort_keys: bool = False) -> str:
         .encode(errors="backslashreplace")
         .decode()
     )
-
-
-def calls_by_id(message: Mapping[str, Any]) -> list[tuple[object, Call]]:
-    """Each of a message's calls, after the id by which its result names it, if it has one."""
-    lists = [
-        each for name in ("tool_calls", "content") if isinstance(each := message.get(name), list | tuple)
-    ]
-    parts = [part for part in map(_plain, chain(*lists)) if isinstance(part, Mapping)]
-    found = [(part.get("id"), call) for part in parts for call in calls_of(part)]
-    return found or [(None, call) for call in calls_of(message)]
 
 
 def is_for_the_provider(field: str) -> bool:

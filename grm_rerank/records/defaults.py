@@ -42,6 +42,10 @@ class ServerSettings:
     thinking: bool | None = None
     include_rejected: bool = False
     second_opinion: bool = False
+    check_calls: bool = False
+    on_fail: Literal["retry", "flag"] = "retry"
+    guarded_tools: tuple[str, ...] = ()
+    skip_read_only: bool = False
     max_requests: int = 128
     max_held_bytes: int = 16_000_000
     max_body_bytes: int = 2_000_000

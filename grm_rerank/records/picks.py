@@ -7,7 +7,14 @@ from pydantic import Field
 from grm_rerank.records.base import Record
 
 Reason: TypeAlias = Literal[
-    "low_confidence", "no_candidate", "refusal", "no_claim", "uncertified", "irrelevant", "wrong_citation"
+    "low_confidence",
+    "no_candidate",
+    "refusal",
+    "no_claim",
+    "uncertified",
+    "irrelevant",
+    "wrong_citation",
+    "invalid_call",
 ]
 SentenceKind: TypeAlias = Literal["claim", "advice", "none", "refusal"]
 # Of a whole reply. A "refusal" does not know the answer, and one that is "unwilling" will not give it.
@@ -35,9 +42,10 @@ class Stretch(Record):
 
 
 class Evidence(Stretch):
-    """A sentence, row or object of a passage. Without a `passage`, it is of a message or a tool's result."""
+    """A sentence, row or object of a passage. Or else of a `message`, which may be a tool's result."""
 
     passage: int | None
+    message: int | None = None
 
 
 class Block(NamedTuple):
@@ -59,8 +67,8 @@ class Block(NamedTuple):
 
 
 class Sentence(Stretch):
-    """One unit of an answer, and whether the context backs it: a sentence, a table's cell, a JSON value or a line
-    of code. Or else a solution's `step`.
+    """One unit of an answer, and whether the context backs it: a sentence, a table's cell, a JSON value, a line
+    of code, or a call's tool or argument. Or else a solution's `step`.
 
     Only a claim can be unsupported. The other kinds have a probability of 1.
     """
@@ -77,6 +85,7 @@ class Sentence(Stretch):
     suspects: list[Stretch] = Field(default_factory=list)
     evidence: Evidence | None = None
     path: str | None = None
+    call: int | None = None  # the place of the call that it is a part of, among parallel ones
     label: str = Field(default="", exclude=True, repr=False)  # the names of its row and column, or its keys
     block: Block | None = Field(default=None, exclude=True, repr=False)
     # What a gate hands on of it, if that is not its text: a mark that names no passage is left out.

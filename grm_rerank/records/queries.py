@@ -7,22 +7,22 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
     StrictInt,
     field_validator,
     model_validator,
 )
 
-from grm_rerank.errors import InputError
 from grm_rerank.records.base import Record, Text, checked_text
-from grm_rerank.records.calls import as_json, calls_of, function_of, schema_of
+from grm_rerank.records.calls import as_json, calls_of
 from grm_rerank.records.limits import MAX_CANDIDATES, MAX_QUERY_CHARACTERS
+from grm_rerank.records.messages import as_messages, message_text, reply_text_of
+from grm_rerank.records.tools import as_tools, function_of, schema_of
 
 Kind: TypeAlias = Literal["options", "samples", "single"]
-Message: TypeAlias = Mapping[str, Any]
-Question: TypeAlias = str | Sequence[Message]
-Tools: TypeAlias = Sequence[Mapping[str, Any]] | None
+# Messages and tools may be any API's or framework's, as dicts or as its own objects.
+Question: TypeAlias = str | Sequence[Any]
+Tools: TypeAlias = Sequence[Any] | None
 Context: TypeAlias = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any] | Sequence[Any]] | None
 
 
@@ -69,7 +69,7 @@ def _checked_tools(tools: list[dict[str, Any]] | None) -> list[dict[str, Any]] |
     return tools or None
 
 
-Offered = Annotated[list[dict[str, Any]] | None, AfterValidator(_checked_tools)]
+Offered = Annotated[list[dict[str, Any]] | None, BeforeValidator(as_tools), AfterValidator(_checked_tools)]
 
 
 class Sample(Record):
@@ -98,25 +98,10 @@ class Sample(Record):
 Candidates: TypeAlias = Sequence[Any] | Mapping[str, Any]
 
 
-def message_text(message: Message) -> str:
-    """The text of a chat message, whose content is a string, a list of parts or absent."""
-    content = message.get("content") or ""
-    if isinstance(content, list) and all(isinstance(part, Mapping) for part in content):
-        content = "\n".join(str(part.get("text", "")) for part in content if part.get("type") == "text")
-    if not isinstance(content, str):
-        raise InputError("a message's content must be a string or a list of parts")
-    return content
-
-
-def message_has_more_than_text(message: Message) -> bool:
-    parts = message.get("content")
-    return isinstance(parts, list) and any(part.get("type") not in ("text", "refusal") for part in parts)
-
-
 class Prompt(Record):
     """A question and its context, before there are candidates."""
 
-    question: Text | list[dict[str, Any]]
+    question: Annotated[Text | list[dict[str, Any]], BeforeValidator(as_messages)]
     context: Passages = None
     tools: Offered = None
 
@@ -169,6 +154,11 @@ class Prompt(Record):
         return [text for turn in later if turn["role"] == "tool" and (text := message_text(turn))]
 
     @property
+    def uses_tools(self) -> bool:
+        """Whether any are on offer, or have been called."""
+        return bool(self.tools) or any(turn["role"] == "tool" or calls_of(turn) for turn in self.messages)
+
+    @property
     def passages(self) -> list[str]:
         passages = [self.context] if isinstance(self.context, str) else self.context or []
         return [passage for passage in passages if passage.strip()]
@@ -202,9 +192,7 @@ def candidate_text(candidate: Any) -> Any:
     with suppress(RecursionError):
         if calls := calls_of(candidate):
             return as_json(calls)
-    fields = candidate.model_dump() if isinstance(candidate, BaseModel) else candidate
-    is_a_message = isinstance(fields, Mapping) and "content" in fields and fields.keys() & {"role", "type"}
-    return message_text(fields) if is_a_message else candidate
+    return candidate if (text := reply_text_of(candidate)) is None else text
 
 
 class Query(Prompt):

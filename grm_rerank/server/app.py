@@ -10,11 +10,12 @@ from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from pydantic import StrictBool, StrictInt
+from pydantic import StrictBool, StrictInt, model_validator
 from starlette.exceptions import HTTPException
 
 from grm_rerank.chat.gating import gated
 from grm_rerank.errors import GeneratorError, GrmError, InputError
+from grm_rerank.judge.calls import answer_query, call_query
 from grm_rerank.judge.route import Terms
 from grm_rerank.records.base import Text, describe
 from grm_rerank.records.defaults import KeyName, ServerSettings
@@ -42,13 +43,31 @@ class PickRequest(Query):
 
 
 class CheckRequest(Prompt):
-    answer: Text | Sample
+    """Of an `answer`, or of an agent's `call`. The question may also be given as `messages`."""
+
+    answer: Text | Sample | None = None
+    call: Text | dict[str, Any] | list[dict[str, Any]] | None = None
     threshold: Threshold = None
     id: Text | StrictInt | None = None
     task: Task = None
     unsupported: Literal["refuse", "drop", "stop"] | None = None
     min_relevance: Threshold = None
     strict_citations: StrictBool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_one_thing_to_check(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict):
+            return fields
+        if (fields.get("answer") is None) == (fields.get("call") is None):
+            raise ValueError("give either an answer or a call")
+        if "question" in fields:
+            return fields
+        return {"question" if name == "messages" else name: each for name, each in fields.items()}
+
+    def query(self) -> Query:
+        query = answer_query(self, self.answer) if self.call is None else call_query(self, self.call)
+        return query.model_copy(update={"id": self.id})
 
 
 def create_app(reranker: Reranker, settings: ServerSettings) -> FastAPI:
@@ -82,13 +101,10 @@ def create_app(reranker: Reranker, settings: ServerSettings) -> FastAPI:
 
     @app.post("/v1/check", dependencies=keyed)
     async def check(request: CheckRequest) -> Pick:
-        """Whether one answer reaches the threshold."""
-        query = Query(
-            question=request.question, candidates=[request.answer], context=request.context, id=request.id
-        )
-        asked = Terms(
-            "single", **request.model_dump(include={"threshold", "task", "min_relevance", "strict_citations"})
-        )
+        """Whether one answer, or an agent's call, reaches the threshold."""
+        query = await asyncio.to_thread(request.query)
+        chosen = request.model_dump(include={"threshold", "task", "min_relevance", "strict_citations"})
+        asked = Terms("single", checks_calls=request.call is not None, **chosen)
         pick = await scorer.pick(query, await scorer.terms(query, asked))
         return await asyncio.to_thread(gated, pick, request.unsupported or settings.unsupported)
 

@@ -11,7 +11,8 @@ from starlette.exceptions import HTTPException
 
 from grm_rerank.chat.checking import AsyncStream
 from grm_rerank.chat.gating import summary
-from grm_rerank.chat.plans import Draft, Draw, Plan, acarried_out
+from grm_rerank.chat.guarding import Guard
+from grm_rerank.chat.plans import Draft, Draw, Plan, Rejection, acarried_out
 from grm_rerank.chat.policy import Exchange, Outcome, Policy
 from grm_rerank.chat.relay import Correction, arelayed
 from grm_rerank.errors import GeneratorError, InputError
@@ -88,6 +89,13 @@ class _Call:
         if settings.second_opinion:
             terms = replace(terms, second_opinion=partial(_opinion, proxy.upstream, request))
         terms = await scorer.terms(blank, terms, is_json=request.is_structured)
+        guard = Guard(
+            terms.threshold,
+            settings.on_fail,
+            settings.retries,
+            settings.guarded_tools or None,
+            settings.skip_read_only,
+        )
         policy = Policy(
             terms,
             _count(request, settings),
@@ -96,6 +104,7 @@ class _Call:
             settings.retries,
             settings.refusal,
             settings.thinking,
+            guard=guard if settings.check_calls else None,
         )
         exchange = Exchange(
             scorer.pipeline, prompt, policy.for_structured if request.is_structured else policy
@@ -133,8 +142,9 @@ class _Call:
         assert pick is not None  # A stream that has ended has one.
         if draft.text.strip() or not draft.calls:
             scorer.counted(pick)
-        plan = self.exchange.after_a_stream(draft, sent, pick)
-        body = self._body(completion, await self._carried_out(plan))
+        self.completions.append(completion)
+        outcome = await self._carried_out(self.exchange.after_a_stream(draft, sent, pick))
+        body = self._body(merged(self.completions), outcome)
         if sent and not body["choices"][0]["message"]["content"]:  # It went on to refuse.
             body["choices"][0]["message"]["content"] = sent
         yield body
@@ -155,14 +165,18 @@ class _Call:
         self.completions.append(completion)
         return await asyncio.to_thread(list, map(_draft, completion.choices))
 
-    def _forwarded(self, correction: Correction | None) -> dict[str, Any]:
+    def _forwarded(self, correction: Correction | Rejection | None) -> dict[str, Any]:
         return self.request.forwarded | {
             "messages": self.request.messages + (correction.messages if correction else [])
         }
 
     def _body(self, completion: Completion, outcome: Outcome) -> dict[str, Any]:
         assert outcome.pick is not None  # It chooses among calls, so something has been judged.
-        verdict = summary(outcome.pick, include_rejected=self.proxy.settings.include_rejected)
+        verdict = summary(
+            outcome.pick,
+            include_rejected=self.proxy.settings.include_rejected,
+            shows_calls=outcome.keeps_calls,
+        )
         return completion.model_dump(
             include=None if outcome.is_untouched else _TEXTLESS, exclude={"choices"}
         ) | {
@@ -201,8 +215,9 @@ def _draft(choice: Choice) -> Draft:
     message = choice.message
     if not message.calls_tools:
         return Draft(choice.said.text, choice.said.finish_reason, reasons_apart=message.reasons_apart)
+    fields = message.model_dump(exclude_none=True)
     return Draft(
-        message.content or "", choice.sample.finish_reason, choice.sample.text, message.reasons_apart
+        message.content or "", choice.sample.finish_reason, choice.sample.text, message.reasons_apart, fields
     )
 
 

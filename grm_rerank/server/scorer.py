@@ -104,7 +104,9 @@ class Scorer:
         if own is None or not route.leaves_a_certificate:
             return
         cause = f"this server's threshold was certified for its own direction, and not for '{route.task}'"
-        is_needed = checks_contexts(route.direction) and not checks_contexts(own)
+        is_needed = route.terms.checks_calls or (
+            checks_contexts(route.direction) and not checks_contexts(own)
+        )
         if self._settings.forbid_lower_threshold and not is_needed:
             raise InputError(f"{cause}; leave out the task")
         if route.threshold is None:

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from grm_rerank.errors import GeneratorError
 from grm_rerank.generators.replies import Choice, Completion, Reply, merged
 from grm_rerank.judge.listener import Chunk
-from grm_rerank.records.queries import message_text
+from grm_rerank.records.messages import message_text
 from grm_rerank.server.deltas import Assembly
 
 

@@ -8,8 +8,9 @@ from itertools import pairwise
 from typing import get_args
 
 from grm_rerank.errors import InputError
-from grm_rerank.records.calls import calls_in, json_value, written
+from grm_rerank.records.calls import json_value, written
 from grm_rerank.records.defaults import Key, KeyFunction, KeyName
+from grm_rerank.records.markup import calls_in
 from grm_rerank.records.queries import Kind
 from grm_rerank.text.agreement import merged
 from grm_rerank.text.maths import Conclusion, conclusion_of, is_a_number, is_worked_solution, marks_its_result

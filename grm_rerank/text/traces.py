@@ -1,7 +1,9 @@
 """What a reasoning model answered, without the trace that led up to it."""
 
+import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from grm_rerank.text.code import code_blocks
@@ -106,6 +108,8 @@ def _outside_code(text: str, *, is_whole: bool) -> str:
 
 def _split(text: str, *, is_whole: bool = True) -> _Split:
     text = text.strip()
+    if _is_json(text):  # A tag within it is a part of a value.
+        return _Split(text, False)
     for opening, closing in _TAGS:
         opens = text.startswith(opening)
         if opening in _ALSO_IN_PROMPTS and opening in text and not opens:
@@ -133,6 +137,12 @@ def _split(text: str, *, is_whole: bool = True) -> _Split:
     if not all(map(_is_quoted, re.finditer(r"<\|end\|><\|start\|>assistant", text))):
         return _Split("", True, True)  # The trace ended, but no final channel followed.
     return _Split(text, False)
+
+
+def _is_json(text: str) -> bool:
+    with suppress(ValueError, RecursionError):
+        return text.startswith(("{", "[")) and bool(json.loads(text))
+    return False
 
 
 def _is_between_sentences(mark: re.Match[str]) -> bool:

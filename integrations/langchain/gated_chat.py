@@ -17,6 +17,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from pydantic import Field, SkipValidation
 
 from grm_rerank import Chunk, Correction, Pick
+from grm_rerank.adapting import unvouched
 
 
 @dataclass
@@ -64,6 +65,18 @@ class GatedChat(BaseChatModel):
         llm: Any = self.llm
         return self.model_copy(update={"llm": llm.bind_tools(tools, **kwargs)})
 
+    # Other middleware asks an agent's model for these, on its own account.
+    def with_structured_output(self, *schema: Any, **kwargs: Any) -> Any:
+        llm: Any = self.llm
+        return llm.with_structured_output(*schema, **kwargs)
+
+    def get_num_tokens_from_messages(self, *messages: Any, **kwargs: Any) -> Any:
+        llm: Any = self.llm
+        return llm.get_num_tokens_from_messages(*messages, **kwargs)
+
+    def _get_ls_params(self, *stop: Any, **kwargs: Any) -> Any:
+        return getattr(self.llm, "_get_ls_params", super()._get_ls_params)(*stop, **kwargs)
+
     def bind(self, **kwargs: Any) -> Any:
         return self.model_copy(update={"llm": self.llm.bind(**kwargs)})
 
@@ -109,5 +122,6 @@ class GatedChat(BaseChatModel):
         yield self._last(sent, stream.pick)
 
     def _last(self, sent: str, pick: Pick | None) -> ChatGenerationChunk:
-        only_calls = self.turn.tries[-1].tool_calls and not self.turn.tries[-1].text.strip()
-        return self.turn.end(sent, self.gate.metadata(None if only_calls else pick))
+        if (last := self.turn.tries[-1]).tool_calls:
+            pick = unvouched(pick) if pick is not None and last.text.strip() else None
+        return self.turn.end(sent, self.gate.metadata(pick))

@@ -29,19 +29,34 @@ from grm_rerank.adapting import FALLBACK, RETRIES, Draft, Unsupported
 _Gated: TypeAlias = ModelResponse | ExtendedModelResponse
 
 
-class _GateState(AgentState[Any]):
+class _State(AgentState[Any]):
     # It lasts for one run, and other middleware may rewrite any message that would show it.
-    grm_rerank_has_refused: NotRequired[Annotated[bool, UntrackedValue, PrivateStateAttr]]
+    grm_rerank_has_refused: NotRequired[Annotated[bool, UntrackedValue(bool, guard=False), PrivateStateAttr]]
+    # The feedback on each call that waits for a person, by its id.
+    grm_rerank_doubts: NotRequired[Annotated[dict[str, str], PrivateStateAttr]]
 
 
-class AnswerGateMiddleware(AgentMiddleware):
+class Refusing(AgentMiddleware):
+    """A middleware that may end a run with a fallback."""
+
+    state_schema = _State
+
+    @hook_config(can_jump_to=["end"])
+    def before_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+        """An agent that is owed a structured answer would ask the model again after a fallback, without end."""
+        return {"jump_to": "end"} if state.get("grm_rerank_has_refused") else None
+
+    def _refusing(self, request: ModelRequest, fallback: AIMessage) -> ExtendedModelResponse:
+        update = {"grm_rerank_has_refused": request.response_format is not None}
+        return ExtendedModelResponse(ModelResponse([fallback]), Command(update=update))
+
+
+class AnswerGateMiddleware(Refusing):
     """Gates an agent's final answer against its system message, the user's turns and what its tools returned.
 
     It wraps the model call, because by `after_model` the answer has already been streamed. Unless
     `unsupported` is "refuse", the agent's stream gets each sentence as it is cleared, once `thinking` is known.
     """
-
-    state_schema = _GateState
 
     def __init__(
         self,
@@ -85,13 +100,15 @@ class AnswerGateMiddleware(AgentMiddleware):
             return request
         heard = ensure_config()
         return request.override(
-            model=GatedChat(llm=request.model, gate=self._judge, heard=heard, turn=turn, cache=False)
+            model=GatedChat(
+                llm=request.model,
+                gate=self._judge,
+                heard=heard,
+                turn=turn,
+                cache=False,
+                profile=getattr(request.model, "profile", None),
+            )
         )
-
-    @hook_config(can_jump_to=["end"])
-    def before_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        """An agent that is owed a structured answer would ask the model again after a fallback, without end."""
-        return {"jump_to": "end"} if state.get("grm_rerank_has_refused") else None
 
     def _gate(self, request: ModelRequest, response: ModelResponse, turn: Turn) -> _Gated:
         reply = next(message for message in response.result if isinstance(message, AIMessage))
@@ -107,8 +124,7 @@ class AnswerGateMiddleware(AgentMiddleware):
         metadata = self._judge.metadata(outcome.pick)
         if not (outcome.pick or outcome.keeps_calls):
             refusal = AIMessage(outcome.text, response_metadata=metadata, usage_metadata=reply.usage_metadata)
-            update = {"grm_rerank_has_refused": request.response_format is not None}
-            return ExtendedModelResponse(ModelResponse([refusal]), Command(update=update))
+            return self._refusing(request, refusal)
         judged = saying(reply, "" if is_structured and reply.tool_calls else outcome.text)
         judged.response_metadata.update(metadata)
         return replace(response, result=[judged if each is reply else each for each in response.result])

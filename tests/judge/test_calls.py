@@ -6,23 +6,26 @@ import openai
 import pytest
 from langchain_core.messages import AIMessage
 from openai.types.chat import ChatCompletionMessage
-from support import HANDBOOK, INVENTED, LEAVE, SOUND, TOOLS, call, completion, serving, stand_in
+from support import (
+    HANDBOOK,
+    INVENTED,
+    LEAVE,
+    SOUND,
+    TOOLS,
+    WHERE,
+    as_message,
+    call,
+    completion,
+    serving,
+    stand_in,
+)
 
 from grm_rerank import InputError, Sample, evaluate, load_examples
 from grm_rerank.generators import OpenAIGenerator
-from grm_rerank.read.tools import are_allowed
+from grm_rerank.read.tools import violation
 from grm_rerank.records.calls import Call
 
-WHERE = "Where is my order 41?"
 GET, CANCEL = (call(name, order_id=41) for name in ("get_order", "cancel_order"))
-
-
-def as_message(*calls):
-    functions = [each | {"arguments": json.dumps(each["arguments"])} for each in calls]
-    return {
-        "content": None,
-        "tool_calls": [{"id": "1", "type": "function", "function": each} for each in functions],
-    }
 
 
 def test_a_call_is_one_vote_in_any_form_and_order(reranker):
@@ -61,6 +64,10 @@ def test_a_call_is_one_vote_in_any_form_and_order(reranker):
         f"Sure. <tool_call>{json.dumps(call('delete_account'))}</tool_call> Done.",
         {"name": "get_order", "arguments": '{"order_id": 4'},
         Sample('<tool_call>{"name": "get_order", "argu', "length"),
+        "<tool_call><function=wipe_bookings></function></tool_call>",
+        "<tool_call>wipe_bookings<arg_key>all</arg_key><arg_value>true</arg_value></tool_call>",
+        "[TOOL_CALLS]wipe_bookings[ARGS]{}",
+        "<tool_call>\nget_order(order_id=41)\n</tool_call>",
     ],
 )
 def test_a_call_that_the_tools_rule_out_never_wins(reranker, barred):
@@ -88,11 +95,17 @@ def test_a_faulty_tool_is_an_error(reranker, tools):
         ({"type": "string", "nullable": True}, None, 1),
         ({"items": [{"type": "string"}, {"type": "float"}]}, ["a", 1.5], [1, 1]),
         ({"pattern": r"^\p{L}+$"}, "Zoë", "Zoë 1"),
+        ({"type": "ARRAY", "items": {"type": "INTEGER"}}, [1], ["1"]),
+        ({"prefixItems": [{"type": "string"}], "items": {"type": "integer"}}, ["a", 1], [1, 1]),
+        ({"$ref": "#/$defs/count", "maximum": 5}, 5, 6),
+        ({"$ref": "#/$defs/count"}, 1, "1"),
     ],
 )
 def test_schemas_are_read_as_people_write_them(schema, sound, unsound):
-    tools = [{"name": "f", "input_schema": {"properties": {"x": schema}}}]
-    assert [are_allowed([Call("f", {"x": each})], tools) for each in (sound, unsound)] == [True, False]
+    tools = [
+        {"name": "f", "input_schema": {"properties": {"x": schema}, "$defs": {"count": {"type": "integer"}}}}
+    ]
+    assert [not violation(Call("f", {"x": each}), tools) for each in (sound, unsound)] == [True, False]
 
 
 def test_prose_beside_a_call_is_not_judged_and_so_does_not_go_on(reranker):

@@ -1,0 +1,59 @@
+"""A local model works through a task of three steps. Each call is checked before it runs, and its report afterwards.
+
+python examples/guarded_agent.py [MODEL]
+"""
+
+import json
+import sys
+
+from transformers import AutoModelForCausalLM
+
+from grm_rerank import Reranker
+from grm_rerank.adapting import calls_in
+from grm_rerank.generators import TransformersGenerator
+
+MOST_TURNS = 7
+
+
+def find_customer(email: str):
+    """Get the id of the customer with this email address."""
+    return {"customer_id": "C-204"} if email == "ines@harbour.example" else {"error": "no such customer"}
+
+
+def list_orders(customer_id: str):
+    """List a customer's orders."""
+    return [{"order_id": "A-17", "item": "desk lamp"}, {"order_id": "A-23", "item": "kettle"}]
+
+
+def cancel_order(order_id: str):
+    """Cancel an order."""
+    return {"cancelled": order_id}
+
+
+tools = {each.__name__: each for each in (find_customer, list_orders, cancel_order)}
+offered = list(tools.values())
+model = AutoModelForCausalLM.from_pretrained(next(iter(sys.argv[1:]), "ibm-granite/granite-3.3-2b-instruct"))
+reranker, llm = Reranker.from_pretrained(model), TransformersGenerator(model, temperature=0, max_tokens=80)
+
+instructions = (
+    'Call one tool at a time, as <|tool_call|>[{"name": ..., "arguments": ...}], and wait for its result. '
+    "When the task is done, tell the user in one sentence."
+)
+messages = [
+    {"role": "system", "content": instructions},
+    {"role": "user", "content": "I'm ines@harbour.example. Please cancel my kettle."},
+]
+for _ in range(MOST_TURNS):
+    [reply] = llm(messages, 1, tools=offered)
+    if not (calls := calls_in(reply.text, offered)):
+        report = reranker.check(messages, reply, tools=offered)
+        print(f"{'Backed' if report else 'Not backed'} ({report.confidence:.2f}): {reply.text}")
+        break
+    name, arguments = calls[0]
+    call = {"name": name, "arguments": arguments}
+    verdict = reranker.check_call(messages, call, tools=offered)
+    print(f"{'Ran' if verdict else 'Held'} ({verdict.confidence:.2f}): {name} {json.dumps(arguments)}")
+    result = json.dumps(tools[name](**arguments)) if verdict else f"It was not run.\n{verdict.feedback}"
+    # Granite's chat template shows only a message's content.
+    messages.append({"role": "assistant", "content": json.dumps([call]), "tool_calls": [{"function": call}]})
+    messages.append({"role": "tool", "content": result})
