@@ -76,7 +76,9 @@ def planted(rows):
     """One error in each, of the kind that has been rarest so far."""
     rng, counts = np.random.default_rng(0), defaultdict(int)
     for row in rows:
-        if versions := list(wrong_versions(row, rows, rng)):
+        if versions := [
+            each for each in wrong_versions(row, rows, rng) if not violation(Call(*each[1:]), row["tools"])
+        ]:
             kind, name, arguments = min(versions, key=lambda each: counts[each[0]])
             counts[kind] += 1
             yield row | {

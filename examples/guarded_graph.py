@@ -14,7 +14,8 @@ def guard(reranker, tools):
         held = f"This step was not run.\n{verdict.feedback}"
         return {
             "messages": [
-                ToolMessage(held, tool_call_id=each["id"], status="error") for each in reply.tool_calls
+                ToolMessage(held, tool_call_id=each["id"], status="error")
+                for each in reply.tool_calls + reply.invalid_tool_calls
             ]
         }
 

@@ -10,6 +10,7 @@ from grm_rerank.errors import InputError
 from grm_rerank.judge.calls import call_query
 from grm_rerank.judge.feedback import feedback_on
 from grm_rerank.judge.route import Terms
+from grm_rerank.read.tools import violation
 from grm_rerank.records.base import checked_threshold
 from grm_rerank.records.calls import as_json
 from grm_rerank.records.defaults import RETRIES
@@ -68,12 +69,18 @@ class Guard:
         return Step(draft, retries, verdict, faults)
 
     def _checked(self, prompt: Prompt, draft: Draft) -> Plan[tuple[Pick | None, dict[int, str]]]:
+        """A call that is invalid fails, whichever tools are guarded."""
         calls = calls_in(draft.calls or "")
-        read_only = {function_of(each)["name"] for each in prompt.tools or () if is_read_only(each)}
+        exempt = {
+            function_of(each)["name"]
+            for each in prompt.tools or ()
+            if self.skip_read_only and is_read_only(each)
+        }
         places = [
             place
-            for place, (name, _) in enumerate(calls)
-            if (self.only is None or name in self.only) and not (self.skip_read_only and name in read_only)
+            for place, call in enumerate(calls)
+            if (call.name not in exempt and (self.only is None or call.name in self.only))
+            or violation(call, prompt.tools)
         ]
         if not places:
             return None, {}

@@ -25,6 +25,7 @@ from grm_rerank.judge.pipeline import Pipeline
 from grm_rerank.judge.ranking import declining
 from grm_rerank.judge.rounds import next_round
 from grm_rerank.judge.route import Route, Terms, has_passages
+from grm_rerank.read.tools import is_ruled_out
 from grm_rerank.records.defaults import FALLBACK, RETRIES
 from grm_rerank.records.picks import Pick
 from grm_rerank.records.queries import Prompt, Sample
@@ -169,15 +170,15 @@ class Exchange:
         return (yield from self._saying(pick))
 
     def _best_call(self, stopped_short_of: int | None = None) -> Plan[Pick]:
-        """Replies that make none vote together, for not calling."""
-        terms = self.pipeline.terms_for_calls(self.policy.terms.threshold)
+        """Replies that make none vote together, for not calling. With a guard, the threshold is that of its check."""
+        terms = self.pipeline.terms_for_calls(None if self.policy.guard else self.policy.terms.threshold)
         terms = replace(terms, n=self.policy.n, stopped_short_of=stopped_short_of, judges_replies=False)
         pick: Pick = yield Judge(self.prompt.answered_by(self._samples()), terms)
         return pick
 
     def _with_calls(self, index: int, chosen: Pick) -> Plan[Outcome]:
         """Of the best draft that makes any. Where a guard checks them, its verdict takes the place of the choice's."""
-        if guard := self.policy.guard:
+        if (guard := self.policy.guard) and not self._said(self._drafts[index]).filtered:
             step = yield from guard.step(self.prompt, self._drafts[index])
             if step.retries:
                 return (yield from self._after_retries(step))
@@ -193,8 +194,8 @@ class Exchange:
     def _after_retries(self, step: Step) -> Plan[Outcome]:
         """The last try is then the only draft."""
         before = len(self._drafts) + step.retries - 1
-        self._drafts, self.policy = [step.draft], replace(self.policy, n=1, guard=None)
-        if step.verdict is None or not step.draft.calls:
+        self._drafts, self.policy = [step.draft], replace(self.policy, n=1, stop_early=False)
+        if step.verdict is None or not step.draft.calls or self._said(step.draft).filtered:
             outcome = yield from self._chosen(self.policy.terms)
         else:
             outcome = (
@@ -276,6 +277,9 @@ class Exchange:
     def _said(self, draft: Draft) -> Sample:
         thinking = self.policy.thinking and not draft.reasons_apart
         is_unanswered = is_all_trace(draft.text, thinking=thinking, cut_off=False)
+        is_unanswered |= self.policy.chooses_calls and is_ruled_out(
+            final_answer(draft.text), self.prompt.tools
+        )
         return Sample("" if is_unanswered else draft.text, draft.finish_reason)
 
     @property

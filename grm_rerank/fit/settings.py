@@ -25,7 +25,7 @@ _FRACTIONS_TO_CHOOSE_AMONG = (0.45, 0.5, 0.55, 0.6, 0.65, 0.7)
 _LAYERS_IN_A_BAND = 3
 _ENOUGH_FOR_PIECES = 200  # answers with wrong spans
 _ENOUGH_CALLS = 20
-_ENOUGH_BRIEF_ANSWERS, _WORDS_IN_A_BRIEF_ANSWER = 1_500, 5
+_ENOUGH_BRIEF_ANSWERS, _BRIEF_BYTES = 1_200, 20
 _READOUTS: tuple[Readout, ...] = ("last", "mean", "newline")
 
 
@@ -73,7 +73,9 @@ class Settings(Record):
     def gate_recipe(self, depth: int, examples: Sequence[Example]) -> Recipe:
         usual = [layer_at(each, depth) for each in _GATE_FRACTIONS]
         brief = sum(
-            text.count(" ") < _WORDS_IN_A_BRIEF_ANSWER for each in examples for text in each.candidates
+            len(text.encode()) <= _BRIEF_BYTES and text[:1].isalnum()
+            for each in examples
+            for text in each.candidates
         )
         has_enough = {"pieces": bool(pieces_signal(examples)), "brief": brief >= _ENOUGH_BRIEF_ANSWERS}
         signals = tuple(each for each in GATE_SIGNALS if has_enough.get(each, True))

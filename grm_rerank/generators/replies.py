@@ -3,12 +3,16 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
+from uuid import uuid4
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from grm_rerank.errors import GeneratorError
 from grm_rerank.records.base import Text
-from grm_rerank.records.queries import Sample, candidate_text
+from grm_rerank.records.markup import before_any_call, calls_in
+from grm_rerank.records.messages import as_tool_call
+from grm_rerank.records.queries import Sample, Tools, candidate_text
+from grm_rerank.text.traces import final_answer
 
 _DEEPEST = 64  # levels of JSON; much deeper, and whatever walks it next runs out of stack
 _REASONING = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
@@ -68,6 +72,19 @@ class Choice(_Open):
     @property
     def sample(self) -> Sample:
         return Sample(candidate_text(self.message), self._ending) if self.message.calls_tools else self.said
+
+    def with_real_calls(self, tools: Tools) -> "Choice":
+        """A server without a parser leaves the calls in the text, where nothing would take them for calls."""
+        text = final_answer(self.message.content or "")
+        if not tools or self.message.calls_tools or not (calls := calls_in(text, tools)):
+            return self
+        if (prose := before_any_call(text)).count("`") % 2:  # It only shows one, as code.
+            return self
+        made = [as_tool_call(each, f"call_{uuid4().hex[:24]}") for each in calls]
+        said = self.message.model_copy(update={"content": prose.strip() or None, "tool_calls": made})
+        return Choice(
+            message=said, finish_reason="tool_calls" if self.finish_reason == "stop" else self.finish_reason
+        )
 
     @property
     def _ending(self) -> str | None:

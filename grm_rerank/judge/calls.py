@@ -22,8 +22,8 @@ def call_query(prompt: Prompt, given: Any) -> Query:
             calls = all_calls(given if isinstance(given, list | tuple) else [given])
         if calls:
             return prompt.answered_by([as_json(calls)])
-    except RecursionError:
-        raise InputError("the call is nested too deeply") from None
+    except (RecursionError, TypeError):
+        raise InputError("the call cannot be written as JSON") from None
     raise InputError("there is no tool call to check; for a reply in words, use check")
 
 
@@ -36,17 +36,20 @@ def answer_query(prompt: Prompt, answer: Any) -> Query:
 def violations(query: Query) -> list[tuple[Sentence, str]]:
     """For each call of a `call_query` that its tools rule out, the part at fault and the rule that it breaks."""
     text, found = query.samples[0].text, []
-    for number, call in enumerate(calls_in(text)):
-        if broken := violation(call, query.tools):
-            label = f"{broken.argument}=" * (broken.argument is not None)
-            units = [
-                each for each in units_of(text, "sentences") if (each.call, each.label) == (number, label)
-            ]
-            start, end, path = (
-                (units[0].start, units[0].end, units[0].path) if units else (0, len(text), None)
-            )
-            place = {"text": text[start:end], "start": start, "end": end, "path": path, "call": number}
-            found.append(
-                (Sentence(probability=0, supported=False, passage=None, label=label, **place), broken.rule)
-            )
+    faults = [
+        (number, own) for number, call in enumerate(calls_in(text)) if (own := violation(call, query.tools))
+    ]
+    units = {(each.call, each.label): each for each in units_of(text, "sentences")} if faults else {}
+    for number, (rule, argument) in faults:
+        label = f"{argument}=" * (argument is not None)
+        unit = units.get((number, label))
+        start, end, path = (unit.start, unit.end, unit.path) if unit else (0, 0, None)
+        place: dict[str, Any] = {
+            "text": text[start:end],
+            "start": start,
+            "end": end,
+            "path": path,
+            "call": number,
+        }
+        found.append((Sentence(probability=0, supported=False, passage=None, label=label, **place), rule))
     return found

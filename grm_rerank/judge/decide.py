@@ -89,7 +89,11 @@ def decide(verdicts: Verdicts, route: Route, number_type: str, warn: Callable[[s
     if route.terms.checks_calls and not ranking and (broken := violations(case.query)):
         faults, rules = zip(*broken, strict=True)
         return pick.model_copy(
-            update={"reason": "invalid_call", "sentences": list(faults), "feedback": "\n".join(rules)}
+            update={
+                "reason": "invalid_call",
+                "sentences": list(faults),
+                "feedback": "\n".join(dict.fromkeys(rules)),
+            }
         )
     return pick.model_copy(update={"feedback": feedback_on(pick)}) if route.is_gate else pick
 

@@ -12,7 +12,7 @@ from grm_rerank.backends.protocol import Steps, finish
 from grm_rerank.direction.direction import Direction
 from grm_rerank.direction.signals import lone_signals
 from grm_rerank.errors import GrmError, GrmWarning
-from grm_rerank.judge.calls import call_query
+from grm_rerank.judge.calls import call_query, violations
 from grm_rerank.judge.decide import decide
 from grm_rerank.judge.ranking import decliners_prevail, declining, votes_by_kind
 from grm_rerank.judge.route import (
@@ -148,7 +148,9 @@ class Pipeline:
     def job(self, query: Query, terms: Terms) -> Job:
         """Everything that can be wrong with a query shows here, before it has neighbours."""
         route = self.route(query, terms)
-        case = self.reader.prepare(query, route.kind, route.key)
+        is_invalid = terms.checks_calls and violations(query)  # Then there is nothing to read.
+        case = self.reader.prepare(query.answered_by() if is_invalid else query, route.kind, route.key)
+        case = replace(case, query=query)
         recipe = route.direction.recipe
         if kind_mismatch(case, route):
             recipe = replace(recipe, signals=lone_signals(recipe.signals))

@@ -7,9 +7,8 @@ from functools import cache, cached_property
 from statistics import multimode
 
 from grm_rerank.read.background import Background, Source
-from grm_rerank.read.tools import violation
+from grm_rerank.read.tools import is_ruled_out
 from grm_rerank.records.defaults import Key
-from grm_rerank.records.markup import calls_in
 from grm_rerank.records.messages import message_text
 from grm_rerank.records.picks import ReplyKind
 from grm_rerank.records.queries import Kind, Query
@@ -146,8 +145,7 @@ def prepare(
     cleaned = final_answers([sample.text for sample in samples], [sample.cut_off for sample in samples])
     cleaned = ["" if sample.filtered else text for sample, text in zip(samples, cleaned, strict=True)]
     if query.tools or kind == "samples":
-        calls = {text: calls_in(text, query.tools) for text in set(cleaned)}
-        barred = {text for text in calls if any(violation(each, query.tools) for each in calls[text])}
+        barred = {text for text in set(cleaned) if is_ruled_out(text, query.tools)}
         cleaned = ["" if text in barred else text for text in cleaned]
     if kind == "options":
         cleaned = _without_letters(cleaned)

@@ -10,7 +10,8 @@ from jsonschema import Draft7Validator, Draft202012Validator, ValidationError, v
 from referencing import Registry
 
 from grm_rerank.errors import InputError, first_line
-from grm_rerank.records.calls import Call, dumped
+from grm_rerank.records.calls import BROKEN, Call, dumped
+from grm_rerank.records.markup import calls_in
 from grm_rerank.records.tools import Tool, function_of, schema_of, schemas_by_name, without_references
 
 # Schemas that were made from Python signatures often keep Python's names.
@@ -82,6 +83,14 @@ def _argument(schema: Any, *, is_required: bool) -> str:
     ]
     form = ", ".join([str(kind).lower(), *["optional"] * (not is_required), *rest])
     return f"({form}): {description}" if description else f"({form})"
+
+
+def is_ruled_out(text: str, tools: Sequence[Tool] | None) -> bool:
+    """Whether a sample makes a call that must never win. Without tools, only bare markup is sure to be meant as one."""
+    calls = calls_in(text, tools)
+    if not tools:
+        return BROKEN in calls and text.startswith(("<", "["))
+    return any(violation(each, tools) for each in calls)
 
 
 def violation(call: Call, tools: Sequence[Tool] | None) -> Violation | None:

@@ -9,9 +9,23 @@ from typing import Any, NamedTuple
 from grm_rerank.records.base import as_fields
 
 _ARGUMENTS = ("arguments", "args", "parameters", "input")
-_OF_A_CALL = {"name", *_ARGUMENTS, "id", "call_id", "type", "index", "status", "error", "extras", "caller"}
+_OF_A_CALL = {
+    "name",
+    *_ARGUMENTS,
+    "id",
+    "call_id",
+    "type",
+    "index",
+    "status",
+    "error",
+    "extras",
+    "caller",
+    "_meta",
+    "meta",
+}
 _CALL_FIELDS = ("tool_calls", "invalid_tool_calls", "function_call", "functionCall")
 _CALL_TYPES = ("function_call", "tool_call", "tool_use", "invalid_tool_call")
+RUN_BY_THE_PROVIDER = ("server_tool_use", "mcp_tool_use", "mcp_call")
 
 
 class Call(NamedTuple):
@@ -66,15 +80,17 @@ def _as_meant(value: Any, found: list[Call]) -> list[Call]:
 
 
 def _is_a_block(value: Any) -> bool:
-    """Such as the text or the reasoning that comes with a call."""
-    if not isinstance(value, Mapping) or "name" in value or value.get("type") in (*_CALL_TYPES, "function"):
+    """Such as the text or the reasoning that comes with a call, or a call that the provider has run itself."""
+    if not isinstance(value, Mapping) or value.get("type") in (*_CALL_TYPES, "function"):
         return False
-    return "type" in value or "text" in value
+    return (
+        value.get("type") in RUN_BY_THE_PROVIDER if "name" in value else bool(value.keys() & {"type", "text"})
+    )
 
 
 def _is_named(value: Any) -> bool:
     """And says that it is a call, or has only a call's fields: JSON with a name and an input may be an answer."""
-    if not (isinstance(value, Mapping) and isinstance(value.get("name"), str)):
+    if not (isinstance(value, Mapping) and isinstance(value.get("name"), str)) or _is_a_block(value):
         return False
     return value.get("type") in _CALL_TYPES or value.keys() <= _OF_A_CALL
 
@@ -83,7 +99,7 @@ def _call(fields: Mapping[str, Any]) -> Call:
     arguments = next((fields[name] for name in _ARGUMENTS if name in fields), None)
     if isinstance(arguments, str):  # OpenAI's are JSON within JSON.
         with suppress(ValueError, RecursionError):
-            arguments = json_value(arguments or "{}")
+            arguments = held if isinstance(held := json_value(arguments or "{}"), dict | None) else arguments
     return Call(str(fields["name"]), {} if arguments is None else arguments)
 
 

@@ -43,6 +43,7 @@ _TAGGED = [
     ),
 ]
 _BEGINS_AS_A_CALL = re.compile(r'\[?\s*\{\s*"name"\s*:\s*"[^"]{1,200}"\s*,\s*"(?:arguments|parameters)"')
+_MAY_OPEN = re.compile(rf"\A\s*+(?:[{{`]|\[\s*+\{{)|{_MARK}|<function=|[<\[][\w|]{{0,14}}\Z")
 _PYTHONS = {"True": "true", "False": "false", "None": "null"}
 
 
@@ -61,6 +62,11 @@ def calls_in(text: str, tools: Sequence[Tool] | None = None) -> list[Call]:
         return list(_marked(text, tools or ()))
     except (ValueError, RecursionError):
         return [BROKEN]
+
+
+def before_any_call(text: str) -> str:
+    """Of a text that may still be growing, the part that is sure to lie before its calls, if it makes any."""
+    return text[: found.start()] if (found := _MAY_OPEN.search(text)) else text
 
 
 def _marked(text: str, tools: Sequence[Tool]) -> Iterator[Call]:

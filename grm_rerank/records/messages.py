@@ -5,15 +5,30 @@ from typing import Any, TypeAlias
 
 from grm_rerank.errors import InputError
 from grm_rerank.records.base import as_fields
-from grm_rerank.records.calls import Call, calls_of, dumped, is_for_the_provider
+from grm_rerank.records.calls import RUN_BY_THE_PROVIDER, Call, calls_of, dumped, is_for_the_provider
 
 Message: TypeAlias = Mapping[str, Any]
 
 # LangChain's messages have a `type` in place of a role, and Gemini's assistant is the "model".
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "AIMessageChunk": "assistant"}
 _ROLES |= {name: name for name in ("system", "tool", "function")}
-_REASONING = ("thinking", "redacted_thinking", "reasoning")
-_RESULTS = ("tool_result", "function_call_output", "custom_tool_call_output", "tool_call_response")
+_UNSAID = (
+    "thinking",
+    "redacted_thinking",
+    "reasoning",
+    "web_search_call",
+    "web_search_tool_result",
+    *RUN_BY_THE_PROVIDER,
+)
+_RESULTS = (
+    "tool_result",
+    "function_call_output",
+    "custom_tool_call_output",
+    "tool_call_response",
+    "mcp_call",
+    "mcp_tool_result",
+)
+_CONTENTS = ("text", "image", "input_image", "input_file", "document")
 _IDS = ("tool_call_id", "tool_use_id", "call_id", "id")
 
 
@@ -49,7 +64,7 @@ def _add_an_item(messages: list[Any], item: Message) -> None:
         last["tool_calls"] = [*(last.get("tool_calls") or ()), *calls]
     elif calls:
         messages.append({"role": "assistant", "content": None, "tool_calls": calls})
-    elif item.get("type") not in _REASONING and ("content" in item or "type" not in item):
+    elif item.get("type") not in _UNSAID and ("content" in item or "type" not in item):
         messages.append(item)
 
 
@@ -90,7 +105,7 @@ def _part(part: Any) -> Any:
 
 def _is_said(part: Any) -> bool:
     return not (
-        isinstance(part, Mapping) and (part.get("type") in _REASONING or _result(part) or calls_of(part))
+        isinstance(part, Mapping) and (part.get("type") in _UNSAID or _result(part) or calls_of(part))
     )
 
 
@@ -103,8 +118,8 @@ def _result(part: Any) -> dict[str, Any] | None:
         return None
     value = next((fields[name] for name in ("content", "output", "response") if name in fields), "")
     blocks = list(map(_part, value)) if isinstance(value, list) else []
-    if blocks and all(isinstance(each, Mapping) and "type" in each for each in blocks):
-        value = message_text({"content": blocks}) or value
+    if blocks and all(isinstance(each, Mapping) and each.get("type") in _CONTENTS for each in blocks):
+        value = message_text({"content": blocks})
     text = "Error: " * (fields.get("is_error") is True) + (value if isinstance(value, str) else dumped(value))
     return {"role": "tool", "tool_call_id": _id(fields), "content": text}
 
@@ -161,8 +176,7 @@ def reply_text_of(reply: Any) -> str | None:
     if not (
         parts
         and all(
-            isinstance(each, Mapping) and each.get("type") in ("text", "message", *_REASONING)
-            for each in parts
+            isinstance(each, Mapping) and each.get("type") in ("text", "message", *_UNSAID) for each in parts
         )
     ):
         return None

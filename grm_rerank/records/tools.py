@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import is_dataclass
 from inspect import getdoc, isclass, isroutine
 from typing import Any, TypeAlias
 
@@ -32,11 +33,15 @@ def as_tools(tools: Any) -> Any:
 
 
 def _as_dict(tool: Any) -> Any:
-    # LangChain's, and the Agents SDK's.
+    if type(tool).__name__ == "Tool" and getattr(tool, "args_schema", True) is None:  # LangChain's simplest
+        return _function(tool.name, tool.description, {"properties": {"__arg1": {"type": "string"}}})
+    # LangChain's others, and the Agents SDK's.
     for name in ("tool_call_schema", "params_json_schema"):
         if (schema := getattr(tool, name, None)) is not None:
             hints = {"readOnlyHint": _says_read_only(getattr(tool, "metadata", None))}
             return _function(tool.name, tool.description, schema) | {"annotations": hints}
+    if is_dataclass(tool) and hasattr(tool, "name") and not isclass(tool):  # One that its provider runs
+        return {"type": tool.name}
     if isroutine(tool) or isclass(tool):
         return _function(tool.__name__, getdoc(tool) if tool.__doc__ else None, tool)
     return (
@@ -137,7 +142,7 @@ def without_references(schema: Tool) -> Any:
         return {
             name: inlined(each, depth + 1)
             for name, each in part.items()
-            if name not in ("$defs", "definitions")
+            if depth or name not in ("$defs", "definitions")
         }
 
     return inlined(schema, 0)

@@ -22,7 +22,7 @@ from grm_rerank.judge.listener import Chunk
 from grm_rerank.judge.route import Route, Terms
 from grm_rerank.records.calls import is_for_the_provider
 from grm_rerank.records.defaults import ServerSettings
-from grm_rerank.records.queries import Prompt, Sample
+from grm_rerank.records.queries import Prompt, Sample, Tools
 from grm_rerank.server.chat_request import ChatRequest, RequestTerms
 from grm_rerank.server.scorer import Scorer
 from grm_rerank.server.transcript import Transcript
@@ -124,7 +124,7 @@ class _Call:
         return self._body(merged(self.completions), outcome)
 
     async def live(self) -> AsyncGenerator[Cleared | dict[str, Any]]:
-        transcript, sent, scorer = Transcript(), "", self.proxy.scorer
+        transcript, sent, scorer = Transcript(self._tools), "", self.proxy.scorer
 
         def write(correction: Correction | None) -> AsyncGenerator[Chunk]:
             request = self._forwarded(correction)
@@ -163,7 +163,18 @@ class _Call:
                 raise
             return []
         self.completions.append(completion)
+        completion.choices = await asyncio.to_thread(
+            list, (each.with_real_calls(self._tools) for each in completion.choices)
+        )
         return await asyncio.to_thread(list, map(_draft, completion.choices))
+
+    @property
+    def _tools(self) -> Tools:
+        """Those that a text may call. Only behind a guard does a text become a call, and never a structured answer."""
+        may_call = self.exchange.policy.guard and self.request.model_dump(include={"tool_choice"}) != {
+            "tool_choice": "none"
+        }
+        return self.exchange.prompt.tools if may_call and not self.request.is_structured else None
 
     def _forwarded(self, correction: Correction | Rejection | None) -> dict[str, Any]:
         return self.request.forwarded | {

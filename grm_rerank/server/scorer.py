@@ -12,7 +12,7 @@ from grm_rerank.backends.protocol import Steps
 from grm_rerank.direction.direction import Direction
 from grm_rerank.errors import InputError
 from grm_rerank.judge.pipeline import Pipeline
-from grm_rerank.judge.route import AUTO_TASKS, Route, Terms, checks_contexts
+from grm_rerank.judge.route import AUTO_TASKS, Route, Terms, checks_calls, checks_contexts
 from grm_rerank.records.defaults import ServerSettings
 from grm_rerank.records.picks import Pick
 from grm_rerank.records.queries import Query
@@ -104,9 +104,8 @@ class Scorer:
         if own is None or not route.leaves_a_certificate:
             return
         cause = f"this server's threshold was certified for its own direction, and not for '{route.task}'"
-        is_needed = route.terms.checks_calls or (
-            checks_contexts(route.direction) and not checks_contexts(own)
-        )
+        can = checks_calls if route.terms.checks_calls else checks_contexts
+        is_needed = checks_contexts(route.direction) and not can(own)
         if self._settings.forbid_lower_threshold and not is_needed:
             raise InputError(f"{cause}; leave out the task")
         if route.threshold is None:

@@ -11,7 +11,9 @@ from pydantic import ValidationError
 from grm_rerank.errors import GeneratorError
 from grm_rerank.generators.replies import Choice, Completion, Reply, merged
 from grm_rerank.judge.listener import Chunk
+from grm_rerank.records.markup import before_any_call
 from grm_rerank.records.messages import message_text
+from grm_rerank.records.queries import Tools
 from grm_rerank.server.deltas import Assembly
 
 
@@ -23,6 +25,13 @@ class _Try:
     usage: dict[str, Any] | None = None
     finish_reason: str | None = None
     has_ended: bool = False
+
+    @property
+    def choice(self) -> Choice:
+        try:
+            return Choice(message=Reply(**self.assembly.message), finish_reason=self.finish_reason)
+        except ValidationError:
+            raise GeneratorError("the upstream's deltas do not make a message") from None
 
     def completion(self, count_tokens: Callable[[str], int]) -> Completion:
         """Usage comes last, so that of a try which was stopped is estimated."""
@@ -40,6 +49,7 @@ class _Try:
 
 @dataclass
 class Transcript:
+    tools: Tools = None
     _tries: list[_Try] = field(default_factory=list)
 
     @property
@@ -53,19 +63,15 @@ class Transcript:
 
     def completion(self, count_tokens: Callable[[str], int]) -> Completion:
         """With the last try's message, and the usage of all."""
-        last = self._tries[-1]
-        try:
-            choice = Choice(message=Reply(**last.assembly.message), finish_reason=last.finish_reason)
-        except ValidationError:
-            raise GeneratorError("the upstream's deltas do not make a message") from None
         return merged([each.completion(count_tokens) for each in self._tries]).model_copy(
-            update={"choices": [choice]}
+            update={"choices": [self._tries[-1].choice.with_real_calls(self.tools)]}
         )
 
     async def chunks(
         self, request: dict[str, Any], parts: AsyncGenerator[Completion]
     ) -> AsyncGenerator[Chunk]:
-        """Of one try. Each part's message is a delta."""
+        """Of one try. Each part's message is a delta. What may be a call in the text is held to the end."""
+        held, has_spoken = "", False
         self._tries.append(own := _Try(request))
         async with aclosing(parts):
             async for part in parts:
@@ -77,10 +83,17 @@ class Transcript:
                 for choice in part.choices[:1]:
                     own.assembly.add(choice.message.model_dump())
                     own.finish_reason = choice.finish_reason or own.finish_reason
+                    held += choice.message.content or ""
+                    # Only at the very start does bare JSON make a call.
+                    text = before_any_call("." * has_spoken + held)[has_spoken:] if self.tools else held
+                    held, has_spoken = held[len(text) :], has_spoken or bool(text.strip())
                     yield Chunk(
-                        choice.message.content or "",
+                        text,
                         "refusal" if self.refuses else choice.said.finish_reason,
                         reasons_apart=choice.message.reasons_apart,
                         calls_tools=choice.message.calls_tools,
                     )
         own.has_ended = True
+        if held:
+            is_a_call = own.choice.with_real_calls(self.tools).message != own.choice.message
+            yield Chunk(calls_tools=True) if is_a_call else Chunk(held)

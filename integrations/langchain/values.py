@@ -140,7 +140,13 @@ def saying(message: AIMessage, passed: str) -> AIMessage:
     fields = {name: getattr(message, name) for name in ("usage_metadata", "tool_calls", "invalid_tool_calls")}
     content = [*signed, *[{"type": "text", "text": passed}] * bool(passed)] if signed else passed
     kept.pop("parsed", None)
-    rebuilt = bare(passed, message, *ENDING_FIELDS, *["model_provider", "output_version"] * bool(signed))
+    rebuilt = bare(
+        passed,
+        message,
+        "grm_rerank_calls",
+        *ENDING_FIELDS,
+        *["model_provider", "output_version"] * bool(signed),
+    )
     return rebuilt.model_copy(update=fields | {"content": content, "additional_kwargs": kept})
 
 

@@ -49,7 +49,10 @@ def test_a_call_is_one_vote_in_any_form_and_order(reranker):
         },
     ]
     pick = reranker.pick(WHERE, [one, *forms], tools=TOOLS)
-    assert (pick.task, pick.calibrated, [each.votes for each in pick.ranking]) == ("calls", True, [8, 1])
+    assert (pick.task, [each.votes for each in pick.ranking]) == ("calls", [8, 1])
+    assert (
+        pick.calibrated or "this gate told right from wrong poorly" in pick.notice
+    )  # Its check holds it down.
 
 
 @pytest.mark.parametrize(

@@ -74,6 +74,11 @@ def test_a_reply_is_no_call(reranker, given):
         reranker.check_call(WHERE, given, tools=TOOLS)
 
 
+@pytest.mark.parametrize("arguments", ['{"order_id": 4', json.dumps(json.dumps({"order_id": 41}))])
+def test_a_call_that_cannot_be_read_is_invalid_without_tools_too(reranker, arguments):
+    assert reranker.check_call(WHERE, {"name": "get_order", "arguments": arguments}).reason == "invalid_call"
+
+
 def test_the_call_may_already_be_among_the_messages(reranker):
     asked, made = [{"role": "user", "content": WHERE}], {"role": "assistant"} | as_message(RIGHT)
     alone, among = (

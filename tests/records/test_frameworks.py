@@ -4,7 +4,7 @@ from typing import Literal
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
-from langchain_core.tools import tool
+from langchain_core.tools import Tool, tool
 from openai.types.chat import ChatCompletionMessage
 from openai.types.responses import ResponseFunctionToolCall, ResponseOutputMessage
 from pydantic import BaseModel
@@ -40,6 +40,7 @@ BLOCKS = [
     {"type": "text", "text": "Looking."},
     USE,
 ]
+SEARCH = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {"query": "41"}}
 GEMINI = {
     "role": "model",
     "parts": [{"text": "Looking."}, {"functionCall": {"name": "get_order", "args": ARGUMENTS}}],
@@ -91,6 +92,11 @@ def test_a_conversation_is_read_the_same(messages):
     assert Prompt(question=prompt.messages) == prompt
 
 
+def test_langchains_simplest_tool_takes_the_argument_that_its_model_is_offered():
+    tools = Prompt(question=WHERE, tools=[Tool(name="search", func=str, description="Search.")]).tools
+    assert violation(Call("search", {"__arg1": "kettles"}), tools) is None
+
+
 def test_the_callers_messages_are_left_as_they_were():
     said = {"role": "assistant", "content": "Looking."}
     assert len(Prompt(question=[USER, said, ITEM]).messages[1]["tool_calls"]) == 1
@@ -98,13 +104,16 @@ def test_the_callers_messages_are_left_as_they_were():
 
 
 @pytest.mark.parametrize(
-    "given", [CALLING, USE, BLOCKS, ITEM, [SAID, ITEM], LANGCHAIN, LANGCHAIN.tool_calls, GEMINI]
+    "given",
+    [CALLING, USE, BLOCKS, [SEARCH, USE], ITEM, [SAID, ITEM], LANGCHAIN, LANGCHAIN.tool_calls, GEMINI],
 )
 def test_a_call_is_found_among_what_comes_with_it(given):
     assert calls_of(given) == [Call("get_order", ARGUMENTS)]
 
 
-@pytest.mark.parametrize("given", [BLOCKS[:2], [SAID], SAID, AIMessage("Looking."), AIMessage(BLOCKS[:2])])
+@pytest.mark.parametrize(
+    "given", [BLOCKS[:2], [SEARCH, BLOCKS[1]], [SAID], SAID, AIMessage("Looking."), AIMessage(BLOCKS[:2])]
+)
 def test_a_reply_without_a_call_is_its_text(given):
     assert Query(question=WHERE, candidates=[given]).candidates == ["Looking."]
 

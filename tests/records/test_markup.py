@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from grm_rerank.read.tools import is_ruled_out
 from grm_rerank.records.calls import BROKEN, Call
 from grm_rerank.records.markup import calls_in
 from grm_rerank.text.traces import final_answer
@@ -51,7 +52,7 @@ TOOLS = [{"name": "book", "parameters": SCHEMA}]
 
 @pytest.mark.parametrize("form", FORMS)
 def test_parallel_calls_after_prose_are_read_with_their_schemas_types(form):
-    calls = [Call("book", {"code": "41", "count": 41, "seats": [1, 2]}), Call("wait", {})]
+    calls = [Call("book", {"code": "41", "count": 41, "definitions": [1, 2]}), Call("wait", {})]
     assert calls_in("One moment. " + "".join(form(*each) for each in calls), TOOLS) == calls
 
 
@@ -83,6 +84,15 @@ def test_a_call_that_is_cut_off_is_broken_and_never_a_reply(form):
 )
 def test_a_reply_may_speak_of_calls(reply):
     assert calls_in(reply) == []
+
+
+def test_without_tools_only_unreadable_markup_is_ruled_out():
+    texts = [
+        "<tool_call>get(41)</tool_call>",
+        '{"name": "Llama 3", "parameters": "8B"}',
+        "So:\n```\n<tool_call>\n...\n```",
+    ]
+    assert [is_ruled_out(each, None) for each in texts] == [True, False, False]
 
 
 def test_a_tag_within_an_argument_ends_no_trace():

@@ -19,6 +19,8 @@ def through(request, reranker, between_calls):
             reply = next(remaining)
             if not body.get("stream"):
                 return 200, completion(reply)
+            if isinstance(reply, str):
+                return 200, streamed(reply)
             deltas = [{"tool_calls": [each | {"index": at}]} for at, each in enumerate(reply["tool_calls"])]
             return 200, streamed("", *deltas, finish_reason="tool_calls")
 
@@ -79,6 +81,30 @@ def test_the_model_may_ask_the_user_in_place_of_calling_again(through):
     assert through(as_message(INVENTED), ASKING)[:2] == ([], ASKING)
 
 
+def test_a_call_in_the_text_is_a_call(through):
+    written = (
+        "<tool_call>\n<function={}>\n<parameter=order_id>\n41\n</parameter>\n</function>\n</tool_call>".format
+    )
+    assert through(written("wipe"), written("get_order"))[:2] == (['{"order_id": 41}'], "")
+
+
+def test_stopping_early_does_not_bring_back_a_call_that_failed(reranker, between_calls):
+    def respond(body):
+        return 200, completion(ASKING) if body["messages"][1:] else completion(
+            *[as_message(INVENTED)] * body.get("n", 1)
+        )
+
+    settings = {"check_calls": True, "stop_early": True, "threshold": between_calls}
+    with stand_in(respond) as (upstream, _), serving(reranker, upstream=upstream, **settings) as url:
+        chats = openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0).chat.completions
+        reply = (
+            chats.create(model="m", messages=[{"role": "user", "content": WHERE}], tools=TOOLS)
+            .choices[0]
+            .message
+        )
+    assert (reply.tool_calls, reply.content) == (None, ASKING)
+
+
 def test_a_flagged_call_goes_on_with_its_verdict(through):
     calls, _, verdict, _ = through(as_message(INVENTED), on_fail="flag")
     assert (calls, verdict["reason"], verdict["sentences"][1]["path"]) == (
@@ -92,3 +118,9 @@ def test_a_flagged_call_goes_on_with_its_verdict(through):
 def test_a_call_of_a_tool_that_is_not_guarded_goes_on(through, limit):
     tools = [TOOLS[0] | {"annotations": {"readOnlyHint": True}}, TOOLS[1]]
     assert through(as_message(INVENTED), tools=tools, **limit)[0] == ['{"order_id": 987}']
+    assert (
+        through(as_message(call("cancel_order", order_id=41), call("wipe")), tools=tools, retries=0, **limit)[
+            0
+        ]
+        == []
+    )
