@@ -121,6 +121,14 @@ def grounded(data):
     return examples, "single", description
 
 
+def grounded_for_a_larger_model(data):
+    """Without MTRAG, whose long conversations take much reading, and hold only a few wrong answers."""
+    examples, kind, description = grounded(data)
+    left_out = data.mtrag("dev", 90)
+    kept = [each for each in examples if each not in left_out]
+    return kept, kind, description.replace("MTRAG (Katsis et al. 2025), ", "")
+
+
 def grounded_for_a_small_model(data):
     """Without the minimal pairs, which would only teach a small model to doubt everything."""
     easy = ("kinds", "web", "documents", "brief", "advice", "steps")
@@ -140,7 +148,7 @@ SOURCES = {
     "calls": calls,
     "grounded": grounded,
 }
-GATES = dict.fromkeys(MODELS.values(), grounded_for_a_small_model)
+GATES = dict.fromkeys(MODELS.values(), grounded_for_a_small_model) | {SMOLLM3: grounded_for_a_larger_model}
 
 
 def build(reader, data, task):
@@ -153,7 +161,7 @@ def build(reader, data, task):
         examples,
         Settings(kind=kind, layers=layers, description=description),
         weight_of=weights(data) if task == "grounded" else lambda each: 1.0,
-        sorted_rows=sorted_rows(data) if source is grounded else (),
+        sorted_rows=sorted_rows(data) if source in (grounded, grounded_for_a_larger_model) else (),
     )
 
 

@@ -143,7 +143,7 @@ def _show(verdict: "Pick") -> None:
     elif verdict.reason == "wrong_citation":
         outcome = "Failed: a citation is wrong."
     elif verdict.reason == "invalid_call":
-        outcome = f"Failed: {one_line(' '.join((verdict.feedback or '').splitlines()))}"
+        outcome = f"Failed: {one_line(' '.join((verdict.feedback or '').splitlines()[:-1]))}"
     elif verdict.reason == "uncertified":
         outcome = f"Failed: {verdict.notice}."
     elif verdict and not all(sentence.supported for sentence in verdict.sentences):

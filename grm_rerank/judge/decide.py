@@ -12,7 +12,7 @@ from grm_rerank.judge.trust import kind_mismatch, why_uncalibrated, why_uncertif
 from grm_rerank.judge.verdicts import Verdicts
 from grm_rerank.read.case import Case
 from grm_rerank.records.calls import as_json
-from grm_rerank.records.defaults import GATE_THRESHOLD
+from grm_rerank.records.defaults import GATE_THRESHOLD, WHAT_TO_DO
 from grm_rerank.records.markup import calls_in
 from grm_rerank.records.picks import Pick, RankedAnswer, Reason, Sentence
 
@@ -92,7 +92,7 @@ def decide(verdicts: Verdicts, route: Route, number_type: str, warn: Callable[[s
             update={
                 "reason": "invalid_call",
                 "sentences": list(faults),
-                "feedback": "\n".join(dict.fromkeys(rules)),
+                "feedback": "\n".join(dict.fromkeys([*rules, WHAT_TO_DO])),
             }
         )
     return pick.model_copy(update={"feedback": feedback_on(pick)}) if route.is_gate else pick

@@ -3,13 +3,11 @@
 import json
 from collections.abc import Sequence
 
+from grm_rerank.records.defaults import WHAT_TO_DO
 from grm_rerank.records.picks import Pick, Sentence
 
 _MOST_FAULTS = 5
 _LONGEST_QUOTATION = 300
-_WHAT_TO_DO = (
-    "Do only what was asked, with values that the user or a tool gave. If one is missing, ask the user."
-)
 
 
 def feedback_on(pick: Pick) -> str | None:
@@ -20,7 +18,7 @@ def feedback_on(pick: Pick) -> str | None:
     faults = [each for each in pick.sentences if not each.supported]
     if faults and all(each.call is not None for each in pick.sentences):
         tools = {each.call: each.text for each in pick.sentences if each.path is None}
-        return "\n".join([*(_on_a_call(each, tools[each.call]) for each in _worst(faults)), _WHAT_TO_DO])
+        return "\n".join([*(_on_a_call(each, tools[each.call]) for each in _worst(faults)), WHAT_TO_DO])
     return complaint(faults) or "The answer is unlikely to be right."
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from grm_rerank.read.recipe import CONTEXT_TEMPLATE
 from grm_rerank.read.tools import described
 from grm_rerank.records.calls import written
+from grm_rerank.records.defaults import WHAT_TO_DO
 from grm_rerank.records.messages import Message, calls_by_id, message_text
 from grm_rerank.records.queries import Prompt
 from grm_rerank.text.escapes import unescaped
@@ -112,6 +113,9 @@ def _turns(messages: Sequence[tuple[int, Message]]) -> list[Source]:
         elif own := _answered(waiting, message.get("tool_call_id")):
             waiting.remove(own)
             place = own[1]
+            if WHAT_TO_DO in text:  # It never ran, and to read it would make its error familiar.
+                turns[place] = Source("")
+                continue
             turns[place] = Source(unescaped(text), lead=f"{turns[place].lead}\n{_RESULT}", message=index)
         else:
             turns.append(Source(unescaped(text), lead=_RESULT, message=index))

@@ -16,6 +16,10 @@ AUTO = "auto"  # the task that stands for whichever fits each call
 CONTEXT_CACHE_GB = 1.0
 GATE_THRESHOLD = 0.5  # where neither the caller nor the direction has one
 FALLBACK = "I don't know."
+# The last line of the feedback on a call. By it, a call that was held back is known in a later conversation.
+WHAT_TO_DO = (
+    "Do only what was asked, with values that the user or a tool gave. If one is missing, ask the user."
+)
 RETRIES = 2  # for a whole answer
 TEMPERATURE = 0.7
 SHORT_ANSWERS = (

@@ -44,7 +44,8 @@ def as_messages(items: Any) -> Any:
         elif not isinstance(fields, Mapping):
             messages.append(item)
         elif _role(fields):
-            messages += _converted(fields, is_ours=isinstance(item, Mapping) and "type" not in item)
+            is_ours = isinstance(item, Mapping) and "role" in item and item.get("type") != "message"
+            messages += _converted(fields, is_ours=is_ours)
         else:
             _add_an_item(messages, fields)
     return messages
@@ -70,20 +71,20 @@ def _add_an_item(messages: list[Any], item: Message) -> None:
 
 def _converted(fields: Message, *, is_ours: bool) -> Iterator[dict[str, Any]]:
     """One that `is_ours` keeps the fields that we do not know."""
-    kept = ("name", "tool_call_id", "function_call", "refusal")
+    kept = ("content", "name", "tool_call_id", "function_call", "refusal")
     message = {
         name: each
         for name, each in fields.items()
         if name != "parts" and (is_ours or name in kept or is_for_the_provider(name))
     }
-    message |= {"role": _role(fields), "content": fields.get("parts", fields.get("content"))}
+    message |= {"role": _role(fields)} | ({"content": fields["parts"]} if "parts" in fields else {})
     calls, results = _tool_calls(fields.get("tool_calls")), []
-    if isinstance(message["content"], list | tuple):
+    if isinstance(message.get("content"), list | tuple):
         parts = list(map(_part, message["content"]))
         results, calls = list(filter(None, map(_result, parts))), calls or _tool_calls(parts)
         message["content"] = [each for each in parts if _is_said(each)] or None
     yield from results
-    if message["content"] or not results:
+    if message.get("content") or not results:
         yield message | ({"tool_calls": calls} if calls else {})
 
 

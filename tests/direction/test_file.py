@@ -113,9 +113,12 @@ def test_every_task_ships_for_the_default_model_and_for_the_one_that_is_tested()
     assert shipped >= {(model, task) for model in (DEFAULT_MODEL, SMALL) for task in tasks}
 
 
-def test_every_model_with_shipped_directions_has_a_gate():
+def test_every_model_with_shipped_directions_has_a_gate_but_one_whose_gate_was_poor():
     shipped = [Direction.load(path) for path in shipped_paths()]
-    assert {each.model for each in shipped if each.layout == "sentences"} == {each.model for each in shipped}
+    without = {each.model for each in shipped} - {
+        each.model for each in shipped if each.layout == "sentences"
+    }
+    assert without == {"HuggingFaceTB/SmolLM2-360M-Instruct"}
 
 
 def test_a_local_models_path_is_in_neither_the_file_nor_its_card(

@@ -87,6 +87,14 @@ def test_the_call_may_already_be_among_the_messages(reranker):
     assert alone == pytest.approx(among, abs=1e-5)
 
 
+def test_a_call_that_was_held_back_does_not_back_its_next_try(reranker):
+    first = reranker.check_call(WHERE, INVENTED, tools=TOOLS, threshold=1)
+    again = reranker.check_call(
+        [{"role": "user", "content": WHERE}, *step(987, first.feedback)], INVENTED, tools=TOOLS
+    )
+    assert again.confidence == pytest.approx(first.confidence, abs=1e-5)
+
+
 def test_votes_do_not_raise_a_call_above_its_check(reranker, between_calls):
     check = reranker.check_call(WHERE, INVENTED, tools=TOOLS)
     pick = reranker.pick(WHERE, [INVENTED] * 8, tools=TOOLS, threshold=between_calls)
