@@ -6,10 +6,14 @@ import json
 import httpx
 import pytest
 from grm_rerank.integrations import haystack
-from grm_rerank.integrations.langchain import AnswerGate
+from grm_rerank.integrations.langchain import AnswerGate, BestOfN
+from grm_rerank.integrations.llama_index import GatedQueryEngine
 from haystack import Document
 from haystack.dataclasses import ChatMessage
 from langchain_core.language_models import FakeListChatModel
+from llama_index.core.base.response.schema import Response
+from llama_index.core.query_engine import CustomQueryEngine
+from llama_index.core.schema import NodeWithScore, TextNode
 from support import HANDBOOK, LEAVE, SMALL, SOUND, completion, in_pieces, serving, stand_in
 
 from grm_rerank import InputError, Sample
@@ -147,3 +151,28 @@ def test_each_framework_takes_its_own_kind_of_model(grounded_reranker, just_fail
         LEAVE, [ChatMessage.from_assistant(SOUND)], [Document(content=each) for each in HANDBOOK]
     )
     assert found["replies"][0].text == SOUND
+
+
+def test_best_of_n_and_llama_index_ask_too(grounded_reranker, just_failing):
+    class Engine(CustomQueryEngine):
+        def custom_query(self, query_str):
+            return Response(SOUND, [NodeWithScore(node=TextNode(text=each)) for each in HANDBOOK])
+
+    def by_engine(**asking):
+        return str(
+            GatedQueryEngine(
+                Engine(), grounded_reranker, threshold=just_failing["threshold"], **asking
+            ).query(LEAVE)
+        )
+
+    chat = [("system", "\n".join(HANDBOOK)), ("user", LEAVE)]
+    threshold = grounded_reranker.check(chat, SOUND).confidence + 1e-3
+
+    def by_best_of_n(**asking):
+        llm = FakeListChatModel(responses=[SOUND])
+        return (
+            BestOfN(llm=llm, reranker=grounded_reranker, n=1, threshold=threshold, **asking).invoke(chat).text
+        )
+
+    for answer in (by_engine, by_best_of_n):
+        assert (answer(), answer(second_opinion=Saying("1: yes"))) == ("I don't know.", SOUND)

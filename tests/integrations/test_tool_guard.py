@@ -96,7 +96,7 @@ def is_valid(messages):
 def test_no_call_of_a_step_runs_until_all_of_them_pass(guard, tools, ran, run):
     model = Scripted(lines=[[41, 987], [41], THANKS])
     messages = run(create_agent(model, tools, middleware=[guard()]))["messages"]
-    assert (ran, "987" in str(messages), messages[1].usage_metadata["total_tokens"]) == ([41], False, 4)
+    assert (ran, len(messages), messages[1].usage_metadata["total_tokens"]) == ([41], 4, 4)
     assert all(map(is_valid, [*model.heard, messages]))
     assert '"order_id"' in model.heard[1][-1].text
 
