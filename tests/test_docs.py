@@ -40,6 +40,7 @@ def test_every_public_name_is_documented():
     assert [name for name in grm_rerank.__all__ if getattr(grm_rerank, name).__name__ not in reference] == []
 
 
+@pytest.mark.slow
 @pytest.mark.chat_model
 @pytest.mark.parametrize(
     ("name", "printed"),

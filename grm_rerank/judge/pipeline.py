@@ -169,18 +169,16 @@ class Pipeline:
                 verdicts_of(job.case, readings[place], job.route.direction), job.route
             )
             if job.route.direction.layout == "calls":
-                pick = yield from self._with_its_call_checked(job, pick)
                 pick = yield from self._with_its_replies_judged(job, pick)
             picks.append(pick)
         return picks
 
-    def _with_its_call_checked(self, job: Job, pick: Pick) -> Steps[Pick]:
+    def _with_its_call_checked(self, query: Query, pick: Pick) -> Steps[Pick]:
         """Votes do not make a call right: a model may invent the same id every time.
 
         The user's own direction keeps its confidence, which may be certified.
         """
-        query = job.case.query
-        if job.route.task is None or not pick.ranking or pick.ranking[0].index in _replies_among(query):
+        if pick.task is None or not pick.ranking or pick.ranking[0].index in _replies_among(query):
             return pick
         terms = Terms("single", pick.threshold or None, task="grounded", checks_calls=True)
         check = yield from self.picking(call_query(query, pick.ranking[0].text), terms)
@@ -233,6 +231,8 @@ class Pipeline:
 
     def deciding(self, verdicts: Verdicts, route: Route) -> Steps[Pick]:
         """`decide`, and the check of the winner if the route has one."""
+        if route.direction.layout == "calls":
+            return (yield from self._with_its_call_checked(verdicts.case.query, self.decide(verdicts, route)))
         if not route.is_then_checked:
             return self.decide(verdicts, route)
         case, unbarred = verdicts.case, replace(route, terms=replace(route.terms, threshold=None))

@@ -7,7 +7,7 @@ import httpx
 import pytest
 from support import SMALL, TOOLS, WHERE, as_message, call, local_reader, serving
 
-from grm_rerank import InputError, Reranker
+from grm_rerank import Example, InputError, Reranker, evaluate
 from grm_rerank.judge.calls import call_query
 from grm_rerank.read.recipe import Recipe
 from grm_rerank.records.queries import Prompt
@@ -101,6 +101,9 @@ def test_votes_do_not_raise_a_call_above_its_check(reranker, between_calls):
     assert (pick.confidence, pick.reason) == (pytest.approx(check.confidence, abs=1e-5), "low_confidence")
     assert pick.ranking[0].probability > pick.confidence
     assert reranker.pick(WHERE, [RIGHT] * 8, tools=TOOLS, threshold=between_calls)
+    example = Example(question=WHERE, candidates=[INVENTED] * 8, correct=[], tools=TOOLS)
+    [measured] = evaluate(reranker, [example], baselines=[]).results
+    assert measured.pick.confidence == pytest.approx(check.confidence, abs=1e-4)
 
 
 def test_only_a_gate_that_was_fitted_on_calls_judges_them(reranker, small_model):
