@@ -37,8 +37,10 @@ def pieces_signal(examples: Sequence[Example]) -> tuple[Signal, ...]:
 
 def for_its_calls(recipe: Recipe, examples: Sequence[Example]) -> Recipe:
     """A gate judges calls only if its own examples have enough of them, whatever it started from."""
+    if recipe.layout != "sentences":
+        return recipe
     count = sum(bool(calls_in(text)) for each in examples if each.tools for text in each.candidates)
-    if recipe.layout != "sentences" or ("calls" in recipe.signals) == (count >= _ENOUGH_CALLS):
+    if ("calls" in recipe.signals) == (count >= _ENOUGH_CALLS):
         return recipe
     signals = set(recipe.signals) ^ {"calls"}
     return replace(recipe, signals=tuple(each for each in GATE_SIGNALS if each in signals))

@@ -75,8 +75,10 @@ class Choice(_Open):
 
     def with_real_calls(self, tools: Tools) -> "Choice":
         """A server without a parser leaves the calls in the text, where nothing would take them for calls."""
+        if not tools or self.message.calls_tools:
+            return self
         text = final_answer(self.message.content or "")
-        if not tools or self.message.calls_tools or not (calls := calls_in(text, tools)):
+        if not (calls := calls_in(text, tools)):
             return self
         if (prose := before_any_call(text)).count("`") % 2:  # It only shows one, as code.
             return self

@@ -171,9 +171,9 @@ class _Call:
     @property
     def _tools(self) -> Tools:
         """Those that a text may call. Only behind a guard does a text become a call, and never a structured answer."""
-        may_call = self.exchange.policy.guard and self.request.model_dump(include={"tool_choice"}) != {
-            "tool_choice": "none"
-        }
+        may_call = (
+            self.exchange.policy.guard and (self.request.model_extra or {}).get("tool_choice") != "none"
+        )
         return self.exchange.prompt.tools if may_call and not self.request.is_structured else None
 
     def _forwarded(self, correction: Correction | Rejection | None) -> dict[str, Any]:
