@@ -26,7 +26,7 @@ class Splits:
         self._folder = Path(folder)
 
     def read(self, name: str) -> list[Example]:
-        return load_examples(self._folder / name)
+        return load_examples(self._folder / name, join=True, answers_are_gold=True)
 
     def arc(self, split: str) -> list[Example]:
         """The first 300 of Train, all of Dev, or the first 400 of Test."""

@@ -1,11 +1,12 @@
 """What an adapter to a framework needs beside `Reranker`. These names are public, and ours use no others."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
 from typing import Any, TypeVar
 
 from grm_rerank.backends.protocol import finish
 from grm_rerank.chat.gating import (
-    Unsupported,
     checked_retries,
     checked_unsupported,
     claimless_majority,
@@ -17,8 +18,9 @@ from grm_rerank.chat.gating import (
     unvouched,
 )
 from grm_rerank.chat.guarding import Guard, OnFail, Step
-from grm_rerank.chat.plans import Draft, Draw, Plan, acarried_out, carried_out
+from grm_rerank.chat.plans import Draft, Draw, Judgement, Plan, acarried_out, carried_out
 from grm_rerank.chat.policy import Exchange, Outcome, Policy
+from grm_rerank.chat.watching import Watcher
 from grm_rerank.direction.direction import digest_of, model_of
 from grm_rerank.errors import needs_extra
 from grm_rerank.files.queries import row_query
@@ -26,7 +28,7 @@ from grm_rerank.judge.awaiting import in_a_thread
 from grm_rerank.judge.rounds import next_round
 from grm_rerank.judge.route import Terms, checks_contexts
 from grm_rerank.records.calls import as_json, calls_of, is_for_the_provider
-from grm_rerank.records.defaults import FALLBACK, GATE_THRESHOLD, RETRIES, Key, KeyName
+from grm_rerank.records.defaults import FALLBACK, GATE_THRESHOLD, RETRIES, Key, KeyName, Unsupported
 from grm_rerank.records.markup import calls_in
 from grm_rerank.records.picks import Pick
 from grm_rerank.records.queries import Context, Prompt, Question, Sample, Tools
@@ -42,6 +44,7 @@ __all__ = [
     "Draft",
     "Draw",
     "Guard",
+    "Judgement",
     "Key",
     "KeyName",
     "OnFail",
@@ -50,6 +53,7 @@ __all__ = [
     "Step",
     "Terms",
     "Unsupported",
+    "Watcher",
     "aguarded",
     "areply",
     "as_json",
@@ -78,6 +82,7 @@ __all__ = [
     "samples_wanted",
     "summary",
     "unvouched",
+    "watcher",
     "with_addresses",
 ]
 
@@ -95,7 +100,8 @@ def reply(
 ) -> Outcome:
     """What the user gets, of the drafts that `draw` gives when it is asked."""
     exchange = Exchange(reranker.pipeline, Prompt(question=question, context=context, tools=tools), policy)
-    return finish(carried_out(exchange.reply(), reranker.pipeline, draw))
+    outcome = finish(carried_out(exchange.reply(), reranker.pipeline, draw))
+    return replace(outcome, judgements=exchange.judgements)
 
 
 async def areply(
@@ -109,7 +115,7 @@ async def areply(
 ) -> Outcome:
     """`reply`, with the model's work in a thread."""
     exchange = Exchange(reranker.pipeline, Prompt(question=question, context=context, tools=tools), policy)
-    return await _in_threads(exchange.reply(), reranker, draw)
+    return replace(await _in_threads(exchange.reply(), reranker, draw), judgements=exchange.judgements)
 
 
 def guarded(
@@ -146,6 +152,15 @@ async def _in_threads(
     return await acarried_out(
         plan, draw, lambda query, terms: in_a_thread(picking(query, terms)), in_a_thread
     )
+
+
+def watcher(
+    reranker: Reranker,
+    log: str | PathLike[str] | None = None,
+    on_verdict: Callable[[Pick], object] | None = None,
+) -> Watcher:
+    """What judges replies in the background for `unsupported="flag"`, and keeps any adapter's verdicts."""
+    return Watcher(reranker.pipeline, log, on_verdict)
 
 
 def with_addresses(passage: str, metadata: Mapping[str, Any]) -> str:

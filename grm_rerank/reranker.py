@@ -10,7 +10,7 @@ from grm_rerank.backends.protocol import Steps, finish
 from grm_rerank.backends.vllm.remote import RemoteEngine
 from grm_rerank.chat.answering import answering
 from grm_rerank.chat.checking import AsyncChunks, AsyncStream, Chunks, Stream, achecked, checked
-from grm_rerank.chat.gating import Unsupported, checked_unsupported, gated
+from grm_rerank.chat.gating import checked_unsupported, gated
 from grm_rerank.chat.plans import carried_out, judged
 from grm_rerank.chat.policy import Policy
 from grm_rerank.chat.relay import AsyncWrite, Write, arelayed, relayed
@@ -31,7 +31,15 @@ from grm_rerank.judge.pipeline import Pipeline
 from grm_rerank.judge.route import Terms
 from grm_rerank.read.reader import Reader
 from grm_rerank.records.base import Array
-from grm_rerank.records.defaults import AUTO, CONTEXT_CACHE_GB, DEFAULT_MODEL, FALLBACK, RETRIES, Key
+from grm_rerank.records.defaults import (
+    AUTO,
+    CONTEXT_CACHE_GB,
+    DEFAULT_MODEL,
+    FALLBACK,
+    RETRIES,
+    Key,
+    Unsupported,
+)
 from grm_rerank.records.picks import Pick, Sentence
 from grm_rerank.records.queries import Candidates, Context, Prompt, Query, Question, Tools
 

@@ -8,8 +8,13 @@ from grm_rerank import InputError, Pick, Reranker
 from grm_rerank.adapting import check_options, identity_of, needs_extra
 
 with needs_extra("deepeval"):
+    from deepeval.errors import MissingTestCaseParamsError
     from deepeval.metrics import BaseMetric
     from deepeval.test_case import LLMTestCase
+
+
+class _MissingFieldsError(InputError, MissingTestCaseParamsError):  # type: ignore[misc]
+    """deepeval's `skip_on_missing_params` skips a case only for its own error."""
 
 
 class SupportedShare(BaseMetric):  # type: ignore[misc]
@@ -40,7 +45,7 @@ class SupportedShare(BaseMetric):  # type: ignore[misc]
 
     def _arguments(self, case: LLMTestCase) -> dict[str, Any]:
         if case.actual_output is None or case.retrieval_context is None:
-            raise InputError("the test case needs an actual_output and a retrieval_context")
+            raise _MissingFieldsError("the test case needs an actual_output and a retrieval_context")
         return {
             "question": case.input,
             "answer": case.actual_output,

@@ -14,6 +14,7 @@ from grm_rerank.adapting import (
     Policy,
     Terms,
     Unsupported,
+    Watcher,
     as_json,
     calls_of,
     check_options,
@@ -22,6 +23,7 @@ from grm_rerank.adapting import (
     needs_extra,
     reply,
     summary,
+    watcher,
     with_addresses,
 )
 
@@ -39,7 +41,8 @@ class AnswerGate:
     """Passes on the best of `replies`, or `fallback`, with the pick in its `meta["grm_rerank"]`.
 
     It takes names and paths, as `Reranker.from_pretrained` does, so that a pipeline can be saved.
-    Without a `task` or a `direction`, the task is "grounded".
+    Without a `task` or a `direction`, the task is "grounded". With `unsupported="flag"` the replies go on as
+    they are, and `watcher` judges them afterwards. `log` is a file of the verdicts, for `grm-rerank review`.
     """
 
     def __init__(
@@ -56,6 +59,7 @@ class AnswerGate:
         unsupported: Unsupported = "refuse",
         include_rejected: bool = False,
         second_opinion: Any = None,
+        log: str | os.PathLike[str] | None = None,
     ) -> None:
         check_options(threshold=threshold, key=key, unsupported=unsupported)
         self._loading: dict[str, Any] = {
@@ -75,10 +79,13 @@ class AnswerGate:
                 "second_opinion must be a Haystack chat generator, so that a pipeline can be saved"
             )
         self._second_opinion = second_opinion
+        self._log = None if log is None else os.fspath(log)
         self._reranker: Reranker | None = None
+        self.watcher: Watcher | None = None
 
     def warm_up(self) -> None:
         self._reranker = self._reranker or Reranker.from_pretrained(**self._loading)
+        self.watcher = self.watcher or watcher(self._reranker, self._log)
         if hasattr(self._second_opinion, "warm_up"):
             self._second_opinion.warm_up()
 
@@ -92,6 +99,7 @@ class AnswerGate:
             unsupported=self._unsupported,
             include_rejected=self._include_rejected,
             second_opinion=self._second_opinion,
+            log=self._log,
         )
 
     @classmethod
@@ -102,7 +110,17 @@ class AnswerGate:
     def run(
         self, query: str, replies: list[ChatMessage], documents: list[Document] | None = None
     ) -> dict[str, list[ChatMessage]]:
-        outcome = self._outcome(query, replies, documents)
+        self.warm_up()
+        assert self._reranker is not None and self.watcher is not None
+        drafts = list(map(_as_draft, replies)) or [Draft()]
+        policy, passages = self._asked(self._reranker, len(drafts), documents)
+        if self._unsupported == "flag":
+            for draft in drafts:
+                self.watcher.watch(policy, query, draft, context=passages)
+            return {"replies": replies}
+        outcome = reply(self._reranker, policy, query, lambda _: drafts, context=passages)
+        for judgement in outcome.judgements:
+            self.watcher.record(judgement)
         best = (
             ChatMessage.from_assistant(outcome.text)
             if outcome.source is None
@@ -113,16 +131,16 @@ class AnswerGate:
             best = replace(best, _meta=best.meta | {"grm_rerank": verdict})
         return {"replies": [best]}
 
-    def _outcome(self, query: str, replies: list[ChatMessage], documents: list[Document] | None) -> Outcome:
-        self.warm_up()
-        assert self._reranker is not None
-        drafts, direction = list(map(_as_draft, replies)) or [Draft()], self._reranker.direction
+    def _asked(
+        self, reranker: Reranker, count: int, documents: list[Document] | None
+    ) -> tuple[Policy, list[str] | None]:
+        direction = reranker.direction
         # Without documents, a direction that does not check contexts only chooses among the replies.
-        is_backed = documents is not None or checks_contexts(direction) or self._reranker.task == "auto"
+        is_backed = documents is not None or checks_contexts(direction) or reranker.task == "auto"
         passages = (
             [with_addresses(each.content or "", each.meta) for each in documents or []] if is_backed else None
         )
-        has_none = self._threshold is None and direction.threshold is None
+        has_none = self._threshold is None and direction.own_threshold is None
         terms = Terms(
             "samples",
             GATE_THRESHOLD if has_none else self._threshold,
@@ -132,13 +150,13 @@ class AnswerGate:
         )
         policy = Policy(
             terms,
-            len(drafts),
+            count,
             unsupported=self._unsupported,
             retries=0,
             fallback=self._fallback,
             chooses_calls=False,
         )
-        return reply(self._reranker, policy, query, lambda _: drafts, context=passages)
+        return policy, passages
 
     def _opinion(self, messages: list[dict[str, Any]], _: int) -> list[str]:
         asked = [ChatMessage.from_user(each["content"]) for each in messages]

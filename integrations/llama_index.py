@@ -6,7 +6,7 @@ from contextlib import aclosing, closing
 from dataclasses import replace
 from typing import Any
 
-from grm_rerank.integrations._shared import Gate
+from grm_rerank.integrations._shared import Gate, LogPath, OnVerdict
 
 from grm_rerank import Correction, Pick, Reranker
 from grm_rerank.adapting import FALLBACK, RETRIES, Draft, Unsupported, needs_extra, with_addresses
@@ -31,6 +31,7 @@ class GatedQueryEngine(BaseQueryEngine):
 
     `metadata["grm_rerank"]` holds the pick, less the ranking. A stream is read to its end before it is judged,
     unless `thinking` is given and `unsupported` is not "refuse": then each sentence goes on as it is cleared.
+    With "flag", the response goes on as it is, and `watcher` judges it afterwards, for `log` and `on_verdict`.
     """
 
     def __init__(
@@ -45,25 +46,32 @@ class GatedQueryEngine(BaseQueryEngine):
         retries: int = RETRIES,
         thinking: bool | None = None,
         second_opinion: Any = None,
+        on_verdict: OnVerdict = None,
+        log: LogPath = None,
     ) -> None:
         super().__init__(engine.callback_manager)
         self._engine = engine
-        self._judge = Gate.of(
+        self._judge = Gate(
             reranker,
             threshold,
-            unsupported,
+            _as_generator(second_opinion),
+            log=log,
+            on_verdict=on_verdict,
+            unsupported=unsupported,
             include_rejected=include_rejected,
             fallback=fallback,
             retries=retries,
             thinking=thinking,
-            second_opinion=_as_generator(second_opinion),
         )
+        self.watcher = self._judge.watcher
 
     def _get_prompt_modules(self) -> dict[str, Any]:
         return {"engine": self._engine}
 
     def _query(self, query_bundle: QueryBundle) -> RESPONSE_TYPE:
         response = self._engine.query(query_bundle)
+        if self._judge.only_flags:
+            return self._watched(query_bundle, response)
         if not self._is_relayed(response):
             return self._gate(query_bundle, response)
         metadata: dict[str, Any] = {}
@@ -73,18 +81,20 @@ class GatedQueryEngine(BaseQueryEngine):
             return written.response_gen if isinstance(written, StreamingResponse) else [_text(written)]
 
         def cleared() -> Generator[str, None, None]:
-            options = self._judge.streaming(_passages(response))
-            with closing(
-                self._judge.reranker.gate_stream(query_bundle.query_str, write, **options)
-            ) as stream:
-                yield from stream
-            metadata.update(self._ending(response, stream.pick))
+            with closing(self._judge.cleared(query_bundle.query_str, write, _passages(response))) as stream:
+                for each in stream:
+                    if isinstance(each, str):
+                        yield each
+                    else:
+                        metadata.update(self._ending(response, each))
 
         gated = StreamingResponse(cleared(), response.source_nodes, metadata)
         return gated if self._streams(response) else gated.get_response()
 
     async def _aquery(self, query_bundle: QueryBundle) -> RESPONSE_TYPE:
         response = await self._engine.aquery(query_bundle)
+        if self._judge.only_flags:
+            return self._watched(query_bundle, response)
         if not self._is_relayed(response):
             whole = (
                 await response.get_response() if isinstance(response, AsyncStreamingResponse) else response
@@ -103,16 +113,43 @@ class GatedQueryEngine(BaseQueryEngine):
                 yield await asyncio.to_thread(_text, written)
 
         async def cleared() -> AsyncGenerator[str]:
-            options = self._judge.streaming(_passages(response))
             async with aclosing(
-                self._judge.reranker.agate_stream(query_bundle.query_str, write, **options)
+                self._judge.acleared(query_bundle.query_str, write, _passages(response))
             ) as stream:
-                async for text in stream:
-                    yield text
-            metadata.update(self._ending(response, stream.pick))
+                async for each in stream:
+                    if isinstance(each, str):
+                        yield each
+                    else:
+                        metadata.update(self._ending(response, each))
 
         gated = AsyncStreamingResponse(cleared(), response.source_nodes, metadata)
         return gated if self._streams(response) else await gated.get_response()
+
+    def _watched(self, query: QueryBundle, response: RESPONSE_TYPE) -> RESPONSE_TYPE:
+        """The same response. A stream is judged once its reader has come to its end."""
+
+        def watch(text: str) -> None:
+            self._judge.watch(query.query_str, Draft(text), _passages(response))
+
+        def passed_on(pieces: Iterable[str], text: str = "") -> Generator[str, None, None]:
+            for piece in pieces:
+                text += piece
+                yield piece
+            watch(text)
+
+        async def apassed_on(pieces: AsyncIterator[str], text: str = "") -> AsyncGenerator[str]:
+            async for piece in pieces:
+                text += piece
+                yield piece
+            watch(text)
+
+        if isinstance(response, StreamingResponse) and response.response_txt is None:
+            response.response_gen = passed_on(response.response_gen)
+        elif isinstance(response, AsyncStreamingResponse):
+            return replace(response, response_gen=apassed_on(response.async_response_gen()))
+        else:
+            watch(_text(response))
+        return response
 
     def _streams(self, response: RESPONSE_TYPE) -> bool:
         is_a_stream = isinstance(response, StreamingResponse | AsyncStreamingResponse)

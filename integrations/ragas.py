@@ -11,19 +11,21 @@ from grm_rerank.adapting import check_options, needs_extra
 with needs_extra("ragas"):
     from ragas.dataset_schema import SingleTurnSample
     from ragas.metrics.base import MetricType, SingleTurnMetric
+    from ragas.metrics.collections.base import BaseMetric
     from ragas.metrics.result import MetricResult
 
 
-class SupportedShare(SingleTurnMetric):  # type: ignore[misc]
+class SupportedShare(BaseMetric, SingleTurnMetric):  # type: ignore[misc]
     """The share of a response's claims that its contexts back. With no claim it is NaN, as in ragas's own.
 
-    It goes into `ragas.evaluate`, and has the `ascore` of the metrics in `ragas.metrics.collections`.
+    It is one of `ragas.metrics.collections`, with `score`, `ascore` and their batches. It also goes into `evaluate`.
     """
 
     def __init__(self, reranker: Reranker, *, claim_threshold: float | None = None) -> None:
         check_options(threshold=claim_threshold)
         columns = {MetricType.SINGLE_TURN: {"user_input", "response", "retrieved_contexts"}}
-        super().__init__(name="supported_share", _required_columns=columns)
+        SingleTurnMetric.__init__(self, _required_columns=columns)
+        BaseMetric.__init__(self, name="supported_share")
         self.reranker, self.claim_threshold = reranker, claim_threshold
 
     def init(self, run_config: Any) -> None:

@@ -4,6 +4,7 @@ import pytest
 import torch
 from chat_model import why_unavailable
 from hypothesis import settings
+from scripted import scripted_reranker
 from support import CHAT_TEMPLATE, PASSAGE, PLAIN, SMALL, TOOLS, WHEN, WHERE, call, marked, tiny_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -72,6 +73,12 @@ def reranker():
     loaded = Reranker.from_pretrained(SMALL, device="cpu", dtype="float32")
     loaded.pipeline.warm_up()  # Or the first test to count passes would count those of finding a direction.
     return loaded
+
+
+@pytest.fixture(scope="session")
+def scripted(tokenizer):
+    """For a test that needs only an answer that passes and one that fails."""
+    return scripted_reranker(tokenizer)
 
 
 @pytest.fixture(scope="session")

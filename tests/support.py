@@ -205,12 +205,14 @@ def stand_in(respond, headers=None):
             server.shutdown()
 
 
-@contextmanager
 def serving(reranker, **settings):
-    """Our server under real uvicorn, in a thread. Yields its URL."""
-    server = uvicorn.Server(
-        uvicorn.Config(create_app(reranker, ServerSettings(**settings)), log_level="warning")
-    )
+    return running(create_app(reranker, ServerSettings(**settings)))
+
+
+@contextmanager
+def running(app):
+    """Under real uvicorn, in a thread. Yields its URL."""
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
     listener = bind("127.0.0.1", 0)
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()

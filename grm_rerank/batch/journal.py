@@ -1,13 +1,16 @@
 """The journal: one whole JSON line for each question done, which is all the record of progress that there is."""
 
 import json
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from grm_rerank.batch.cells import as_value
 from grm_rerank.batch.output import not_ours
 from grm_rerank.errors import GrmError
+from grm_rerank.files.logs import BATCH_FIELDS, INPUT_PREFIX
 from grm_rerank.files.queries import QueryRow
 from grm_rerank.files.storage import is_torn, mend_last_line
 from grm_rerank.records.picks import Pick
@@ -17,10 +20,27 @@ Line: TypeAlias = dict[str, Any]
 _LINE_START = b'{"row": '
 
 
-def encoded(row: QueryRow, outcome: Pick | GrmError) -> bytes:
-    fields = outcome.model_dump() if isinstance(outcome, Pick) else {"error": str(outcome)}
+def encoded(row: QueryRow, outcome: Pick | GrmError, gate: str | None) -> bytes:
+    fields = outcome.model_dump() | {"gate": gate} if isinstance(outcome, Pick) else {"error": str(outcome)}
     joined = {"ids": row.ids} if len(row.ids) > 1 else {}
-    return json.dumps({"row": row.number, "id": row.id} | joined | fields).encode() + b"\n"
+    line = {"row": row.number, "id": row.id} | joined | _own_columns(row) | fields
+    return json.dumps(line, default=str).encode() + b"\n"
+
+
+def _own_columns(row: QueryRow) -> Line:
+    """A column in which the rows of one question differ becomes a list, as `ids` is."""
+    cells = [as_value(each.own_cells) for each in row.rows]
+    columns: Line = {}
+    for name in dict.fromkeys(name for each in cells for name in each):
+        values = [each.get(name) for each in cells]
+        value = values[0] if values.count(values[0]) == len(values) else values
+        if name == "id" and value in (row.id, row.ids, ""):
+            continue
+        own = INPUT_PREFIX * (name in BATCH_FIELDS) + str(name)
+        while own != name and own in cells[0]:
+            own = INPUT_PREFIX + own
+        columns[own] = None if isinstance(value, float) and not math.isfinite(value) else value
+    return columns
 
 
 def whole_lines(journal: Path) -> Iterator[Line]:

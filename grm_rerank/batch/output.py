@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, get_args
 
-from filelock import FileLock, Timeout
-
 from grm_rerank.errors import GrmError, InputError
-from grm_rerank.files.storage import check_writable
+from grm_rerank.files.storage import check_writable, locked, remove_drafts
 from grm_rerank.records.defaults import OutputFormat
 
 _NOT_WRITTEN = (".xls", ".xlsm", ".xlsb", ".ods", ".numbers", ".feather", ".arrow", ".gz", ".zip", ".zst")
@@ -43,16 +41,14 @@ class Output:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Keep other runs off it. The system frees the lock when a run dies."""
+        """Keep other runs off it."""
         for path in sorted(self.files):
             check_writable(path)
-        if has_content(lock := self._beside("lock")):  # Taking the lock would empty it.
-            raise not_ours(lock)
         try:
-            with FileLock(lock, blocking=False):
+            with locked(self.path.resolve(), "another run is writing it"):
+                for path in self.files:
+                    remove_drafts(path)
                 yield
-        except Timeout:
-            raise InputError(f"another run is writing {self.path}") from None
         except OSError as error:
             raise GrmError(
                 f"cannot write {self.path}: {error.strerror}. The same command goes on from there"

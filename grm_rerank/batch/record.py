@@ -10,14 +10,13 @@ from typing import Any, Literal, NamedTuple
 from pydantic import Field
 
 from grm_rerank.batch.output import has_content, not_ours
-from grm_rerank.chat.gating import Unsupported
 from grm_rerank.direction.direction import Direction
 from grm_rerank.errors import InputError
 from grm_rerank.files.queries import Joining
 from grm_rerank.files.storage import write_atomically
 from grm_rerank.judge.route import AUTO_TASKS
 from grm_rerank.records.base import Record
-from grm_rerank.records.defaults import AUTO, DEFAULT_MODEL, OutputFormat
+from grm_rerank.records.defaults import AUTO, DEFAULT_MODEL, OutputFormat, Unsupported
 
 VERSION = 4
 ACCEPT = "give --accept-new-scores"
@@ -118,8 +117,8 @@ def in_its_terms(today: RunRecord, begun: RunRecord, own: Direction | None) -> R
         then["threshold"] = None
     if begun.begun_by == 3 and begun.threshold is None and own and today.threshold == own.threshold:
         then["threshold"] = None  # It was certified, and may now have to be given.
-    if begun.begun_by == 2 and today.joining == "unless_a_log":
-        then["joining"] = "unless_with_a_context"
+    if today.joining == "if_named" and begun.joining.startswith("unless"):
+        then["joining"] = begun.joining
     if begun.begun_by == 1:
         then |= {"task": _first_releases_task(today.task), "joining": "always"}
         if today.key is None and own and begun.key == own.key:
@@ -152,9 +151,11 @@ def differences(begun: RunRecord, today: RunRecord) -> Iterator[Difference]:
         if getattr(begun, name) != getattr(today, name):
             yield Difference(name, f"{remedy} (if you cannot, {ACCEPT})" if name in _OF_SCORES else remedy)
     if begun.joining != today.joining and (begun.task, begun.direction) == (today.task, today.direction):
-        yield Difference(
-            "joining of rows", f"{'give' if begun.joining == 'never' else 'leave out'} --each-row"
+        flags = {"never": "--each-row", "always": "--join-rows"}
+        remedy = (
+            f"leave out {flags[today.joining]}" if today.joining in flags else f"give {flags[begun.joining]}"
         )
+        yield Difference("joining of rows", remedy)
 
 
 def _model_remedy(name: str | None) -> str:

@@ -1,7 +1,7 @@
 """One run of a batch: claim the output, pick for the rows that are left, and finish the table."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -21,24 +21,26 @@ from grm_rerank.batch.record import (
 )
 from grm_rerank.batch.tables import Table
 from grm_rerank.batch.writers import write_table
-from grm_rerank.chat.gating import Unsupported, gated
+from grm_rerank.chat.gating import gated
 from grm_rerank.direction.direction import digest_of
 from grm_rerank.errors import DirectionError, GrmError, InputError
-from grm_rerank.files.folders import is_folder
 from grm_rerank.files.queries import Joining, QueryRow, scan_queries
-from grm_rerank.files.storage import replacing, short_digest
+from grm_rerank.files.storage import is_folder, replacing, short_digest, stamp_of
 from grm_rerank.fit.tasks import earlier_direction
+from grm_rerank.judge.calls import as_a_step
 from grm_rerank.judge.decide import applied_threshold
 from grm_rerank.judge.many import pick_each, without_pauses
 from grm_rerank.judge.pipeline import Pipeline
 from grm_rerank.judge.route import Terms
-from grm_rerank.records.defaults import AUTO, GATE_THRESHOLD
+from grm_rerank.records.defaults import AUTO, GATE_THRESHOLD, Unsupported
 from grm_rerank.records.picks import Pick
 from grm_rerank.records.queries import Query
 from grm_rerank.text.keys import key_name
 
-# Rows are scored in fixed blocks. A resumed run then rounds exactly as an unbroken one, and gives the same bytes.
-_BLOCK = 32
+# Rows are scored in blocks that the input alone decides. A resumed run then rounds exactly as an unbroken one, and
+# gives the same bytes. A block is a few passes' work, so that on a slow machine little is lost with it.
+_MOST_ROWS = 32
+_CHARACTERS_FOR_A_TOKEN, _PASSES = 4, 2
 _ATTEMPTS = 3
 
 
@@ -61,7 +63,7 @@ class Batch:
     output: Output
     columns: Mapping[str, str]
     sheet: str | None
-    each_row: bool
+    joining: Joining | None  # if the user has chosen
     unsupported: Unsupported
     accept_new_scores: bool
     labels: list[str] | None = None
@@ -89,27 +91,22 @@ class Batch:
             done, errors, covered = done + 1, errors + ("error" in line), covered + len(row.ids)
         journal.mend_end(self.output.journal)
         progress(covered)
-        repeated = done % _BLOCK
-        rows = islice(self._scan(record), done - repeated, None)
         with self.output.journal.open("ab") as file:
-            while len(block := list(islice(rows, _BLOCK))) > repeated:
-                outcomes = self._outcomes(block, record)
+            for row, outcome in self._outcomes(record, after=done):
                 check_input()
                 record = self._with_directions(record)
-                for row, outcome in islice(zip(block, outcomes, strict=True), repeated, None):
-                    file.write(journal.encoded(row, outcome))
-                    file.flush()
-                    done, errors = done + 1, errors + isinstance(outcome, GrmError)
-                    covered += len(row.ids)
-                repeated = 0
-                progress(covered)
+                gate = self.pipeline.identity(outcome) if isinstance(outcome, Pick) else None
+                file.write(journal.encoded(row, outcome, gate))
+                file.flush()
+                done, errors = done + 1, errors + isinstance(outcome, GrmError)
+                progress(covered := covered + len(row.ids))
         check_input()
         if self.output.format != "jsonl" and not has_content(self.output.path):
             self._write_table(record, check_input)
         return Tally(done, errors)
 
     def _stamps(self) -> list[object]:
-        return list(map(_stamp, self.source))
+        return list(map(stamp_of, self.source))
 
     def _scan(self, record: RunRecord) -> Iterator[QueryRow]:
         return scan_queries(
@@ -122,10 +119,21 @@ class Batch:
     def _terms(self, record: RunRecord) -> Terms:
         return replace(self.terms, task=record.task) if record.begun_by == 1 else self.terms
 
-    def _outcomes(self, block: list[QueryRow], record: RunRecord) -> list[Pick | GrmError]:
-        self.pipeline.reader.forget_contexts()
-        outcomes = without_pauses(pick_each(self.pipeline, [row.query for row in block], self._terms(record)))
-        return [self._as_written(each, record) if isinstance(each, Pick) else each for each in outcomes]
+    def _outcomes(self, record: RunRecord, after: int) -> Iterator[tuple[QueryRow, Pick | GrmError]]:
+        """Of the rows that are left, each as soon as it is known."""
+        reader, terms = self.pipeline.reader, self._terms(record)
+        asked = as_a_step if record.begun_by == VERSION else None
+        for block in _blocks(
+            self._scan(record), _CHARACTERS_FOR_A_TOKEN * _PASSES * reader.backend.pass_tokens
+        ):
+            if after < len(block):
+                reader.forget_contexts()
+                outcomes = without_pauses(
+                    pick_each(self.pipeline, [row.query for row in block], terms, asked)
+                )
+                for row, each in islice(zip(block, outcomes, strict=True), after, None):
+                    yield row, self._as_written(each, record) if isinstance(each, Pick) else each
+            after = max(0, after - len(block))
 
     def _as_written(self, pick: Pick, record: RunRecord) -> Pick:
         if pick.threshold == 0 and record.threshold is None and record.begun_by < 3:
@@ -140,8 +148,7 @@ class Batch:
     def _today(self) -> RunRecord:
         backend, default, own = self.pipeline.reader.backend, self.pipeline.default, self.pipeline.own
         only = None if default == AUTO else self.pipeline.direction()
-        is_a_log = self.each_row or (only is not None and only.kind == "single")
-        joining: Joining = "never" if is_a_log else "always" if only else "unless_a_log"
+        usual: Joining = "if_named" if only is None else "never" if only.kind == "single" else "always"
         return RunRecord(
             input=" ".join(map(_digest, self.source)),
             model=backend.digest(),
@@ -152,10 +159,10 @@ class Batch:
             direction=digest_of(own) if own else None,
             threshold=self.terms.threshold,
             key=key_name(self.terms.key),
-            columns=dict(self.columns),
+            columns={ours: theirs for ours, theirs in self.columns.items() if theirs},
             sheet=self.sheet,
             labels=short_digest(self.labels) if self.labels else None,
-            joining=joining,
+            joining=self.joining or usual,
             unsupported=self.unsupported,
             format=self.output.format,
         )
@@ -259,12 +266,18 @@ class Batch:
             record.model_copy(update={"table": _digest(Path(file.name))}).save(self.output.record)
 
 
-def _stamp(path: Path) -> object:
-    try:
-        status = path.stat()
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+def _blocks(rows: Iterable[QueryRow], characters: int) -> Iterator[list[QueryRow]]:
+    """Rows that share a context stay together, since a new block would read it again."""
+    block: list[QueryRow] = []
+    size, context = 0, None
+    for row in rows:
+        own = row.query.context if isinstance(row.query, Query) else None
+        if len(block) == _MOST_ROWS or (size >= characters and not (own and own == context)):
+            yield block
+            block, size = [], 0
+        block.append(row)
+        size, context = size + (row.query.size if isinstance(row.query, Query) else 0), own
+    yield block
 
 
 def _digest(path: Path) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count, islice, zip_longest
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +46,7 @@ class Table:
 
     @cached_property
     def own_names(self) -> list[Any]:
-        return list(dict.fromkeys(name for row in self.rows() for name in _cells(row)))
+        return list(dict.fromkeys(name for row in self.rows() for name in row.own_cells))
 
     @cached_property
     def pick_names(self) -> list[str]:
@@ -56,7 +56,7 @@ class Table:
         return next(names for names in choices if taken.isdisjoint(names))
 
     def own_cells(self, row: Row) -> list[Any]:
-        cells = _cells(row)
+        cells = row.own_cells
         return [cells.get(name) for name in self.own_names]
 
     def picked(self, journal: Path) -> Iterator[list[Any]]:
@@ -65,13 +65,6 @@ class Table:
         for line in whole_lines(journal):
             for place, row in enumerate(islice(rows, len(line["ids"]) if "ids" in line else 1)):
                 yield self.own_cells(row) + _pick_cells(line, place)
-
-
-def _cells(row: Row) -> Mapping[Any, Any]:
-    if row.line:
-        named = enumerate(zip_longest(*row.line, fillvalue=""), 1)
-        return {name or f"(column {place})": cell for place, (name, cell) in named if name or cell}
-    return row.cells if isinstance(row.cells, Mapping) else {}
 
 
 def _pick_cells(line: Line, place: int) -> list[Any]:

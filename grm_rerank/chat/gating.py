@@ -2,17 +2,14 @@
 
 from itertools import takewhile
 from operator import attrgetter
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, get_args
 
 from grm_rerank.errors import InputError
 from grm_rerank.judge.shown import indivisible, joined
+from grm_rerank.records.defaults import Unsupported
 from grm_rerank.records.limits import MAX_RETRIES
 from grm_rerank.records.picks import Pick
 from grm_rerank.text.traces import final_answer
-
-# What a gate does with an answer that fails: replace it whole; pass on its supported sentences; pass on those before
-# the first unsupported one; or have the model go on from there.
-Unsupported: TypeAlias = Literal["refuse", "drop", "stop", "retry"]
 
 
 def checked_unsupported(unsupported: Any, *, can_retry: bool = True) -> Unsupported:
@@ -45,6 +42,8 @@ def can_be_mended(pick: Pick) -> bool:
 
 def gated(pick: Pick, unsupported: Unsupported) -> Pick:
     """A failed pick answers with the sentences that are left, if any of them claims something."""
+    if unsupported == "flag" and not pick and pick.ranking:
+        return pick.model_copy(update={"answer": pick.ranking[0].text, "index": pick.ranking[0].index})
     if unsupported == "refuse" or not can_be_mended(pick):
         return pick
     top = pick.ranking[0]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from grm_rerank.chat.gating import checked_retries
-from grm_rerank.chat.plans import Draft, Draw, Judge, Plan, Rejection
+from grm_rerank.chat.plans import Draft, Draw, Judge, Judgement, Plan, Rejection
 from grm_rerank.errors import InputError
 from grm_rerank.judge.calls import call_query
 from grm_rerank.judge.feedback import feedback_on
@@ -34,6 +34,8 @@ class Step(NamedTuple):
     retries: int  # that it took
     verdict: Pick | None  # on the last calls, if any of them is guarded
     faults: dict[int, str]  # the feedback on each of the draft's calls that failed, by its place
+    is_held: bool  # Its calls failed, and must not go on.
+    judgements: list[Judgement]  # of every try
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,8 @@ class Guard:
     def step(self, prompt: Prompt, draft: Draft) -> Plan[Step]:
         """Every try is checked against the same prompt, so that an error which is repeated does not grow familiar."""
         told: list[dict[str, Any]] = []
-        verdict, faults = yield from self._checked(prompt, draft)
+        judgements: list[Judgement] = []
+        verdict, faults = yield from self._checked(prompt, draft, judgements)
         retries = 0
         while faults and self.on_fail == "retry" and retries < self.retries:
             told = told + _rejected(draft, faults)
@@ -65,10 +68,12 @@ class Guard:
                 break
             draft, retries, faults = drawn[0], retries + 1, {}
             if draft.calls:
-                verdict, faults = yield from self._checked(prompt, draft)
-        return Step(draft, retries, verdict, faults)
+                verdict, faults = yield from self._checked(prompt, draft, judgements)
+        return Step(draft, retries, verdict, faults, bool(faults) and self.on_fail == "retry", judgements)
 
-    def _checked(self, prompt: Prompt, draft: Draft) -> Plan[tuple[Pick | None, dict[int, str]]]:
+    def _checked(
+        self, prompt: Prompt, draft: Draft, judgements: list[Judgement]
+    ) -> Plan[tuple[Pick | None, dict[int, str]]]:
         """A call that is invalid fails, whichever tools are guarded."""
         calls = calls_in(draft.calls or "")
         exempt = {
@@ -86,6 +91,7 @@ class Guard:
             return None, {}
         query = call_query(prompt, as_json([calls[place] for place in places]))
         verdict: Pick = yield Judge(query, Terms("single", self.threshold, checks_calls=True))
+        judgements.append(Judgement(query, verdict))
         numbered = [each.model_copy(update={"call": places[each.call or 0]}) for each in verdict.sentences]
         verdict = verdict.model_copy(update={"sentences": numbered})
         faulty = [each.call or 0 for each in numbered if not each.supported] or places

@@ -48,6 +48,11 @@ class Judge(NamedTuple):
     terms: Terms
 
 
+class Judgement(NamedTuple):
+    query: Query
+    pick: Pick
+
+
 Need: TypeAlias = Draw | Judge | Ask | Steps[Any]
 Plan: TypeAlias = Generator[Need, Any, _Value]
 

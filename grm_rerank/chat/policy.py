@@ -1,10 +1,10 @@
 """What a reply becomes. `answer`, the proxy and every adapter ask here, and only put the outcome in their own form."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from grm_rerank.chat.gating import (
-    Unsupported,
     can_be_mended,
     checked_retries,
     checked_unsupported,
@@ -16,8 +16,9 @@ from grm_rerank.chat.gating import (
     unvouched,
 )
 from grm_rerank.chat.guarding import Guard, Step
-from grm_rerank.chat.plans import Draft, Draw, Judge, Plan, judged
+from grm_rerank.chat.plans import Draft, Draw, Judge, Judgement, Plan, judged
 from grm_rerank.chat.relay import Relay
+from grm_rerank.errors import InputError
 from grm_rerank.generators.base import check_count
 from grm_rerank.judge.listener import Chunk, Listener
 from grm_rerank.judge.opinions import SecondOpinion
@@ -26,9 +27,9 @@ from grm_rerank.judge.ranking import declining
 from grm_rerank.judge.rounds import next_round
 from grm_rerank.judge.route import Route, Terms, has_passages
 from grm_rerank.read.tools import is_ruled_out
-from grm_rerank.records.defaults import FALLBACK, RETRIES
+from grm_rerank.records.defaults import FALLBACK, RETRIES, Unsupported
 from grm_rerank.records.picks import Pick
-from grm_rerank.records.queries import Prompt, Sample
+from grm_rerank.records.queries import Prompt, Query, Sample
 from grm_rerank.text.traces import final_answer, is_all_trace
 
 _UNFINISHED = {"length", "content_filter", "refusal"}
@@ -57,10 +58,14 @@ class Policy:
     @property
     def for_structured(self) -> "Policy":
         """A part of a structured answer would not parse."""
-        return replace(self, unsupported="refuse")
+        return self if self.unsupported == "flag" else replace(self, unsupported="refuse")
 
     def relay(self, pipeline: Pipeline, prompt: Prompt) -> Relay:
         """For an answer that is gated as it is written."""
+        if self.unsupported == "flag":
+            raise InputError(
+                'to "flag" a stream, show it as it comes, and give it to check_stream or a Watcher'
+            )
         listener = Listener(pipeline, prompt, self.terms, self.thinking)
         return Relay(listener, self.unsupported, self.retries, self.fallback, self.is_a_chat)
 
@@ -74,6 +79,7 @@ class Outcome:
     is_untouched: bool = False  # Nothing is held back, so the source goes on with every field that it has.
     is_a_refusal: bool = False  # Its API marked it so, and the text goes where that puts a refusal.
     finish_reason: str = "stop"  # of the fallback: why no draft finished, if none did
+    judgements: Sequence[Judgement] = ()  # for a `Watcher` to record
 
 
 @dataclass
@@ -83,6 +89,7 @@ class Exchange:
     pipeline: Pipeline
     prompt: Prompt
     policy: Policy
+    judgements: list[Judgement] = field(default_factory=list)  # for a log: those that decided something
     _drafts: list[Draft] = field(default_factory=list)
     _asked_for: int = 0
 
@@ -101,12 +108,22 @@ class Exchange:
                 outcome = yield from self._chosen(terms)
         return outcome
 
+    def watched(self, draft: Draft) -> Plan[None]:
+        """Judge a reply that has already gone: its text, and its calls if there is a guard."""
+        if draft.calls and self.policy.guard:
+            step = yield from replace(self.policy.guard, on_fail="flag").step(self.prompt, draft)
+            self.judgements += step.judgements
+        if (said := self._said(draft)).text.strip():
+            yield from self._judged(self._plain.answered_by([said]), self.policy.terms)
+
     def relay(self) -> Relay:
         return self.policy.relay(self.pipeline, self._plain)
 
     def after_a_stream(self, draft: Draft, sent: str, pick: Pick) -> Plan[Outcome]:
         """Of a reply whose text the `relay` has dealt with."""
         self._drafts, self.policy = [draft], replace(self.policy, n=1)
+        if draft.text.strip() or not draft.calls:
+            self.judgements.append(Judgement(self._plain.answered_by([draft.text]), pick))
         if draft.finish_reason == "refusal":
             return Outcome(pick, (yield from self._refusal(draft)), 0, is_a_refusal=True)
         if not draft.calls:
@@ -162,12 +179,15 @@ class Exchange:
                 return (
                     yield from self._with_calls(call.ranking[0].index if call.ranking else calling[0], call)
                 )
-        pick = yield from judged(
-            self._plain.answered_by(self._samples(without=set(calling))), terms, self._opinion
-        )
+        pick = yield from self._judged(self._plain.answered_by(self._samples(without=set(calling))), terms)
         if is_unjudged and 2 * len(claimless_majority(pick)) <= len(self._drafts):
             return (yield from self._calling(0, None))
         return (yield from self._saying(pick))
+
+    def _judged(self, query: Query, terms: Terms) -> Plan[Pick]:
+        pick = yield from judged(query, terms, self._opinion)
+        self.judgements.append(Judgement(query, pick))
+        return pick
 
     def _best_call(self, stopped_short_of: int | None = None) -> Plan[Pick]:
         """Replies that make none vote together, for not calling. With a guard, the threshold is that of its check."""
@@ -180,15 +200,16 @@ class Exchange:
         """Of the best draft that makes any. Where a guard checks them, its verdict takes the place of the choice's."""
         if (guard := self.policy.guard) and not self._said(self._drafts[index]).filtered:
             step = yield from guard.step(self.prompt, self._drafts[index])
+            self.judgements += step.judgements
             if step.retries:
                 return (yield from self._after_retries(step))
             if step.verdict is not None:
-                is_held = step.faults and guard.on_fail == "retry"
                 return (
                     self._fallback(step.verdict)
-                    if is_held
+                    if step.is_held
                     else (yield from self._calling(index, step.verdict))
                 )
+        self.judgements.append(Judgement(self.prompt.answered_by(self._samples()), chosen))
         return (yield from self._calling(index, chosen)) if chosen else self._fallback(chosen)
 
     def _after_retries(self, step: Step) -> Plan[Outcome]:
@@ -214,9 +235,7 @@ class Exchange:
             return Outcome(call, final_answer(said.text), index, keeps_calls=True, is_untouched=is_untouched)
         if not said.text.strip():
             return Outcome(call, "", index, keeps_calls=True)
-        beside = self._gated(
-            (yield from judged(self._plain.answered_by([said]), self.policy.terms, self._opinion))
-        )
+        beside = self._gated((yield from self._judged(self._plain.answered_by([said]), self.policy.terms)))
         verdict = unvouched(beside) if call is None else _with_text_beside(call, beside)
         return Outcome(verdict, passed_text(beside) or "", index, keeps_calls=True)
 

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 from grm_rerank.backends.protocol import finish
 from grm_rerank.chat.checking import AsyncChunks, Chunks, Run, averdicts, verdicts
-from grm_rerank.chat.gating import Unsupported, gated, in_a_chat, reply_text
+from grm_rerank.chat.gating import gated, in_a_chat, reply_text
 from grm_rerank.judge.feedback import complaint
 from grm_rerank.judge.listener import Listener
 from grm_rerank.judge.shown import indivisible, joined
+from grm_rerank.records.defaults import Unsupported
 from grm_rerank.records.picks import Pick, Sentence
 
 # It ends in a task, since a small model answers a complaint by repeating it to the user.

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import typer
 
-from grm_rerank.cli import batch, calibrate, check, directions, evaluate, pick, serve
+from grm_rerank.cli import batch, calibrate, check, directions, evaluate, pick, review, serve
 from grm_rerank.cli.output import say
 from grm_rerank.errors import GrmError, InputError
 
@@ -25,6 +25,7 @@ for command in (
     check.check,
     pick.answer,
     batch.batch,
+    review.review,
     calibrate.calibrate,
     evaluate.evaluate,
     serve.serve,

@@ -25,9 +25,7 @@ def batch(
     direction: options.DirectionFile = None,
     threshold: options.Threshold = None,
     key: options.KeyName = None,
-    each_row: Annotated[
-        bool, typer.Option("--each-row", help="Judge each row alone, though its neighbour asks the same.")
-    ] = False,
+    join_rows: options.JoinRows = None,
     unsupported: options.Unsupported = "refuse",
     out_format: Annotated[
         OutputFormat | None, typer.Option("--format", help="OUT's format.  [default: as its name says]")
@@ -53,8 +51,8 @@ def batch(
     from grm_rerank.batch.output import Output, has_content
     from grm_rerank.batch.tables import Table
     from grm_rerank.batch.writers import check_fits
-    from grm_rerank.files.parts import files_of
     from grm_rerank.files.queries import scan_queries
+    from grm_rerank.files.sources import files_of
     from grm_rerank.records.base import checked_threshold
 
     output = Output.named(out.expanduser(), out_format)
@@ -94,8 +92,9 @@ def batch(
             )
             raise DirectionError(f"{error}. {advice}") from None
         terms = Terms(threshold=threshold, key=chosen_key)
+        joining = options.joining(join_rows)
         work = Batch(
-            pipeline, terms, source, output, columns, sheet, each_row, unsupported, accept_new_scores, shared
+            pipeline, terms, source, output, columns, sheet, joining, unsupported, accept_new_scores, shared
         )
         tally = work.run(lambda done: bar("picking", done, total))
     if as_json:

@@ -73,7 +73,9 @@ def calibrate(
     options.check_not_an_input(out, [model, generator], *files, labels, samples)
     check_replaceable(out, why_precious, force=force)
     options.check_not_a_part(samples, files)
-    examples = options.read_examples(files, column, index_base, sheet, right, labels)
+    examples = options.read_examples(
+        files, column, index_base, sheet, right, labels, kind, are_gold=make_errors
+    )
 
     from grm_rerank.fit import api
     from grm_rerank.fit.labelled import sample_of

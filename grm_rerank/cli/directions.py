@@ -99,6 +99,8 @@ def show_direction(direction: "Direction", as_json: bool) -> None:
         if direction.option_counts:
             promise += f", among {' or '.join(map(str, direction.option_counts))} options"
         rows.append(["threshold", f"{direction.threshold:.3f} answers {held_out.answered:.0%}; {promise}"])
+    elif direction.chosen_threshold is not None:
+        rows.append(["threshold", f"{direction.chosen_threshold:g} was chosen, and is not certified"])
     show_rows(["model", direction.model], rows)
 
 

@@ -55,7 +55,7 @@ def evaluate(
     """Measure it on your questions, beside what you could do without it."""
     options.check_not_a_part(samples, files)
     column = [*(column or []), *([f"baseline={baseline}"] if baseline else [])]
-    examples = options.read_examples(files, column, index_base, sheet, right, labels)
+    examples = options.read_examples(files, column, index_base, sheet, right, labels, kind)
     if report:
         from grm_rerank.evaluation.report import why_precious
         from grm_rerank.files.storage import check_replaceable

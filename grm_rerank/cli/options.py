@@ -10,6 +10,7 @@ from grm_rerank.records.defaults import CONTEXT_CACHE_GB, DEFAULT_MODEL, Key
 from grm_rerank.records.limits import MAX_CANDIDATES
 
 if TYPE_CHECKING:
+    from grm_rerank.files.queries import Joining
     from grm_rerank.fit.finding import Progress
     from grm_rerank.generators import Generator
     from grm_rerank.generators.embedded import OwnModel
@@ -69,6 +70,13 @@ Labels = Annotated[
 ]
 Columns = Annotated[
     list[str] | None, Option("--column", metavar="OURS=THEIRS", help="A column's name, as in question=Frage.")
+]
+JoinRows = Annotated[
+    bool | None,
+    Option(
+        "--join-rows/--each-row",
+        help="Choose among neighbouring rows that ask the same question, or judge each alone.",
+    ),
 ]
 IndexBase = Annotated[int | None, Option("--index-base", help="Whether numbered answers count from 0 or 1.")]
 Sheet = Annotated[str | None, Option("--sheet", help="The Excel sheet to read.")]
@@ -170,6 +178,10 @@ def column_names(pairs: list[str] | None) -> dict[str, str]:
     return {ours.strip(): theirs for ours, _, theirs in (pair.partition("=") for pair in pairs or [])}
 
 
+def joining(join_rows: bool | None) -> "Joining | None":
+    return None if join_rows is None else "always" if join_rows else "never"
+
+
 def labels_in(path: Path | None) -> list[str] | None:
     from grm_rerank.files.labels import read_labels
 
@@ -183,6 +195,9 @@ def read_examples(
     sheet: str | None,
     right: list[str] | None = None,
     labels: Path | None = None,
+    kind: str | None = None,
+    *,
+    are_gold: bool = False,
 ) -> "list[Example]":
     from grm_rerank.files.examples import load_examples
 
@@ -193,11 +208,13 @@ def read_examples(
         sheet=sheet,
         right=right,
         labels=labels_in(labels),
+        join=kind in ("options", "samples"),
+        answers_are_gold=are_gold,
     )
 
 
 def check_not_a_part(out: Path | None, inputs: list[Path]) -> None:
-    from grm_rerank.files.parts import is_data
+    from grm_rerank.files.sources import is_data
 
     folders = [each.expanduser().resolve() for each in inputs]
     if out and is_data(out) and out.expanduser().resolve().parent in folders:

@@ -1,6 +1,7 @@
 """`serve`."""
 
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
@@ -8,7 +9,7 @@ from typer import Option
 from grm_rerank.cli import options
 from grm_rerank.cli.output import progress_bars, say
 from grm_rerank.errors import DirectionError, InputError, ModelError
-from grm_rerank.records.defaults import CONTEXT_CACHE_GB, ServerSettings
+from grm_rerank.records.defaults import CONTEXT_CACHE_GB, ServerSettings, Unsupported
 from grm_rerank.records.limits import MAX_RETRIES
 
 if TYPE_CHECKING:
@@ -46,9 +47,10 @@ def serve(
     ] = _USUAL.upstream_timeout,
     refusal: Annotated[str, Option(help="What a chat client gets on abstention.")] = _USUAL.refusal,
     unsupported: Annotated[
-        Literal["refuse", "drop", "stop", "retry"],
+        Unsupported,
         Option(
-            help="Refuse a failed answer whole; or at an unsupported sentence drop it, stop, or have it rewritten."
+            help="What to do with an answer that fails: refuse it whole, drop its unsupported sentences, stop at the "
+            "first, retry from there, or change nothing and only flag it afterwards."
         ),
     ] = _USUAL.unsupported,
     retries: Annotated[int, Option(min=0, max=MAX_RETRIES, help="For each answer or call.")] = _USUAL.retries,
@@ -82,6 +84,13 @@ def serve(
     skip_read_only: Annotated[
         bool, Option("--skip-read-only", help="Do not check the calls of a tool that has MCP's readOnlyHint.")
     ] = False,
+    log: Annotated[
+        Path | None,
+        Option(help="Append each conversation and its verdict to this .jsonl file, for `review`."),
+    ] = None,
+    log_megabytes: Annotated[
+        float, Option(min=0.001, help="The size at which the log is rotated.")
+    ] = _USUAL.log_megabytes,
     max_requests: Annotated[
         int, Option(min=1, help="Requests held at once; more get 429.")
     ] = _USUAL.max_requests,
@@ -89,7 +98,9 @@ def serve(
         int, Option(min=1, help="The same, for their bodies together.")
     ] = _USUAL.max_held_bytes,
     max_body_bytes: Annotated[int, Option(min=1, help="A larger body gets 413.")] = _USUAL.max_body_bytes,
-    grace: Annotated[int, Option(min=0, help="Seconds to finish accepted requests after SIGTERM.")] = 30,
+    grace: Annotated[
+        int, Option(min=0, help="Seconds to finish accepted requests after SIGTERM.")
+    ] = _USUAL.grace,
     context_cache_gb: options.ContextCache = CONTEXT_CACHE_GB,
     device: options.Device = "auto",
     dtype: options.Dtype = "auto",
@@ -112,6 +123,7 @@ def serve(
         raise InputError("--forbid-lower-threshold needs --threshold, or a direction that has one")
 
     from grm_rerank.backends.clients import checked_url
+    from grm_rerank.chat.watching import Log
     from grm_rerank.records.base import checked_threshold
     from grm_rerank.server import bind, create_app, run
 
@@ -134,6 +146,9 @@ def serve(
         on_fail=on_fail,
         guarded_tools=tuple(guarded_tool or ()),
         skip_read_only=skip_read_only,
+        log=log,
+        log_megabytes=log_megabytes,
+        grace=grace,
         max_requests=max_requests,
         max_held_bytes=max_held_bytes,
         max_body_bytes=max_body_bytes,
@@ -141,7 +156,10 @@ def serve(
         api_key=os.environ.get("GRM_RERANK_API_KEY"),
         upstream_api_key=os.environ.get("GRM_RERANK_UPSTREAM_API_KEY"),
     )
-    with bind(host, port) as listener:  # A port in use should not show only after the model has loaded.
+    # A log that cannot be written, or a port in use, should not show only after the model has loaded.
+    if log:
+        Log(log)
+    with bind(host, port) as listener:
         with progress_bars() as progress:
             scorer, reranker = options.scorer(model, scorer_url), None
             if settings.upstream and (scorer, device, dtype) == (None, "auto", "auto"):
@@ -152,7 +170,9 @@ def serve(
                 scorer, task, direction, device, dtype, progress, context_cache_gb
             )
             reranker.pipeline.warm_up()
-        run(create_app(reranker, settings), listener, grace)
+        app, (host, port) = create_app(reranker, settings), listener.getsockname()[:2]
+        say(f"Serving on http://{f'[{host}]' if ':' in host else host}:{port}")
+        run(app, listener, grace)
 
 
 def _scoring_upstream(

@@ -9,7 +9,7 @@ from huggingface_hub import ModelCard, ModelCardData
 
 from grm_rerank.direction.direction import Direction
 from grm_rerank.direction.hub import PROTOCOL, hub_uri
-from grm_rerank.files.folders import public_name
+from grm_rerank.files.storage import public_name
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _PURPOSES = {
@@ -94,7 +94,13 @@ def _figures(direction: Direction) -> Iterator[str]:
 
 def _certificate(direction: Direction) -> Iterator[str]:
     if direction.max_error is None:
-        yield "None: it has no threshold, and promises no error rate."
+        chosen = direction.chosen_threshold
+        has = (
+            "it has no threshold"
+            if chosen is None
+            else f"its threshold of {chosen:g} was chosen by its maker"
+        )
+        yield f"None: {has}, and promises no error rate."
         return
     if reason := direction.why_lapsed:
         yield f"It has lapsed, and its threshold passes nothing: {_code(reason)}."

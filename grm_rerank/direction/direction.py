@@ -13,8 +13,13 @@ from grm_rerank.direction import file
 from grm_rerank.direction.heads import SORTERS, Linear, sorters_among
 from grm_rerank.direction.signals import features_of, lone_signals
 from grm_rerank.errors import DirectionError, InputError
-from grm_rerank.files.folders import is_folder, public_name, remember_folder, remembered_folder
-from grm_rerank.files.storage import check_replaceable
+from grm_rerank.files.storage import (
+    check_replaceable,
+    is_folder,
+    public_name,
+    remember_folder,
+    remembered_folder,
+)
 from grm_rerank.read.recipe import (
     CONTEXT_TEMPLATE,
     GATE_SIGNALS,
@@ -26,7 +31,7 @@ from grm_rerank.read.recipe import (
     Signal,
     view_of,
 )
-from grm_rerank.records.base import Array, Record
+from grm_rerank.records.base import Array, Record, checked_threshold
 from grm_rerank.records.examples import Example
 from grm_rerank.records.messages import message_text
 from grm_rerank.records.queries import Kind
@@ -98,6 +103,7 @@ class Direction(Certificate, Provenance):
     method: Method
     signals: list[Signal]
     heads: dict[str, Linear] = Field(repr=False)
+    chosen_threshold: Share | None = None  # Its user's choice, which promises nothing.
     is_stale: bool = False  # Its text or its key has changed, and its confidence has yet to be fitted again.
     vectors: dict[str, Array] = Field(exclude=True, repr=False)
     fingerprint: Array = Field(exclude=True, repr=False)
@@ -109,6 +115,19 @@ class Direction(Certificate, Provenance):
     @property
     def sorters(self) -> dict[str, Linear]:
         return sorters_among(self.heads)
+
+    @property
+    def own_threshold(self) -> float | None:
+        """Certified or chosen."""
+        return self.chosen_threshold if self.threshold is None else self.threshold
+
+    def with_threshold(self, threshold: float) -> Self:
+        """A copy that applies this threshold wherever a call gives none. It has no certificate."""
+        uncertified = dict.fromkeys(("threshold", "max_error", "option_counts"))
+        held_out = self.held_out.model_copy(update={"answered": None})
+        return self.model_copy(
+            update=uncertified | {"chosen_threshold": checked_threshold(threshold), "held_out": held_out}
+        )
 
     @property
     def why_lapsed(self) -> str | None:
@@ -150,6 +169,8 @@ class Direction(Certificate, Provenance):
             raise ValueError("its template is not one that this version fills")
         if (self.threshold is None) != (self.max_error is None):
             raise ValueError("threshold and max_error go together")
+        if None not in (self.threshold, self.chosen_threshold):
+            raise ValueError("a threshold is either certified or chosen")
         among, alone = (set(features_of(each)) for each in (self.signals, lone_signals(self.signals)))
         wanted = {"confidence": among - {"listed"}, "lone_confidence": alone}
         if "listed" in among:

@@ -83,6 +83,8 @@ def digest(fields: dict[str, Any], vectors: dict[str, Array]) -> str:
     }
     fields = fields | fields["heads"]
     added = b"".join(map(to_json, filter(None, [fields.get("listed_confidence"), sorters])))
+    if fields["chosen_threshold"] is not None:
+        added += to_json(fields["chosen_threshold"])
     first = {name: fields[name] for name in _DIGESTED_FIELDS} | {"format_version": 1}
     numbers = b"".join(vectors[name].tobytes() for name in sorted(vectors.keys() - {"unwilling"}))
     return hashlib.sha256(to_json(first) + numbers + added).hexdigest()

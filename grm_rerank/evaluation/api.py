@@ -20,7 +20,7 @@ from grm_rerank.evaluation.baselines import (
 )
 from grm_rerank.evaluation.report import Report
 from grm_rerank.evaluation.summary import Trial, summarise
-from grm_rerank.files.folders import public_name
+from grm_rerank.files.storage import public_name
 from grm_rerank.fit.finding import Progress, no_progress
 from grm_rerank.fit.labelled import Labelled, as_examples, infer_kind, label, mostly_have_context, sample_of
 from grm_rerank.fit.matching import Judge
@@ -65,7 +65,7 @@ def evaluate(
     Questions that the direction was calibrated on are left out, and `limit` draws that many of the rest.
     Examples with only gold answers are sampled and labelled, or given the `labels` to choose among, as in `calibrate`.
     """
-    pipeline, given = reranker.pipeline, as_examples(examples, labels)
+    pipeline, given = reranker.pipeline, as_examples(examples, labels, kind)
     reader = pipeline.reader
     unsampled = not all(example.candidates for example in given)
     kind = Settings(kind=kind).kind or (

@@ -35,7 +35,7 @@ class Trial:
         tied = [
             each
             for each in ranking
-            if (each.probability, each.score) == (self.pick.confidence, ranking[0].score)
+            if (each.probability, each.score) == (ranking[0].probability, ranking[0].score)
         ]
         return bool(tied) and all(self.labelled.is_right(each.index) for each in tied)
 

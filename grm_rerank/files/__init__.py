@@ -1,5 +1,5 @@
 """Users' files and rows in memory, as examples and queries; and, in `storage`, our own files.
 
-`sources` turns each format into rows, `columns` finds our fields by the tables in `names`, `shapes` says what a
-labelled row holds, and `examples` and `queries` build the records.
+`sources` turns each format into rows. An `Entry` says what each column of a row means, by the names in `columns`, and
+is the only way in which a row is read. `queries` and `examples` build the records from entries.
 """

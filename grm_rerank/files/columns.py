@@ -2,17 +2,63 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import accumulate
 from string import ascii_uppercase
 from typing import Any
 
 from grm_rerank.errors import InputError
-from grm_rerank.files.names import DEEPEVAL_NAMES, USUAL_NAMES
-from grm_rerank.files.rows import quoted
+from grm_rerank.files.rows import ABSENT, Row, Unreadable, plain, quoted, unpacked
+
+# Each field's usual names. Where a file has several, the earliest here wins.
+USUAL_NAMES = {
+    "question": "question question_text query prompt messages stem ctx input q user_input "
+    "gen_ai.input.messages request",
+    # What was retrieved comes first: beside it, `context` is what should have been.
+    "context": "retrieved_contexts retrieval_context retrieved_context context contexts passage passages "
+    "knowledge reference_contexts retrieved_documents retrieved_docs retrieved_passages retrieved_chunks "
+    "source_documents documents document docs chunks",
+    "candidates": "candidates choices options endings samples responses completions mc1_targets",
+    "candidate": "candidate candidate_answer response model_answer completion option choice actual_output "
+    "prediction predicted_answer generated_answer model_output model_response output "
+    "gen_ai.output.messages",
+    "correct": "correct is_correct label",
+    "faithful": "is_faithful faithful is_grounded grounded is_supported",
+    "unfaithful": "is_unfaithful unfaithful is_hallucinated hallucinated is_hallucination hallucination",
+    "marks": "marks labels",
+    "answer": "correct_answer right_answer best_answer gold_answer correct_option answer_key answer "
+    "answer_index gold target solution key",
+    "answer_letter": "answer_letter",
+    "answer_text": "answer_text",
+    "answers": "answers gold_answers correct_answers aliases",
+    "reference": "ground_truth ground_truths expected_output expected_answer reference_answer reference",
+    "wrong_answers": "wrong_answers incorrect_answers distractors",
+    "wrong_answer": "wrong_answer incorrect_answer best_incorrect_answer hallucinated_answer",
+    "tools": "tools functions gen_ai.tool.definitions",
+    "wrong_spans": "wrong_spans",
+    "baseline": "",  # Only a column that the user names.
+    "cut_off": "cut_off",
+    "group": "group",
+    "id": "id question_id qid ind",
+}
+
+# Those of the names for one candidate which say that its row has rivals.
+CANDIDATE_NAMES = "candidate candidate_answer option choice"
+# Beside one of these, a column named just `answer` may hold a model's answers and not the gold ones.
+GOLD_NAMES = f"{USUAL_NAMES['reference']} gold gold_answers correct_answers target"
+SCORE_NAMES = "faithfulness answer_relevancy answer_correctness answer_similarity"
+# In a quiz, a plain `reference` is where to read more.
+GOLD_OPTION_NAMES = USUAL_NAMES["reference"].removesuffix(" reference")
+
+# A file with one of these is deepeval's, which joins passages with bars in CSV and JSON Lines.
+DEEPEVAL_NAMES = "actual_output retrieval_context"
+
 
 _OPTION = re.compile(r"(?:option|choice|answer|candidate|ending|sample|response)([a-z]|\d{1,3})|([a-z])")
 _WRONG_ANSWER = re.compile(r"(?:distractor|(?:wrong|incorrect)(?:answer)?)\d+")
+_PICK_COLUMN = re.compile(r"pick\d*_")
 _NUMBERS = [str(number) for number in range(1_000)]
 
 
@@ -30,6 +76,8 @@ class ColumnNames:
     wrong_answers: list[Any]
     chosen: frozenset[str]  # The fields that the user named.
     contexts: list[Any]  # A row's context is in the first of these that it fills.
+    has_no_context: bool  # The user has said so.
+    unknown: list[Any]  # The columns that may hold passages under a name that we do not know.
     joins_by_bars: bool
     names: dict[str, Any]  # Every column, by its plain name.
 
@@ -45,6 +93,9 @@ class Columns:
         if not isinstance(chosen, Mapping | None):
             raise InputError("columns must map our names to the file's, as in {'question': 'Frage'}")
         self.chosen = {_our_name(ours): theirs for ours, theirs in (chosen or {}).items()}
+        self._has_no_context = self.chosen.get("context") == ""
+        if self._has_no_context:
+            del self.chosen["context"]
         # Rows nearly always share their names.
         self.layout = lru_cache(maxsize=64)(self._layout)
 
@@ -52,7 +103,9 @@ class Columns:
         """Our fields and option labels among these names."""
         plain = {plain_name(name): name for name in names}
         nested = {
-            ours for ours, theirs in self.chosen.items() if plain_name(str(theirs).split(".")[0]) in plain
+            ours
+            for ours, theirs in self.chosen.items()
+            if plain.keys() & accumulate(map(plain_name, str(theirs).split(".")))
         }
         return nested | set(self._fields(plain)) | set(_labelled(plain))
 
@@ -88,9 +141,19 @@ class Columns:
         contexts = [fields["context"]] if "context" in fields else []
         if "context" not in self.chosen:
             contexts += _among(USUAL_NAMES["context"], unclaimed)
-        joins_by_bars = bool(_among(DEEPEVAL_NAMES, every))
+        # Phoenix keeps the passages in `reference`. The columns of a table of picks hold none.
+        unknown = [name for name in unclaimed.values() if not _PICK_COLUMN.match(str(name))]
+        unknown += _among("reference", every) * ("reference" not in self.chosen)
         return ColumnNames(
-            fields, options, wrong_answers, frozenset(self.chosen), contexts, joins_by_bars, every
+            fields,
+            options,
+            wrong_answers,
+            frozenset(self.chosen),
+            [] if self._has_no_context else contexts,
+            self._has_no_context,
+            unknown,
+            bool(_among(DEEPEVAL_NAMES, every)),
+            every,
         )
 
 
@@ -103,7 +166,7 @@ def refuse_repeats(names: Iterable[object]) -> None:
 
 
 def _among(usual: str, names: Mapping[str, Any]) -> list[Any]:
-    return [names[plain] for plain in usual.replace("_", "").split() if plain in names]
+    return [names[plain] for plain in usual.replace("_", "").replace(".", "").split() if plain in names]
 
 
 def _our_name(name: object) -> str:
@@ -131,3 +194,33 @@ def _in_order(labelled: Mapping[str, Any]) -> dict[str, Any]:
         if count >= 2:
             return {label: labelled[label] for label in labels[:count]}
     return {}
+
+
+def with_nested(row: Row, paths: Iterable[str]) -> Row:
+    """The row, and a cell for each of these paths. A column of that very name comes first."""
+    if not isinstance(cells := row.cells, Mapping):
+        return row
+    present, reached = set(map(plain_name, cells)), {}
+    for path in paths:
+        try:
+            if plain_name(path) not in present:
+                reached[path] = _at(cells, path.split("."))
+        except LookupError:
+            reached[path] = ABSENT  # Left out, its place would be taken by a column with a usual name.
+        except InputError as error:
+            reached[path] = Unreadable(f"{path}: {error}")
+    return replace(row, cells={**cells, **reached}, line=row.line or (list(cells), list(cells.values())))
+
+
+def _at(value: Any, steps: list[str]) -> Any:
+    """A key may itself have dots in it, as OpenTelemetry's do, and so take several of the steps."""
+    if not steps:
+        return value
+    value = unpacked(plain(value))
+    if isinstance(value, list) and steps[0].removeprefix("-").isdecimal():
+        return _at(value[int(steps[0])], steps[1:])
+    named = {plain_name(name): each for name, each in value.items()} if isinstance(value, Mapping) else {}
+    for count in range(len(steps), 0, -1):
+        with suppress(LookupError):
+            return _at(named[plain_name("".join(steps[:count]))], steps[count:])
+    raise LookupError(steps[0])

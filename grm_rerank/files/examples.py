@@ -1,20 +1,23 @@
 """Labelled rows as examples, with what only the whole file can settle."""
 
+import logging
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from grm_rerank.errors import InputError
-from grm_rerank.files.answer_keys import settle
 from grm_rerank.files.columns import Columns
-from grm_rerank.files.fields import Fields
-from grm_rerank.files.joining import question_keys, wording
+from grm_rerank.files.entry import Entry, Summary, question_keys
 from grm_rerank.files.labels import checked_labels
-from grm_rerank.files.rows import column_option, quoted
+from grm_rerank.files.options import settle
+from grm_rerank.files.rows import VERDICTS, as_mark, column_option, is_tick, quoted
 from grm_rerank.files.shapes import Draft, draft_of
 from grm_rerank.files.sources import Source, read_rows, source_name
-from grm_rerank.files.summary import Summary
-from grm_rerank.files.values import VERDICTS, as_mark, is_tick
 from grm_rerank.records.examples import Example
+
+logger = logging.getLogger(__name__)
+
+_SENTENCE = re.compile(r"""\S+\s+\S+\s.*[.!?\u3002]["')\]]*\s*|.{6,}\u3002\s*""", re.DOTALL)
 
 
 def load_examples(
@@ -25,6 +28,8 @@ def load_examples(
     sheet: str | None = None,
     right: str | Sequence[str] | None = None,
     labels: Sequence[str] | None = None,
+    join: bool = False,
+    answers_are_gold: bool = False,
 ) -> list[Example]:
     """Read labelled questions, in order, from files, a folder or rows in memory.
 
@@ -32,6 +37,8 @@ def load_examples(
     answers given as positions count from 0 or from 1, and `sheet` names one of a workbook's sheets. `right` is
     the mark of a right answer, or several. Each is needed only where the source leaves it open,
     and the `InputError` then says so. With `labels`, those are every row's options, and a row names the right ones.
+    `join` makes one question of the rows that ask it, though they look like a log. `answers_are_gold` says that
+    a column named `answer` holds true answers, and not a model's.
     """
     if index_base not in (None, 0, 1):
         raise InputError(f"index_base= / --index-base must be 0 or 1, not {quoted(index_base)}")
@@ -39,16 +46,22 @@ def load_examples(
     drafts, shared = [], None if labels is None else checked_labels(labels)
     for row in read_rows(source, names, sheet, announce=True):
         with row.place.blamed():
-            fields = Fields(row, names)
-            drafts.append(draft_of(fields, index_base, shared))
-        summary.add(fields)
+            entry = Entry(row, names)
+            drafts.append(draft_of(entry, index_base, shared))
+        summary.add(entry)
+        is_of_a_log = entry.has_context_column and not (entry.is_named_a_candidate or "wrong_spans" in entry)
+        if is_of_a_log and not join:
+            drafts[-1].wording = len(drafts)
     if not drafts:
         raise InputError(f"{source_name(source)}: there are no examples")
+    drafts = _labelled_ones(drafts, marks := _right_marks(right, drafts), source_name(source))
+    if not answers_are_gold:
+        _refuse_a_log_as_gold(drafts)
     _refuse_letters_as_gold(drafts)
     reading = settle([draft.key for draft in drafts if draft.key])
     predicted = settle([draft.prediction for draft in drafts if draft.prediction])
     examples = []
-    for draft in _gathered(drafts, _right_marks(right, drafts)):
+    for draft in _gathered(drafts, marks):
         if draft.key:
             draft.values["correct"] = draft.key.readings[reading]
         if draft.prediction:
@@ -58,6 +71,39 @@ def load_examples(
             examples.append(Example(**draft.values))
     summary.log()
     return examples
+
+
+def _labelled_ones(drafts: list[Draft], right: set[str], name: str) -> list[Draft]:
+    """Where right and wrong marks both occur, a row without one has not been looked at."""
+    verdicts = {
+        _is_right(draft, right, only_ticks=False)
+        for draft in drafts
+        if draft.mark not in (None, "", "x", "*")
+    }
+    has_options = any(draft.key or "correct" in draft.values for draft in drafts)
+    kept = [draft for draft in drafts if not draft.unlabelled and (draft.mark != "" or len(verdicts) < 2)]
+    for draft in drafts:
+        if draft.unlabelled and len(verdicts) < 2 and not (has_options and "candidates" in draft.values):
+            raise draft.place.error(draft.unlabelled)
+    if len(verdicts) == 2:
+        kept = [draft for draft in kept if not draft.doubt]
+    if len(kept) < len(drafts):
+        logger.warning(
+            "%s: %d of %d rows are marked, and the others are left out", name, len(kept), len(drafts)
+        )
+    return kept
+
+
+def _refuse_a_log_as_gold(drafts: list[Draft]) -> None:
+    """Gold answers are mostly a few words, and a log's are sentences, or have passages beside them."""
+    doubted = [
+        draft
+        for draft in drafts
+        if draft.doubt
+        and (draft.values["context"] is not None or all(map(_SENTENCE.fullmatch, draft.values["answers"])))
+    ]
+    if 2 * len(doubted) > len(drafts):
+        raise doubted[0].place.error(doubted[0].doubt)
 
 
 def _refuse_letters_as_gold(drafts: list[Draft]) -> None:
@@ -98,9 +144,7 @@ def _gathered(drafts: list[Draft], right: set[str]) -> list[Draft]:
     singles = [draft for draft in drafts if draft.mark is not None]
     words = {draft.mark for draft in singles}
     only_ticks = len(words) == 2 and "" in words and any(is_tick(word or "") for word in words)
-    wordings = [
-        (wording(each.values["question"], each.values["context"]), each.values["group"]) for each in singles
-    ]
+    wordings = [(each.wording, each.values["group"]) for each in singles]
     keys = iter(
         question_keys(
             wordings, [each.values["id"] for each in singles], [each.place.source for each in singles]

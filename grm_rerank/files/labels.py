@@ -5,10 +5,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from grm_rerank.errors import InputError
-from grm_rerank.files.fields import Fields
-from grm_rerank.files.rows import quoted
+from grm_rerank.files.entry import Entry
+from grm_rerank.files.rows import as_list, as_text, quoted, unpacked
 from grm_rerank.files.text_files import open_text
-from grm_rerank.files.values import as_list, as_text, unpacked
 from grm_rerank.records.examples import Example
 from grm_rerank.records.limits import MAX_CANDIDATES, MAX_TEXT_CHARACTERS
 
@@ -39,12 +38,12 @@ def checked_labels(labels: Iterable[str]) -> list[str]:
     return texts
 
 
-def right_labels(fields: Fields, labels: Sequence[str]) -> list[int]:
+def right_labels(entry: Entry, labels: Sequence[str]) -> list[int]:
     """A blank cell says that none is right."""
-    present = [name for name in fields.preferring_chosen(*_GOLD_FIELDS) if name in fields]
+    present = [name for name in entry.preferring_chosen(*_GOLD_FIELDS) if name in entry]
     if not present:
-        raise fields.missing("right label", "answer")
-    cell = fields.take(present[0], "the right label")
+        raise entry.missing("right label", "answer")
+    cell = entry.take(present[0], "the right label")
     is_one = isinstance(cell, str) and cell.strip() in labels  # It may hold a bar or a semicolon.
     return _indices([cell] if is_one else list(map(as_text, as_list(cell))), labels)
 

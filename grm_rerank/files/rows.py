@@ -1,12 +1,19 @@
-"""A row as its file has it, and errors that say where it is."""
+"""A row as its file has it, errors that say where it is, and a cell as text, a list or a mark."""
 
+import ast
+import json
+import math
+import re
 import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from grm_rerank.errors import InputError
+from grm_rerank.records.limits import MAX_QUERY_CHARACTERS
 
 _brief = reprlib.Repr()
 _brief.maxstring, _brief.maxlist, _brief.maxlevel = 60, 12, 2
@@ -111,9 +118,119 @@ class Row:
     cells: Mapping[Any, Any] | Unreadable
     # Its own names and cells as they stand, where `cells` lacks those without a name or adds nested ones.
     line: tuple[Sequence[Any], Sequence[Any]] | None = field(default=None, compare=False)
+    verdict: Mapping[str, Any] | None = None  # that we wrote beside it
+
+    @property
+    def own_cells(self) -> Mapping[Any, Any]:
+        """To write out again, those of a bad row too."""
+        if self.line:
+            named = enumerate(zip_longest(*self.line, fillvalue=""), 1)
+            return {name or f"(column {place})": cell for place, (name, cell) in named if name or cell}
+        return self.cells if isinstance(self.cells, Mapping) else {}
 
     @classmethod
     def of(cls, place: Place, value: object) -> "Row":
         if isinstance(value, Mapping | Unreadable):
             return cls(place, value)
         return cls(place, Unreadable(f"expected named fields, such as question, but got {quoted(value)}"))
+
+
+_RIGHT = {"1", "1.0", "true", "t", "yes", "y", "right", "correct", "✓", "✔", "✅"}
+_WRONG = {"0", "0.0", "false", "f", "no", "n", "wrong", "incorrect", "✗", "✘", "❌"}
+# These mean the same in a column that marks the wrong answers.
+VERDICTS = {"factual": True, "hallucinated": False, "thumbs_up": True, "thumbs_down": False}
+_SEPARATORS = "|\n;"
+_DEEPEST = 100  # levels within a cell
+_STRING = re.compile(r"""'(?>(?:[^'\\\n]|\\.)*)'|"(?>(?:[^"\\\n]|\\.)*)\"""")
+_LIST_OF_STRINGS = re.compile(rf"\[\s*(?>(?:(?:{_STRING.pattern})[\s,]*+)+)\]")
+_LOOKS_NESTED = re.compile(r"""\[\s*['"{].*\]|\{\s*['"].*\}""", re.DOTALL)
+
+
+def plain(value: Any) -> Any:
+    """A value in Python's own types, with `None` for a missing one."""
+    if isinstance(value, Unreadable):
+        raise InputError(value.cause)
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, float) and math.isnan(value):
+        return None
+    return list(value) if isinstance(value, tuple) else value
+
+
+def as_written(digits: str) -> Shown:
+    """A number in JSON: "1.10" is another answer than "1.1"."""
+    return showing(digits, Held(float(digits)))
+
+
+def with_numbers(value: Any) -> Any:
+    """JSON that is data, and no answer's text, with its numbers as numbers again."""
+    return as_data(value, keeps_none=True)
+
+
+def as_data(value: Any, *, keeps_none: bool = False, depth: int = 0) -> Any:
+    """The same, less the fields that are None: Arrow gives each mapping the keys of all the others."""
+    if depth > _DEEPEST:
+        raise InputError("a cell is nested too deeply")
+    inner = partial(as_data, keeps_none=keeps_none, depth=depth + 1)
+    if isinstance(value := plain(value), Mapping):
+        return {name: inner(each) for name, each in value.items() if keeps_none or each is not None}
+    if isinstance(value, list):
+        return list(map(inner, value))
+    return value.held.value if isinstance(value, Shown) else value
+
+
+def is_blank(value: object) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def as_text(value: Any) -> str:
+    value = plain(value)
+    if isinstance(value, list | set | Mapping | bytes):
+        raise InputError(f"expected text, but got {quoted(value)}")
+    return "" if value is None else str(value)
+
+
+def as_mark(value: Any) -> bool:
+    word = as_text(value).strip().casefold()
+    if word in VERDICTS:
+        return VERDICTS[word]
+    if word not in _RIGHT | _WRONG:
+        raise InputError(f"{quoted(word)} is not a right/wrong mark such as 1 or 0, yes or no, true or false")
+    return word in _RIGHT
+
+
+def is_tick(word: str) -> bool:
+    """Whether this can mark the right rows of a file that leaves the wrong ones blank."""
+    return word in _RIGHT or word in ("x", "*")
+
+
+def unpacked(value: Any) -> Any:
+    """The list or mapping that a cell spells in JSON, or as Python or numpy print it; else the value."""
+    if not isinstance(value, str) or not value.startswith(("[", "{")):
+        return value
+    if len(value) > MAX_QUERY_CHARACTERS:
+        raise InputError(f"a cell has {len(value):,} characters; the limit is {MAX_QUERY_CHARACTERS:,}")
+    try:
+        return json.loads(value, parse_float=as_written)
+    except (ValueError, RecursionError):
+        pass
+    try:
+        # numpy prints no commas, and Python would join ['a' 'b'] into one string.
+        if _LIST_OF_STRINGS.fullmatch(value):
+            return [ast.literal_eval(string) for string in _STRING.findall(value)]
+        return ast.literal_eval(value)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError, OverflowError):
+        if _LOOKS_NESTED.fullmatch(value):
+            raise InputError(f"cannot read {quoted(value)} as a list; write it as JSON") from None
+        return value
+
+
+def as_list(value: Any) -> list[Any]:
+    """A list, or a cell that holds one, or text divided by bars, else line breaks, else semicolons."""
+    value = unpacked(plain(value))
+    if isinstance(value, list):
+        return value
+    if not isinstance(value, str):
+        return [] if value is None else [value]
+    separator = next((separator for separator in _SEPARATORS if separator in value), _SEPARATORS[0])
+    return [part.strip() for part in value.split(separator) if part.strip()]

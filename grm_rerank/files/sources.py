@@ -1,6 +1,7 @@
-"""Each kind of source as a stream of rows."""
+"""Each kind of source as a stream of rows: a file, several, a folder, or rows in memory."""
 
 import logging
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
@@ -9,12 +10,11 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from grm_rerank.errors import InputError, first_line
-from grm_rerank.files.columns import Columns, plain_name, refuse_repeats
-from grm_rerank.files.delimited import read_delimited
-from grm_rerank.files.json_files import read_json
-from grm_rerank.files.nested import with_nested
-from grm_rerank.files.parts import files_of, named_paths
+from grm_rerank.files.columns import Columns, plain_name, refuse_repeats, with_nested
+from grm_rerank.files.logs import with_verdict_apart
 from grm_rerank.files.rows import ABSENT, Place, Row, Skipped, column_option, quoted
+from grm_rerank.files.tables import read_delimited
+from grm_rerank.files.text_files import read_json
 from grm_rerank.records.base import Record
 
 logger = logging.getLogger(__name__)
@@ -47,6 +47,7 @@ def read_rows(source: Source, columns: Columns, sheet: str | None, *, announce: 
 def _checked_rows(source: Source, columns: Columns, sheet: str | None, announce: bool) -> Iterator[Row]:
     """They come once the first of them have shown every column that the user named."""
     rows = _data_rows(_read(source, columns, sheet), announce)
+    rows = (_with_attributes(with_verdict_apart(row)) for row in rows)
     if paths := [theirs for theirs in columns.chosen.values() if "." in str(theirs)]:
         rows = (with_nested(row, paths) for row in rows)
     unseen = dict(columns.chosen)
@@ -64,6 +65,17 @@ def _checked_rows(source: Source, columns: Columns, sheet: str | None, announce:
             f"there are {quoted(list(names.values()))}"
         )
     return chain(head, rows)
+
+
+def _with_attributes(row: Row) -> Row:
+    """The variables of a test of promptfoo's, and the attributes of a span, count among its columns."""
+    cells = row.cells if isinstance(row.cells, Mapping) else {}
+    match cells:
+        case {"vars": dict(inner), "prompt": dict()} | {"attributes": {"gen_ai.input.messages": _} as inner}:
+            present = set(map(plain_name, cells))
+            more = {name: each for name, each in inner.items() if plain_name(name) not in present}
+            return replace(row, cells={**cells, **more}, line=(list(cells), list(cells.values())))
+    return row
 
 
 def _data_rows(rows: Iterator[Row | Skipped], announce: bool) -> Iterator[Row]:
@@ -147,3 +159,39 @@ def _refuse_repeats(names: list[Any], source: str) -> None:
         refuse_repeats(names)
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
+
+
+_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".xlsx", ".xlsm")
+_UNREAD = (".gz", ".zip", ".zst", ".xls", ".xlsb", ".ods")  # Such a part is an error, and is not passed over.
+_NOT_DATA = (".", "_", "~$")  # Hidden files, Spark's notes and Excel's locks begin so.
+
+
+def named_paths(source: Any) -> list[Path]:
+    """There are none if the source is rows in memory."""
+    given = source if isinstance(source, list | tuple) else [source]
+    return [Path(each) for each in given] if all(isinstance(each, str | PathLike) for each in given) else []
+
+
+def files_of(paths: Iterable[Path]) -> list[Path]:
+    """In the order given, and a folder's by name, with part 2 before part 10."""
+    files: list[Path] = []
+    for path in map(Path.expanduser, paths):
+        if not path.is_dir():
+            files.append(path)
+        elif parts := sorted(
+            (each for each in path.glob("*") if each.is_file() and is_data(each)), key=_by_name
+        ):
+            files += parts
+        else:
+            raise InputError(f"{path}: is a folder with no file of data in it")
+    if len({file.resolve() for file in files}) < len(files):
+        raise InputError("a file is named twice, so its rows would count twice")
+    return files
+
+
+def is_data(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES + _UNREAD and not path.name.startswith(_NOT_DATA)
+
+
+def _by_name(path: Path) -> tuple[str, str]:
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), path.name), path.name

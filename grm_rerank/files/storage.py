@@ -11,13 +11,16 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from importlib.resources import files
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, BinaryIO
 
+from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
 from grm_rerank.errors import InputError
+from grm_rerank.records.base import Array
 
 _STRING = re.compile(rb'"(?>(?:[^"\\]|\\.?)*)"?')  # of JSON, and perhaps cut short
 
@@ -53,7 +56,7 @@ def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> Non
 def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
     """A reader sees the old file or the new one, whole. With `durable`, so it does after a power cut."""
     path = path.resolve()
-    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
+    draft = path.with_name(f".{short_digest(path.name)}-{uuid.uuid4().hex}.draft")
     try:
         with draft.open("xb") as file:
             _copy_permissions(path, draft)
@@ -63,6 +66,54 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
                 os.fsync(file.fileno())
         draft.replace(path)
     finally:
+        draft.unlink(missing_ok=True)
+
+
+def append_line(path: Path, line: bytes, *, durable: bool = True) -> None:
+    """To a file that only its owner can read. A write that fails leaves nothing, and a torn line spoils no other."""
+    with open(path, "a+b", buffering=0, opener=partial(os.open, mode=0o600)) as file:
+        if os.fstat(file.fileno()).st_mode & 0o077:
+            with suppress(PermissionError):  # Some file systems have none.
+                path.chmod(0o600)
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(size - 1, 0))
+        rest = b"\n" * (file.read(1) not in b"\n") + line + b"\n"
+        try:
+            while rest:
+                rest = rest[file.write(rest) :]
+        except OSError:
+            file.truncate(size)
+            raise
+        if durable:
+            os.fsync(file.fileno())
+
+
+def stamp_of(path: Path) -> object:
+    """Changes whenever the file is written."""
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@contextmanager
+def locked(path: Path, why_not: str) -> Iterator[None]:
+    """Keep other processes off it. The system frees the lock when one dies."""
+    lock = path.with_name(f"{path.name}.lock")
+    if lock.exists() and lock.stat().st_size:  # Taking the lock would empty it.
+        raise InputError(f"{lock} holds something that this command did not write; move it")
+    try:
+        with FileLock(lock, blocking=False):
+            yield
+    except Timeout:
+        raise InputError(f"cannot write {path}: {why_not}") from None
+
+
+def remove_drafts(path: Path) -> None:
+    """Those that a killed process has left. The caller must be the file's only writer."""
+    path = path.resolve()
+    for draft in path.parent.glob(f".{short_digest(path.name)}-*.draft"):
         draft.unlink(missing_ok=True)
 
 
@@ -115,3 +166,37 @@ def _copy_permissions(old: Path, new: Path) -> None:
         if hasattr(os, "chown"):
             os.chown(new, -1, status.st_gid)
             os.chown(new, status.st_uid, -1)  # Only root may.
+
+
+def is_folder(model: str) -> bool:
+    """Here, or on the machine that a direction or a server's model comes from."""
+    return bool(PureWindowsPath(model).anchor) or model.startswith((".", "~")) or os.path.isdir(model)  # noqa: PTH112
+
+
+def public_name(model: str) -> str:
+    """A Hub name as it is, and of a folder only the last part."""
+    return PureWindowsPath(_absolute(model)).name if is_folder(model) else model
+
+
+def remember_folder(fingerprint: Array, folder: str) -> None:
+    """Without a cache to write to, the caller will be asked for the model."""
+    note = _note(fingerprint, public_name(folder))
+    with suppress(OSError):
+        note.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(note, os.fsencode(_absolute(folder)))
+
+
+def remembered_folder(fingerprint: Array, name: str) -> str | None:
+    with suppress(OSError):
+        if Path(folder := os.fsdecode(_note(fingerprint, name).read_bytes())).is_dir():
+            return folder
+    return None
+
+
+def _absolute(folder: str) -> str:
+    return os.path.abspath(os.path.expanduser(folder))  # noqa: PTH100, PTH111 - a link keeps its own name
+
+
+def _note(fingerprint: Array, name: str) -> Path:
+    digest = hashlib.sha256(fingerprint.astype("<f4").tobytes() + os.fsencode(name)).hexdigest()
+    return cache_folder() / "models" / digest[:16]

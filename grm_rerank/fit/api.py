@@ -84,7 +84,7 @@ def calibrate(
     )
     check_count(n)
     check_key(key)
-    examples = as_examples(examples, labels)
+    examples = as_examples(examples, labels, kind, are_gold=make_errors)
     if make_errors:
         if max_error is not None:
             raise InputError("made errors are not your model's real ones, so they cannot certify max_error")

@@ -71,10 +71,18 @@ class Labelled:
 Read: TypeAlias = tuple[Labelled, Reading]
 
 
-def as_examples(examples: Iterable[Example] | Any, labels: Sequence[str] | None = None) -> list[Example]:
+def as_examples(
+    examples: Iterable[Example] | Any,
+    labels: Sequence[str] | None = None,
+    kind: Kind | None = None,
+    *,
+    are_gold: bool = False,
+) -> list[Example]:
     """Examples, or anything that `load_examples` reads."""
     if not (isinstance(examples, list) and examples and all(isinstance(each, Example) for each in examples)):
-        return load_examples(examples, labels=labels)
+        return load_examples(
+            examples, labels=labels, join=kind in ("options", "samples"), answers_are_gold=are_gold
+        )
     shared = None if labels is None else checked_labels(labels)
     return [with_labels(each, shared) for each in examples] if shared else examples
 

@@ -10,8 +10,7 @@ from functools import partial
 from grm_rerank.direction.direction import Direction, digest_of
 from grm_rerank.direction.file import VERSION
 from grm_rerank.errors import DirectionError, GrmError, GrmWarning
-from grm_rerank.files.folders import public_name
-from grm_rerank.files.storage import cache_folder, shipped_paths, starter_path
+from grm_rerank.files.storage import cache_folder, public_name, shipped_paths, starter_path
 from grm_rerank.fit.finding import Progress, find_direction
 from grm_rerank.fit.renewing import needs_renewing, renewed, starter_task
 from grm_rerank.fit.settings import Settings

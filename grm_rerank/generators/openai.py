@@ -8,7 +8,7 @@ from typing import Any
 
 from grm_rerank.backends.clients import NO_KEY, checked_url, is_openais, stranger, without_keys
 from grm_rerank.errors import GeneratorError, InputError, needs_extra
-from grm_rerank.files.folders import public_name
+from grm_rerank.files.storage import public_name
 from grm_rerank.generators.base import (
     ApiSampling,
     Conversation,

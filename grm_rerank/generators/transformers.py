@@ -11,7 +11,7 @@ from jinja2 import TemplateError
 from grm_rerank.backends.local.hardware import Device, Dtype, without_cudnn_attention
 from grm_rerank.backends.local.weights import Model, open_model
 from grm_rerank.errors import InputError
-from grm_rerank.files.folders import public_name
+from grm_rerank.files.storage import public_name
 from grm_rerank.generators.base import (
     Conversation,
     EngineGenerator,

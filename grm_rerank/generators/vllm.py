@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from grm_rerank.errors import GeneratorError, InputError, first_line, needs_extra
-from grm_rerank.files.folders import is_folder, public_name
+from grm_rerank.files.storage import is_folder, public_name
 from grm_rerank.generators.base import Conversation, EngineGenerator, Identity, Sampling, options_digest
 from grm_rerank.records.queries import Sample, Tools
 

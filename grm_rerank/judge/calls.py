@@ -1,8 +1,10 @@
 """What a check of an agent's step is asked, and the verdict on calls that their tools rule out."""
 
+from dataclasses import replace
 from typing import Any
 
 from grm_rerank.errors import InputError
+from grm_rerank.judge.route import Terms
 from grm_rerank.read.tools import violation
 from grm_rerank.read.units import units_of
 from grm_rerank.records.calls import all_calls, as_json, calls_of
@@ -31,6 +33,16 @@ def answer_query(prompt: Prompt, answer: Any) -> Query:
     """What an agent says must be backed by its conversation, even if no tool has run. It is read without the tools."""
     context = [] if prompt.context is None and prompt.uses_tools else prompt.context
     return Query(question=prompt.question, candidates=[answer], context=context)
+
+
+def as_a_step(query: Query, terms: Terms) -> tuple[Query, Terms]:
+    """One reply of an agent's, in a file, is checked as `check_call` or `check` would check it."""
+    if len(query.samples) > 1 or not query.uses_tools:
+        return query, terms
+    [reply] = query.samples
+    is_a_call = bool(calls_in(final_answer(reply.text), query.tools))
+    step = call_query(query, reply) if is_a_call else answer_query(query, reply)
+    return step.model_copy(update={"id": query.id}), replace(terms, kind="single", checks_calls=is_a_call)
 
 
 def violations(query: Query) -> list[tuple[Sentence, str]]:

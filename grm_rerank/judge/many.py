@@ -1,6 +1,6 @@
 """Many queries, picked lazily and in order, several to a pass."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from grm_rerank.errors import GrmError, InputError
@@ -9,15 +9,21 @@ from grm_rerank.judge.route import Terms
 from grm_rerank.records.picks import Pick
 from grm_rerank.records.queries import Query
 
-# Several rows' worth are read ahead, so that few rows end half full.
-_ROWS_AHEAD = 6
+# Several passes' worth are read ahead, so that few passes end half full.
+_PASSES_AHEAD = 6
 _MOST_QUERIES_AHEAD = 128
 
 
-def pick_each(pipeline: Pipeline, queries: Iterable[Any], terms: Terms) -> Iterator[Pick | GrmError | None]:
+def pick_each(
+    pipeline: Pipeline,
+    queries: Iterable[Any],
+    terms: Terms,
+    asked: Callable[[Query, Terms], tuple[Query, Terms]] | None = None,
+    passes_ahead: int = _PASSES_AHEAD,
+) -> Iterator[Pick | GrmError | None]:
     """A pick or an error for each query, and None at each pause between passes.
 
-    An error among the queries keeps its place among the picks.
+    An error among the queries keeps its place among the picks. `asked` may change what is asked of each.
     """
     waiting: list[Job | GrmError] = []
     tokens = 0
@@ -31,13 +37,17 @@ def pick_each(pipeline: Pipeline, queries: Iterable[Any], terms: Terms) -> Itera
             yield from _picked(pipeline, waiting)
             raise
         try:
-            job = pipeline.job(_as_query(query), terms)
+            query = _as_query(query)
+            job = pipeline.job(*asked(query, terms)) if asked else pipeline.job(query, terms)
         except GrmError as error:
             waiting.append(error)
         else:
             waiting.append(job)
             tokens += job.plan.size
-        if tokens >= _ROWS_AHEAD * pipeline.reader.backend.pass_tokens or len(waiting) >= _MOST_QUERIES_AHEAD:
+        if (
+            tokens >= passes_ahead * pipeline.reader.backend.pass_tokens
+            or len(waiting) >= _MOST_QUERIES_AHEAD
+        ):
             yield from _picked(pipeline, waiting)
             waiting, tokens = [], 0
     yield from _picked(pipeline, waiting)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from grm_rerank.backends.protocol import Steps, finish
-from grm_rerank.direction.direction import Direction
+from grm_rerank.direction.direction import Direction, digest_of
 from grm_rerank.direction.signals import lone_signals
 from grm_rerank.errors import GrmError, GrmWarning
 from grm_rerank.judge.calls import call_query, violations
@@ -66,6 +66,7 @@ class Pipeline:
         self._find = find
         # Only those of `auto` may have to be calibrated, and the rest can share a lock.
         self._finding = {task: threading.Lock() for task in (*AUTO_TASKS, None)}
+        self._identities: dict[str | None, str] = {}
         self._warned: set[str] = set()
 
     @property
@@ -87,6 +88,16 @@ class Pipeline:
                 if chosen not in self.directions:
                     self.directions[chosen] = self._find(chosen)
         return self.directions[chosen]
+
+    def identity(self, pick: Pick) -> str | None:
+        """Names the direction and the number type that gave its confidence, if they alone did."""
+        return None if any(each.asked for each in pick.sentences) else self.identity_of(pick.task)
+
+    def identity_of(self, task: str | None) -> str:
+        if task not in self._identities:
+            scoring = self.direction(task).model_copy(update={"chosen_threshold": None})
+            self._identities[task] = f"{digest_of(scoring)[:12]} in {self.reader.model.number_type}"
+        return self._identities[task]
 
     def task_to_find(self, query: Query, terms: Terms) -> str | None:
         """One that the call may need, and whose direction has yet to be found."""

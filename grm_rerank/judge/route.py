@@ -82,8 +82,8 @@ class Route:
     @property
     def usual_threshold(self) -> float | None:
         """For a caller who gives none."""
-        if self.direction.threshold is not None:
-            return self.direction.threshold
+        if self.direction.own_threshold is not None:
+            return self.direction.own_threshold
         return GATE_THRESHOLD if self.is_gate else None
 
     @property

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, TypeAlias
 
 from grm_rerank.errors import InputError
@@ -9,11 +10,15 @@ from grm_rerank.errors import InputError
 KeyFunction: TypeAlias = Callable[[str], Hashable | None]
 KeyName: TypeAlias = Literal["auto", "math", "final_line", "json"]
 Key: TypeAlias = KeyFunction | KeyName | None
+# What a gate does with an answer that fails: replace it whole; pass on its supported sentences; pass on those before
+# the first unsupported one; have the model go on from there; or pass it on, and only record the verdict.
+Unsupported: TypeAlias = Literal["refuse", "drop", "stop", "retry", "flag"]
 OutputFormat: TypeAlias = Literal["jsonl", "json", "csv", "tsv", "xlsx", "parquet"]
 
 DEFAULT_MODEL = "ibm-granite/granite-3.3-2b-instruct"
 AUTO = "auto"  # the task that stands for whichever fits each call
 CONTEXT_CACHE_GB = 1.0
+LOG_MEGABYTES = 100.0
 GATE_THRESHOLD = 0.5  # where neither the caller nor the direction has one
 FALLBACK = "I don't know."
 # The last line of the feedback on a call. By it, a call that was held back is known in a later conversation.
@@ -41,7 +46,7 @@ class ServerSettings:
     max_n: int = 32
     upstream_timeout: float = 60.0
     refusal: str = FALLBACK
-    unsupported: Literal["refuse", "drop", "stop", "retry"] = "refuse"
+    unsupported: Unsupported = "refuse"
     retries: int = RETRIES
     thinking: bool | None = None
     include_rejected: bool = False
@@ -50,6 +55,9 @@ class ServerSettings:
     on_fail: Literal["retry", "flag"] = "retry"
     guarded_tools: tuple[str, ...] = ()
     skip_read_only: bool = False
+    log: Path | None = None
+    log_megabytes: float = LOG_MEGABYTES
+    grace: int = 30
     max_requests: int = 128
     max_held_bytes: int = 16_000_000
     max_body_bytes: int = 2_000_000
@@ -61,3 +69,9 @@ class ServerSettings:
     def __post_init__(self) -> None:
         if self.api_key is not None and not self.api_key.strip():
             raise InputError("GRM_RERANK_API_KEY is empty; give it a key, or unset it to serve without one")
+        if self.unsupported == "flag" and self.holds_calls:
+            raise InputError("--unsupported flag holds nothing back, so --check-calls needs --on-fail flag")
+
+    @property
+    def holds_calls(self) -> bool:
+        return self.check_calls and self.on_fail != "flag"

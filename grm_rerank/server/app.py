@@ -14,6 +14,7 @@ from pydantic import StrictBool, StrictInt, model_validator
 from starlette.exceptions import HTTPException
 
 from grm_rerank.chat.gating import gated
+from grm_rerank.chat.plans import Judgement
 from grm_rerank.errors import GeneratorError, GrmError, InputError
 from grm_rerank.judge.calls import answer_query, call_query
 from grm_rerank.judge.route import Terms
@@ -50,7 +51,7 @@ class CheckRequest(Prompt):
     threshold: Threshold = None
     id: Text | StrictInt | None = None
     task: Task = None
-    unsupported: Literal["refuse", "drop", "stop"] | None = None
+    unsupported: Literal["refuse", "drop", "stop", "flag"] | None = None
     min_relevance: Threshold = None
     strict_citations: StrictBool = False
 
@@ -74,10 +75,13 @@ def create_app(reranker: Reranker, settings: ServerSettings) -> FastAPI:
     metrics = Metrics()
     scorer = Scorer(reranker.pipeline, settings, metrics)
     upstream = Upstream(settings.upstream, settings) if settings.upstream else None
+    proxy = Proxy(upstream, scorer, settings) if upstream else None
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         yield
+        if proxy:
+            await proxy.flagger.close(settings.grace)
         scorer.close()
         if upstream:
             await upstream.close()
@@ -97,7 +101,9 @@ def create_app(reranker: Reranker, settings: ServerSettings) -> FastAPI:
     async def pick(request: PickRequest) -> Pick:
         """The best of the candidates."""
         asked = Terms(None, request.threshold, request.key, request.task)
-        return await scorer.pick(request, await scorer.terms(request, asked))
+        pick = await scorer.pick(request, await scorer.terms(request, asked))
+        await scorer.record(Judgement(request, pick))
+        return pick
 
     @app.post("/v1/check", dependencies=keyed)
     async def check(request: CheckRequest) -> Pick:
@@ -106,6 +112,7 @@ def create_app(reranker: Reranker, settings: ServerSettings) -> FastAPI:
         chosen = request.model_dump(include={"threshold", "task", "min_relevance", "strict_citations"})
         asked = Terms("single", checks_calls=request.call is not None, **chosen)
         pick = await scorer.pick(query, await scorer.terms(query, asked))
+        await scorer.record(Judgement(query, pick))
         return await asyncio.to_thread(gated, pick, request.unsupported or settings.unsupported)
 
     @app.get("/health")
@@ -118,9 +125,8 @@ def create_app(reranker: Reranker, settings: ServerSettings) -> FastAPI:
     async def prometheus() -> Response:
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
-    if upstream:
-        proxy = Proxy(upstream, scorer, settings)
-        app.include_router(chat_routes(proxy, upstream), dependencies=keyed)
+    if proxy:
+        app.include_router(chat_routes(proxy, proxy.upstream), dependencies=keyed)
         app.include_router(responses_routes(proxy), dependencies=keyed)
     return app
 

@@ -35,7 +35,8 @@ def chat_routes(proxy: Proxy, upstream: Upstream) -> APIRouter:
     async def chat(request: ChatRequest) -> Response:
         """One choice: the best of `n`, or the refusal. `grm_rerank` holds its confidence."""
         if request.stream:
-            return EventStream(_events(proxy, request), lambda error: f"data: {json.dumps(error)}\n\n")
+            events = _upstreams_events if proxy.only_flags(request) else _events
+            return EventStream(events(proxy, request), lambda error: f"data: {json.dumps(error)}\n\n")
         return _as_json(await proxy.complete(request))
 
     return router
@@ -43,6 +44,13 @@ def chat_routes(proxy: Proxy, upstream: Upstream) -> APIRouter:
 
 def _as_json(body: dict[str, Any]) -> Response:
     return Response(json.dumps(body), media_type="application/json")
+
+
+async def _upstreams_events(proxy: Proxy, request: ChatRequest) -> AsyncGenerator[str]:
+    async with aclosing(proxy.flagger.events(request)) as events:
+        async for event in events:
+            yield f"data: {json.dumps(event)}\n\n"
+    yield "data: [DONE]\n\n"
 
 
 async def _events(proxy: Proxy, request: ChatRequest) -> AsyncGenerator[str]:

@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, StrictBool
 
-from grm_rerank.chat.gating import Unsupported
 from grm_rerank.errors import InputError
 from grm_rerank.records.base import Text
+from grm_rerank.records.defaults import Unsupported
 from grm_rerank.records.limits import MAX_RETRIES
 from grm_rerank.records.queries import Passages
 from grm_rerank.server.scorer import Task, Threshold
@@ -54,7 +54,13 @@ class ChatRequest(BaseModel):
 
     @property
     def forwarded(self) -> dict[str, Any]:
-        fields = self.model_dump(exclude={"n", "best_of", "stream", "stream_options"}, exclude_unset=True)
+        """Less what says how many samples to draw, and how."""
+        ours = ("n", "best_of", "stream", "stream_options")
+        return {name: each for name, each in self.as_given.items() if name not in ours}
+
+    @property
+    def as_given(self) -> dict[str, Any]:
+        fields = self.model_dump(exclude_unset=True)
         try:
             json.dumps(fields, allow_nan=False, ensure_ascii=False).encode()
         except (ValueError, RecursionError):

@@ -28,9 +28,16 @@ class Metrics:
             registry=registry,
         )
         self.queue_depth = Gauge("grm_rerank_queue_depth", "Requests waiting for a pass.", registry=registry)
-        self._picks = Counter("grm_rerank_picks", "Questions scored.", registry=registry)
-        self._abstentions = Counter(
-            "grm_rerank_abstentions", "Those of them not answered.", registry=registry
+        self.unjudged = Counter(
+            "grm_rerank_unjudged",
+            "Replies that were only to be flagged, and got no verdict.",
+            ["cause"],
+            registry=registry,
+        )
+        for cause in ("dropped", "failed"):
+            self.unjudged.labels(cause)
+        self.unlogged = Counter(
+            "grm_rerank_unlogged", "Verdicts that the log could not take.", registry=registry
         )
         self._outcomes = Counter(
             "grm_rerank_outcomes",
@@ -48,8 +55,6 @@ class Metrics:
 
     def count(self, pick: Pick) -> None:
         task = pick.task or "own"
-        self._picks.inc()
-        self._abstentions.inc(pick.abstained)
         self._outcomes.labels(task, pick.reason or "answered").inc()
         if pick.ranking and pick.reason not in ("refusal", "no_claim"):
             self._confidence.labels(task).observe(pick.confidence)

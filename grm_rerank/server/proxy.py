@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self, TypeVar
 
 from starlette.exceptions import HTTPException
@@ -17,13 +17,14 @@ from grm_rerank.chat.policy import Exchange, Outcome, Policy
 from grm_rerank.chat.relay import Correction, arelayed
 from grm_rerank.errors import GeneratorError, InputError
 from grm_rerank.generators.completions import moved_on
-from grm_rerank.generators.replies import Choice, Completion, Reply, merged
+from grm_rerank.generators.replies import Choice, Completion, Reply, merged, part_of
 from grm_rerank.judge.listener import Chunk
 from grm_rerank.judge.route import Route, Terms
 from grm_rerank.records.calls import is_for_the_provider
 from grm_rerank.records.defaults import ServerSettings
 from grm_rerank.records.queries import Prompt, Sample, Tools
 from grm_rerank.server.chat_request import ChatRequest, RequestTerms
+from grm_rerank.server.flagging import Flagger, assembled
 from grm_rerank.server.scorer import Scorer
 from grm_rerank.server.transcript import Transcript
 from grm_rerank.server.upstream import Upstream
@@ -49,17 +50,51 @@ class Proxy:
     scorer: Scorer
     settings: ServerSettings
 
+    @cached_property
+    def flagger(self) -> Flagger:
+        return Flagger(self.upstream, self.scorer.metrics, self._watch)
+
+    def only_flags(self, request: ChatRequest) -> bool:
+        settings, asked = self.settings, request.grm_rerank and request.grm_rerank.unsupported
+        if asked == "flag" != settings.unsupported and (
+            settings.forbid_lower_threshold or settings.holds_calls
+        ):
+            raise InputError("this server does not let a request switch its gate off with unsupported='flag'")
+        return (asked or settings.unsupported) == "flag"
+
     async def complete(self, request: ChatRequest) -> dict[str, Any]:
+        if self.only_flags(request):
+            return await self.flagger.whole(request)
         return await (await _Call.of(self, request)).whole()
 
     async def stream(self, request: ChatRequest) -> AsyncGenerator[Cleared | dict[str, Any]]:
-        call = await _Call.of(self, request)
-        if not call.can_stream:
+        if self.only_flags(request):
+            source = self._unheld(request)
+        elif (call := await _Call.of(self, request)).can_stream:
+            source = call.live()
+        else:
             yield await call.whole()
             return
-        async with aclosing(call.live()) as parts:
+        async with aclosing(source) as parts:
             async for part in parts:
                 yield part
+
+    async def _unheld(self, request: ChatRequest) -> AsyncGenerator[Cleared | dict[str, Any]]:
+        heard, asked = (
+            [],
+            request.model_copy(update={"stream": True, "stream_options": {"include_usage": True}}),
+        )
+        async with aclosing(self.flagger.events(asked)) as events:
+            async for event in events:
+                heard.append(event)
+                if text := "".join(each.message.content or "" for each in part_of(event).choices):
+                    yield Cleared(text, {name: each for name, each in event.items() if name in _TEXTLESS})
+        yield assembled(heard).model_dump()
+
+    async def _watch(self, request: ChatRequest, completion: Completion) -> None:
+        call = await _Call.of(self, request.model_copy(update={"n": None}))
+        for choice in completion.choices:
+            await call.watch(choice)
 
 
 @dataclass
@@ -123,6 +158,10 @@ class _Call:
         outcome = await self._carried_out(self.exchange.reply())
         return self._body(merged(self.completions), outcome)
 
+    async def watch(self, choice: Choice) -> None:
+        draft = await asyncio.to_thread(lambda: _draft(choice.with_real_calls(self._tools)))
+        await self._carried_out(self.exchange.watched(draft))
+
     async def live(self) -> AsyncGenerator[Cleared | dict[str, Any]]:
         transcript, sent, scorer = Transcript(self._tools), "", self.proxy.scorer
 
@@ -140,8 +179,6 @@ class _Call:
         completion = await asyncio.to_thread(transcript.completion, scorer.pipeline.reader.count_tokens)
         draft, pick = _draft(completion.choices[0]), stream.pick
         assert pick is not None  # A stream that has ended has one.
-        if draft.text.strip() or not draft.calls:
-            scorer.counted(pick)
         self.completions.append(completion)
         outcome = await self._carried_out(self.exchange.after_a_stream(draft, sent, pick))
         body = self._body(merged(self.completions), outcome)
@@ -150,7 +187,10 @@ class _Call:
         yield body
 
     async def _carried_out(self, plan: Plan[_Value]) -> _Value:
-        return await acarried_out(plan, self._draw, self.proxy.scorer.pick, self.proxy.scorer.run)
+        value = await acarried_out(plan, self._draw, self.proxy.scorer.pick, self.proxy.scorer.run)
+        judgements, self.exchange.judgements = self.exchange.judgements, []
+        await self.proxy.scorer.record(*judgements)
+        return value
 
     async def _draw(self, asked: Draw) -> list[Draft]:
         upstream, request = self.proxy.upstream, moved_on(self._forwarded(asked.correction), asked.drawn)

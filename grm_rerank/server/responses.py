@@ -11,7 +11,7 @@ from uuid import uuid4
 
 from fastapi import APIRouter, Response
 
-from grm_rerank.generators.replies import Reply
+from grm_rerank.generators.replies import Reply, completion_of
 from grm_rerank.server.chat_request import ChatRequest
 from grm_rerank.server.events import EventStream
 from grm_rerank.server.proxy import Cleared, Proxy
@@ -48,7 +48,7 @@ def responses_routes(proxy: Proxy) -> APIRouter:
 
 
 def _as_response(completion: dict[str, Any], request: ResponsesRequest, name: str) -> dict[str, Any]:
-    [choice], others = completion["choices"], request.model_extra or {}
+    choice, others = completion_of(completion).choices[0].model_dump(), request.model_extra or {}
     cause = _INCOMPLETE.get(choice["finish_reason"])
     status = "incomplete" if cause else "completed"
     return {
@@ -67,7 +67,7 @@ def _as_response(completion: dict[str, Any], request: ResponsesRequest, name: st
         "store": False,
         **{name: others.get(name) for name in ("temperature", "top_p")},
         **request.model_dump(include={"instructions", "max_output_tokens", "metadata", "text"}),
-        "grm_rerank": completion["grm_rerank"],
+        "grm_rerank": completion.get("grm_rerank"),
     }
 
 
@@ -83,7 +83,7 @@ def _items(message: dict[str, Any], name: str) -> Iterator[dict[str, Any]]:
 
 
 def _usage(usage: dict[str, Any]) -> dict[str, Any]:
-    read, written = usage.get("prompt_tokens_details", {}), usage.get("completion_tokens_details", {})
+    read, written = usage.get("prompt_tokens_details") or {}, usage.get("completion_tokens_details") or {}
     return {
         "input_tokens": usage.get("prompt_tokens", 0),
         "input_tokens_details": {name: read.get(name, 0) for name in ("cached_tokens", "cache_write_tokens")},

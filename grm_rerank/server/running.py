@@ -1,18 +1,17 @@
 """The app on a socket, under uvicorn."""
 
-import logging
 import os
 import signal
 import socket
 import threading
+from collections.abc import Callable
+from contextlib import suppress
 
 import uvicorn
 from fastapi import FastAPI
 
 from grm_rerank.errors import GrmError
 from grm_rerank.server.worker import THREAD_NAME
-
-logger = logging.getLogger(__name__)
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -26,13 +25,15 @@ def bind(host: str, port: int) -> socket.socket:
     return listener
 
 
-def run(app: FastAPI, listener: socket.socket, grace: int) -> None:
+def run(
+    app: FastAPI, listener: socket.socket, grace: int, on_exit: Callable[[], None] = lambda: None
+) -> None:
     # Having finished its requests, uvicorn raises the signal again. That was a clean end, not a failure.
     signal.signal(signal.SIGTERM, lambda *_: None)
-    host, port = listener.getsockname()[:2]
-    logger.info("Serving on http://%s:%d", f"[{host}]" if ":" in host else host, port)
     config = uvicorn.Config(app, access_log=False, log_level="warning", timeout_graceful_shutdown=grace)
-    uvicorn.Server(config).run([listener])
+    with suppress(KeyboardInterrupt):
+        uvicorn.Server(config).run([listener])
+    on_exit()
     for worker in [thread for thread in threading.enumerate() if thread.name.startswith(THREAD_NAME)]:
         worker.join(1)
         if worker.is_alive():  # A pass cannot be interrupted, and Python aborts if it exits during one.

@@ -1,6 +1,7 @@
 """The one way from a route to the worker: a request's terms, within what the operator allows."""
 
 import asyncio
+import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -9,6 +10,8 @@ from typing import Annotated, TypeVar
 from pydantic import Field
 
 from grm_rerank.backends.protocol import Steps
+from grm_rerank.chat.plans import Judgement
+from grm_rerank.chat.watching import Log
 from grm_rerank.direction.direction import Direction
 from grm_rerank.errors import InputError
 from grm_rerank.judge.pipeline import Pipeline
@@ -17,7 +20,7 @@ from grm_rerank.records.defaults import ServerSettings
 from grm_rerank.records.picks import Pick
 from grm_rerank.records.queries import Query
 from grm_rerank.server.metrics import Metrics
-from grm_rerank.server.tracing import span
+from grm_rerank.server.tracing import evaluation_attributes, span
 from grm_rerank.server.worker import THREAD_NAME, Worker
 
 _Value = TypeVar("_Value")
@@ -32,8 +35,11 @@ class Scorer:
     def __init__(self, pipeline: Pipeline, settings: ServerSettings, metrics: Metrics) -> None:
         self.pipeline = pipeline
         self._settings = settings
-        self._metrics = metrics
-        if settings.forbid_lower_threshold and settings.threshold is None and not pipeline.is_certified:
+        self.metrics = metrics
+        secrets = (settings.api_key, settings.upstream_api_key, os.environ.get("GRM_RERANK_SCORER_API_KEY"))
+        self._log = settings.log and Log(settings.log, settings.log_megabytes, secrets)
+        self._own_threshold = pipeline.own.own_threshold if pipeline.own else None
+        if settings.forbid_lower_threshold and settings.threshold is None and self._own_threshold is None:
             raise InputError("--forbid-lower-threshold needs --threshold, or a direction that has one")
         self._relies_on_certificate = pipeline.is_certified and settings.threshold is None
         self._finding: dict[str, asyncio.Future[Direction]] = {}
@@ -44,7 +50,8 @@ class Scorer:
 
     async def terms(self, query: Query, asked: Terms, *, is_json: bool = False) -> Terms:
         """What the request `asked`, with the operator's settings for the rest."""
-        settings, floor = self._settings, self._settings.threshold
+        settings = self._settings
+        floor = self._own_threshold if settings.threshold is None else settings.threshold
         route = await self.route(query, asked)
         # Away from the worker, where refusing a long text would keep other requests waiting.
         is_gate = route.is_then_checked or route.direction.layout == "sentences"
@@ -89,14 +96,20 @@ class Scorer:
                 "candidates": len(query.candidates)
             }
             current.set_attributes({f"grm_rerank.{name}": value for name, value in fields.items()})
-        return self.counted(outcome)
+            current.set_attributes(evaluation_attributes(outcome))
+        return outcome
 
     async def run(self, steps: Steps[_Value]) -> _Value:
         return await asyncio.wrap_future(self.worker.run(steps))
 
-    def counted(self, pick: Pick) -> Pick:
-        self._metrics.count(pick)
-        return pick
+    async def record(self, *judgements: Judgement) -> None:
+        """In the metrics, and in the log if there is one."""
+        for each in judgements:
+            self.metrics.count(each.pick)
+            if self._log and not await asyncio.to_thread(
+                self._log.write, each, self.pipeline.identity(each.pick)
+            ):
+                self.metrics.unlogged.inc()
 
     def _check_it_may_leave(self, route: Route) -> None:
         """A certified threshold cannot go along to another direction, and naming a task must not shed it."""

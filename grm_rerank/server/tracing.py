@@ -1,8 +1,8 @@
 """OpenTelemetry spans, which hold no text of a request, and the headers that tie it to the upstream's calls."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
@@ -12,6 +12,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from grm_rerank.records.picks import Pick
 from grm_rerank.server.metrics import route_of
 
 # Newer FastAPIs trace by themselves, with the URL's query and the messages of errors.
@@ -20,22 +21,71 @@ NO_FASTAPI_TELEMETRY: dict[str, Any] = {"telemetry": {"tracing": False, "logs": 
 _PROPAGATOR = TraceContextTextMapPropagator()  # Not the global one, whose baggage may be anything.
 _USABLE_ID = re.compile(r"[!-~]{1,200}")
 _given: ContextVar[dict[str, str]] = ContextVar("given")
+_OF_A_REQUEST = {name: name for name in ("model", "temperature", "top_p", "max_tokens", "seed")}
+_OF_A_REQUEST |= {"max_completion_tokens": "max_tokens", "n": "choice.count"}
+_LONGEST_NAME = 200
 
 
 @contextmanager
 def span(
-    name: str, kind: trace.SpanKind = trace.SpanKind.INTERNAL, parent: Context | None = None
+    name: str,
+    kind: trace.SpanKind = trace.SpanKind.INTERNAL,
+    parent: Context | None = None,
+    *,
+    attributes: Mapping[str, Any] | None = None,
+    is_current: bool = True,
 ) -> Iterator[trace.Span]:
-    """Of an error it records only the type, since a message may quote the request."""
-    with trace.get_tracer("grm_rerank").start_as_current_span(
-        name, parent, kind, record_exception=False, set_status_on_exception=False
-    ) as current:
-        try:
-            yield current
-        except Exception as error:
-            current.set_attribute("error.type", type(error).__name__)
-            current.set_status(trace.StatusCode.ERROR)
-            raise
+    """Of an error it records only the type, since a message may quote the request.
+
+    A stream's must not be the current one, or it would be the parent of all that its reader does.
+    """
+    own = trace.get_tracer("grm_rerank").start_span(name, parent, kind, attributes)
+    try:
+        with (
+            trace.use_span(own, record_exception=False, set_status_on_exception=False)
+            if is_current
+            else nullcontext()
+        ):
+            yield own
+    except Exception as error:
+        own.set_attribute("error.type", type(error).__name__)
+        own.set_status(trace.StatusCode.ERROR)
+        raise
+    finally:
+        own.end()
+
+
+def request_attributes(request: Mapping[str, Any]) -> dict[str, Any]:
+    """By OpenTelemetry's conventions for generative models, as the next two are."""
+    given = {f"request.{theirs}": request[ours] for ours, theirs in _OF_A_REQUEST.items() if ours in request}
+    return _as_gen_ai({"operation.name": "chat", "provider.name": "openai"} | given)
+
+
+def response_attributes(reply: Mapping[str, Any]) -> dict[str, Any]:
+    """Of a completion, or of one event of a stream."""
+    usage = usage if isinstance(usage := reply.get("usage"), dict) else {}
+    found = _as_gen_ai(
+        {"response.id": reply.get("id"), "response.model": reply.get("model")}
+        | {
+            "usage.input_tokens": usage.get("prompt_tokens"),
+            "usage.output_tokens": usage.get("completion_tokens"),
+        }
+    )
+    endings = [each.get("finish_reason") for each in reply.get("choices") or () if isinstance(each, dict)]
+    return found | ({"gen_ai.response.finish_reasons": list(map(str, endings))} if any(endings) else {})
+
+
+def evaluation_attributes(pick: Pick) -> dict[str, Any]:
+    score = {"evaluation.score.value": pick.confidence, "evaluation.score.label": pick.reason or "pass"}
+    return _as_gen_ai({"evaluation.name": pick.task or "own"} | score)
+
+
+def _as_gen_ai(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        f"gen_ai.{name}": each[:_LONGEST_NAME] if isinstance(each, str) else each
+        for name, each in fields.items()
+        if isinstance(each, str | int | float) and each != ""
+    }
 
 
 def onward_headers() -> dict[str, str]:

@@ -18,13 +18,25 @@ from grm_rerank.server.deltas import Assembly
 
 
 @dataclass
-class _Try:
-    request: dict[str, Any]
+class Streamed:
+    """One choice, as far as it has come."""
+
+    request: dict[str, Any] = field(default_factory=dict)
     assembly: Assembly = field(default_factory=Assembly)
     head: dict[str, Any] = field(default_factory=dict)
     usage: dict[str, Any] | None = None
     finish_reason: str | None = None
     has_ended: bool = False
+
+    def add(self, part: Completion, choice: Choice | None) -> None:
+        # Azure's first chunk has a blank id and model.
+        self.head |= {
+            name: each for name, each in (part.model_extra or {}).items() if not self.head.get(name)
+        }
+        self.usage = part.usage or self.usage
+        if choice:
+            self.assembly.add(choice.message.model_dump())
+            self.finish_reason = choice.finish_reason or self.finish_reason
 
     @property
     def choice(self) -> Choice:
@@ -50,7 +62,7 @@ class _Try:
 @dataclass
 class Transcript:
     tools: Tools = None
-    _tries: list[_Try] = field(default_factory=list)
+    _tries: list[Streamed] = field(default_factory=list)
 
     @property
     def head(self) -> dict[str, Any]:
@@ -72,17 +84,11 @@ class Transcript:
     ) -> AsyncGenerator[Chunk]:
         """Of one try. Each part's message is a delta. What may be a call in the text is held to the end."""
         held, has_spoken = "", False
-        self._tries.append(own := _Try(request))
+        self._tries.append(own := Streamed(request))
         async with aclosing(parts):
             async for part in parts:
-                # Azure's first chunk has a blank id and model.
-                own.head |= {
-                    name: each for name, each in (part.model_extra or {}).items() if not own.head.get(name)
-                }
-                own.usage = part.usage or own.usage
+                own.add(part, next(iter(part.choices), None))
                 for choice in part.choices[:1]:
-                    own.assembly.add(choice.message.model_dump())
-                    own.finish_reason = choice.finish_reason or own.finish_reason
                     held += choice.message.content or ""
                     # Only at the very start does bare JSON make a call.
                     text = before_any_call("." * has_spoken + held)[has_spoken:] if self.tools else held

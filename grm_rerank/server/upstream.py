@@ -4,11 +4,11 @@ import asyncio
 import json
 import re
 from collections.abc import AsyncGenerator, Iterator, Mapping
-from contextlib import aclosing, contextmanager
+from contextlib import AbstractContextManager, aclosing, contextmanager
 from typing import Any
 
 import openai
-from opentelemetry.trace import SpanKind
+from opentelemetry import trace
 
 from grm_rerank.backends.clients import stranger, without_keys
 from grm_rerank.errors import GeneratorError
@@ -17,7 +17,7 @@ from grm_rerank.generators.parameters import refused_name
 from grm_rerank.generators.replies import Completion, checked_reply, complaint, completion_of, part_of
 from grm_rerank.records.defaults import ServerSettings
 from grm_rerank.server.errors import UpstreamError
-from grm_rerank.server.tracing import onward_headers, span
+from grm_rerank.server.tracing import onward_headers, request_attributes, response_attributes, span
 
 # Only the client can shorten a prompt, name another model or slow down. A 401 is the operator's.
 _FOR_THE_CLIENT = (400, 404, 413, 422, 429)
@@ -47,48 +47,81 @@ class Upstream:
                     await self._client.get("/models", cast_to=object, options={"headers": onward_headers()})
                 )
 
+    async def reply(self, request: dict[str, Any]) -> dict[str, Any]:
+        """Its own, to the request as it is."""
+        with self._span(request) as current, self._calling():
+            async with asyncio.timeout(self._timeout):
+                reply = checked_reply(await self._send(request))
+            current.set_attributes(response_attributes(reply))
+            return reply
+
+    async def events(self, request: dict[str, Any]) -> AsyncGenerator[dict[str, Any]]:
+        """Its own stream, for the request as it is."""
+        with self._span(request, is_current=False) as current:
+            with (
+                trace.use_span(current, record_exception=False, set_status_on_exception=False),
+                self._calling(),
+            ):
+                stream = await self._send(request)
+            async with aclosing(_events_of(stream)) as events:
+                with self._calling(has_written=True):
+                    async for event in events:
+                        current.set_attributes(response_attributes(event))
+                        yield event
+
     async def sample(self, request: dict[str, Any], n: int, deadline: float) -> Completion:
         """From 1 to `n` choices."""
-        with span("grm_rerank.sample", SpanKind.CLIENT), self._calling():
+        with self._span(request | {"n": n}) as current, self._calling():
             try:
-                return await self._completions.sample(request, n, deadline)
+                completion = await self._completions.sample(request, n, deadline)
             except (openai.InternalServerError, openai.APIConnectionError, GeneratorError) as error:
                 if _status_of(error) in _FOR_THE_CLIENT:
                     raise
                 # The first call goes alone, to find out what `n` does, so one passing fault can fail them all.
-                return await self._completions.sample(request, n, deadline)
+                completion = await self._completions.sample(request, n, deadline)
+            current.set_attributes(response_attributes(completion.model_dump()))
+            return completion
 
     async def stream(self, request: dict[str, Any]) -> AsyncGenerator[Completion]:
         """One sample, in parts whose messages are deltas. It gets a second try until it has written something."""
-        with span("grm_rerank.sample", SpanKind.CLIENT), self._calling():
-            parts = self._parts(request)
-            try:
-                opening = await _until_it_writes(parts)
-            except (openai.APIError, GeneratorError) as error:
-                if _status_of(error) in range(400, 500) or isinstance(error, openai.APITimeoutError):
-                    raise
-                opening = await _until_it_writes(parts := self._parts(request))
-        async with aclosing(parts):
-            for part in opening:
-                yield part
-            with self._calling(has_written=True):
-                async for part in parts:
+        with self._span(request, is_current=False) as current:
+            with (
+                trace.use_span(current, record_exception=False, set_status_on_exception=False),
+                self._calling(),
+            ):
+                parts = self._parts(request, current)
+                try:
+                    opening = await _until_it_writes(parts)
+                except (openai.APIError, GeneratorError) as error:
+                    if _status_of(error) in range(400, 500) or isinstance(error, openai.APITimeoutError):
+                        raise
+                    opening = await _until_it_writes(parts := self._parts(request, current))
+            async with aclosing(parts):
+                for part in opening:
                     yield part
+                with self._calling(has_written=True):
+                    async for part in parts:
+                        yield part
 
-    async def _parts(self, request: dict[str, Any]) -> AsyncGenerator[Completion]:
-        async with await self._post(
-            request | {"stream": True, "stream_options": {"include_usage": True}}
-        ) as stream:
-            if "json" in stream.response.headers.get("content-type", ""):  # It does not stream.
-                yield completion_of(json.loads(await stream.response.aread()))
-                return
-            has_ended = False
-            async for event in stream:
+    async def _parts(self, request: dict[str, Any], current: trace.Span) -> AsyncGenerator[Completion]:
+        has_ended, stream = (
+            False,
+            await self._post(request | {"stream": True, "stream_options": {"include_usage": True}}),
+        )
+        async with aclosing(_events_of(stream)) as events:
+            async for event in events:
                 part = part_of(event)
+                current.set_attributes(response_attributes(event))
                 has_ended |= any(choice.finish_reason for choice in part.choices)
                 yield part
-            if not has_ended:
-                raise GeneratorError("its stream broke off")
+        if not has_ended:
+            raise GeneratorError("its stream broke off")
+
+    def _span(
+        self, request: dict[str, Any], *, is_current: bool = True
+    ) -> AbstractContextManager[trace.Span]:
+        attributes = request_attributes(request) | {"server.address": self._client.base_url.host}
+        return span("grm_rerank.sample", trace.SpanKind.CLIENT, attributes=attributes, is_current=is_current)
 
     async def _post(self, request: dict[str, Any]) -> Any:
         """OpenAI's reasoning models refuse `max_tokens`. Ollama ignores its successor, and so never says."""
@@ -169,6 +202,19 @@ class Upstream:
 
     def _without_key(self, text: str) -> str:
         return without_keys(text, self._client)[:_LONGEST_MESSAGE]
+
+
+async def _events_of(stream: Any) -> AsyncGenerator[dict[str, Any]]:
+    """A server that does not stream gives one, with all of its answer."""
+    async with stream:
+        if "json" not in stream.response.headers.get("content-type", ""):
+            async for event in stream:
+                yield checked_reply(event)
+            return
+        whole = completion_of(json.loads(await stream.response.aread())).model_dump()
+        for choice in whole["choices"]:
+            choice |= {"delta": choice.pop("message"), "finish_reason": choice["finish_reason"] or "stop"}
+        yield whole | {"object": "chat.completion.chunk"}
 
 
 async def _until_it_writes(parts: AsyncGenerator[Completion]) -> list[Completion]:

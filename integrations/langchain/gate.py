@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any, TypeAlias
 
-from grm_rerank.integrations._shared import Gate
+from grm_rerank.integrations._shared import Gate, LogPath, OnVerdict
 from grm_rerank.integrations.langchain.unheard import ainvoked, astreamed, invoked, streamed
 from grm_rerank.integrations.langchain.values import (
     as_chunk,
@@ -16,9 +16,16 @@ from grm_rerank.integrations.langchain.values import (
     as_question,
     field,
 )
-from langchain_core.runnables import AddableDict, Runnable, RunnableConfig, RunnableLambda, run_in_executor
+from langchain_core.runnables import (
+    AddableDict,
+    Runnable,
+    RunnableConfig,
+    RunnableLambda,
+    RunnablePassthrough,
+    run_in_executor,
+)
 
-from grm_rerank import Correction, InputError, Pick, Reranker
+from grm_rerank import Correction, InputError, Reranker
 from grm_rerank.adapting import FALLBACK, RETRIES, Unsupported
 
 _Given: TypeAlias = dict[str, Any]
@@ -29,7 +36,8 @@ class AnswerGate(Runnable[_Given, str]):
     """`{"question", "answer", "context"}` -> the answer's text, or `fallback`. The context may be `Document`s.
 
     Unless `unsupported` is "refuse", a stream gets each sentence as it is cleared, once `thinking` is known.
-    `on_verdict` is called with each whole `Pick`, rejected text included.
+    `on_verdict` is called with each whole `Pick`, rejected text included, and `log` is a file of them for
+    `grm-rerank review`. With "flag", the answer goes on at once, and `watcher` judges it afterwards.
     """
 
     def __init__(
@@ -39,21 +47,24 @@ class AnswerGate(Runnable[_Given, str]):
         threshold: float | None = None,
         fallback: str = FALLBACK,
         unsupported: Unsupported = "refuse",
-        on_verdict: Callable[[Pick], object] | None = None,
+        on_verdict: OnVerdict = None,
         retries: int = RETRIES,
         thinking: bool | None = None,
         second_opinion: Any = None,
+        log: LogPath = None,
     ) -> None:
-        self._judge = Gate.of(
+        self._judge = Gate(
             reranker,
             threshold,
-            unsupported,
+            as_generator(second_opinion),
+            log=log,
+            on_verdict=on_verdict,
+            unsupported=unsupported,
             fallback=fallback,
             retries=retries,
             thinking=thinking,
-            second_opinion=as_generator(second_opinion),
         )
-        self._on_verdict = on_verdict
+        self.watcher = self._judge.watcher
 
     def invoke(self, input: _Given, config: RunnableConfig | None = None, **kwargs: Any) -> str:
         self._check_it_need_not_retry()
@@ -68,11 +79,14 @@ class AnswerGate(Runnable[_Given, str]):
             given = AddableDict()
             for part in parts:
                 given += _addable(part)
+                yield from self._unheld(part)
                 if self._can_begin(given):
                     pieces = chain([given["answer"]], (each["answer"] for each in parts if "answer" in each))
                     yield from self._cleared(given, lambda _: pieces)  # noqa: B023
                     return
-            yield self._gate(given)
+            text = self._gate(given)
+            if not self._judge.only_flags:
+                yield text
 
         return self._transform_stream_with_config(input, gated, config)
 
@@ -91,16 +105,22 @@ class AnswerGate(Runnable[_Given, str]):
             given = AddableDict()
             async for part in parts:
                 given += _addable(part)
+                for text in self._unheld(part):
+                    yield text
                 if self._can_begin(given):
                     async for text in self._acleared(given, pieces):
                         yield text
                     return
-            yield await run_in_executor(None, self._gate, given)
+            text = await run_in_executor(None, self._gate, given)
+            if not self._judge.only_flags:
+                yield text
 
         return self._atransform_stream_with_config(input, gated, config)
 
     def around(self, answerer: Runnable[_Given, Any]) -> Runnable[_Given, str]:
         """`{"question", "context"}` -> `answerer`'s gated answer, which no event stream sees before the gate."""
+        if self._judge.only_flags:
+            return RunnablePassthrough.assign(answer=answerer) | self
         is_held_whole = self._judge.policy.unsupported == "refuse"
 
         def gated(given: _Given) -> Iterator[str]:
@@ -122,22 +142,19 @@ class AnswerGate(Runnable[_Given, str]):
 
     def _gate(self, given: _Given) -> str:
         question, context = _asked(given)
-        outcome = self._judge.outcome(
-            question, replace(as_draft(field(given, "answer")), calls=None), context
-        )
-        self._tell(outcome.pick)
-        return outcome.text
+        draft = replace(as_draft(field(given, "answer")), calls=None)
+        if not self._judge.only_flags:
+            return self._judge.outcome(question, draft, context).text
+        self._judge.watch(question, draft, context)
+        return draft.text
 
     def _cleared(self, given: _Given, answer: Callable[[_Given], Iterator[Any]]) -> Iterator[str]:
         def write(correction: Correction | None) -> Iterator[Any]:
             yield from map(as_chunk, answer(_corrected(given, correction)))
 
         question, context = _asked(given)
-        with closing(
-            self._judge.reranker.gate_stream(question, write, **self._judge.streaming(context))
-        ) as stream:
-            yield from stream
-        self._tell(stream.pick)
+        with closing(self._judge.cleared(question, write, context)) as stream:
+            yield from (each for each in stream if isinstance(each, str))
 
     async def _acleared(
         self, given: _Given, answer: Callable[[_Given], AsyncIterator[Any]]
@@ -146,22 +163,22 @@ class AnswerGate(Runnable[_Given, str]):
             return (as_chunk(each) async for each in answer(_corrected(given, correction)))
 
         question, context = _asked(given)
-        stream = self._judge.reranker.agate_stream(question, write, **self._judge.streaming(context))
-        async with aclosing(stream):
-            async for text in stream:
-                yield text
-        self._tell(stream.pick)
+        async with aclosing(self._judge.acleared(question, write, context)) as stream:
+            async for each in stream:
+                if isinstance(each, str):
+                    yield each
 
     def _can_begin(self, given: _Given) -> bool:
-        return self._judge.policy.unsupported != "refuse" and given.keys() >= {"answer", *_BEFORE_THE_ANSWER}
+        is_by_sentence = self._judge.policy.unsupported not in ("refuse", "flag")
+        return is_by_sentence and given.keys() >= {"answer", *_BEFORE_THE_ANSWER}
+
+    def _unheld(self, part: _Given) -> list[str]:
+        """To "flag", each piece of the answer goes on as it comes."""
+        return [as_draft(part["answer"]).text] if self._judge.only_flags and "answer" in part else []
 
     def _check_it_need_not_retry(self) -> None:
         if self._judge.policy.unsupported == "retry":
             raise InputError('to "retry", the gate must call the model itself: use gate.around(answerer)')
-
-    def _tell(self, pick: Pick | None) -> None:
-        if self._on_verdict and pick is not None:
-            self._on_verdict(pick)
 
 
 def _asked(given: _Given) -> tuple[Any, Any]:

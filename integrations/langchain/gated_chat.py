@@ -25,10 +25,12 @@ class Turn:
     """What the model wrote in each try, and in the end the `reply` that may go into the agent's state."""
 
     tries: list[Any] = field(default_factory=list)
+    sent: str = ""
     reply: AIMessage | None = None
 
     def begin(self, messages: list[BaseMessage], correction: Correction | None) -> list[Any]:
         self.tries.append(None)
+        self.sent *= correction is not None  # Other middleware may start a call that failed again.
         return [*messages, *(correction.messages if correction else ())]
 
     def heard(self, piece: AIMessage) -> Chunk:
@@ -36,12 +38,12 @@ class Turn:
         chunk: Chunk = as_chunk(piece)
         return chunk
 
-    def end(self, text: str, metadata: dict[str, Any]) -> ChatGenerationChunk:
+    def end(self, metadata: dict[str, Any]) -> ChatGenerationChunk:
         usage = None
         for each in filter(None, self.tries):  # One may have failed before its first piece.
             usage = add_usage(usage, each.usage_metadata) if each.usage_metadata else usage
         written: Any = message_chunk_to_message(self.tries[-1])
-        reply = saying(written, text)
+        reply = saying(written, self.sent)
         update = {"usage_metadata": usage, "response_metadata": reply.response_metadata | metadata}
         self.reply = reply.model_copy(update=update)
         return ChatGenerationChunk(
@@ -96,12 +98,8 @@ class GatedChat(BaseChatModel):
         def write(correction: Correction | None) -> Iterator[Chunk]:
             yield from map(self.turn.heard, streamed(self.llm, self.turn.begin(messages, correction)))
 
-        sent, options = "", self.gate.streaming([])
-        with closing(self.gate.reranker.gate_stream(as_question(messages), write, **options)) as stream:
-            for text in stream:
-                sent += text
-                yield ChatGenerationChunk(message=AIMessageChunk(content=text))
-        yield self._last(sent, stream.pick)
+        with closing(self.gate.cleared(as_question(messages), write, [])) as stream:
+            yield from map(self._chunk, stream)
 
     async def _astream(
         self, messages: list[BaseMessage], *_: Any, **__: Any
@@ -112,16 +110,14 @@ class GatedChat(BaseChatModel):
                 async for each in astreamed(self.llm, self.turn.begin(messages, correction))
             )
 
-        sent, options = "", self.gate.streaming([])
-        async with aclosing(
-            self.gate.reranker.agate_stream(as_question(messages), write, **options)
-        ) as stream:
-            async for text in stream:
-                sent += text
-                yield ChatGenerationChunk(message=AIMessageChunk(content=text))
-        yield self._last(sent, stream.pick)
+        async with aclosing(self.gate.acleared(as_question(messages), write, [])) as stream:
+            async for each in stream:
+                yield self._chunk(each)
 
-    def _last(self, sent: str, pick: Pick | None) -> ChatGenerationChunk:
-        if (last := self.turn.tries[-1]).tool_calls:
-            pick = unvouched(pick) if pick is not None and last.text.strip() else None
-        return self.turn.end(sent, self.gate.metadata(pick))
+    def _chunk(self, part: str | Pick) -> ChatGenerationChunk:
+        if isinstance(part, str):
+            self.turn.sent += part
+            return ChatGenerationChunk(message=AIMessageChunk(content=part))
+        last = self.turn.tries[-1]
+        pick = part if not last.tool_calls else unvouched(part) if last.text.strip() else None
+        return self.turn.end(self.gate.metadata(pick))

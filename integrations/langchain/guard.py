@@ -5,14 +5,14 @@ from dataclasses import replace
 from functools import reduce
 from typing import Any
 
-from grm_rerank.integrations.langchain.middleware import Refusing
-from grm_rerank.integrations.langchain.values import as_question
+from grm_rerank.integrations._shared import LogPath, OnVerdict
+from grm_rerank.integrations.langchain.middleware import Refusing, chat_of, reply_in
 from langchain.agents.middleware import ExtendedModelResponse, ModelRequest, ModelResponse, ToolCallRequest
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 from langchain_core.messages.ai import add_usage
 from langgraph.types import Command, interrupt
 
-from grm_rerank import Pick, Reranker
+from grm_rerank import Reranker
 from grm_rerank.adapting import (
     FALLBACK,
     RETRIES,
@@ -26,6 +26,7 @@ from grm_rerank.adapting import (
     calls_of,
     guarded,
     summary,
+    watcher,
 )
 
 _REJECTED = "The user did not allow this call, and it was not run."
@@ -36,7 +37,8 @@ class ToolGuardMiddleware(Refusing):
 
     On "retry" the model gets the feedback, and after `retries` more tries the run ends with the `fallback`. On
     "interrupt" a person decides, and on "flag" the call runs. `only` names the tools to guard, and `skip_read_only`
-    leaves out those with MCP's `readOnlyHint`. `on_verdict` is called with the last verdict of each step.
+    leaves out those with MCP's `readOnlyHint`. `on_verdict` is called with the last verdict of each step,
+    and `log` is a file of all of them, for `grm-rerank review`.
     """
 
     def __init__(
@@ -49,10 +51,12 @@ class ToolGuardMiddleware(Refusing):
         only: Collection[str] | None = None,
         skip_read_only: bool = False,
         fallback: str = FALLBACK,
-        on_verdict: Callable[[Pick], object] | None = None,
+        on_verdict: OnVerdict = None,
+        log: LogPath = None,
     ) -> None:
         super().__init__()
         self._reranker, self._fallback, self._on_verdict = reranker, fallback, on_verdict
+        self.watcher = watcher(reranker, log)
         self._guard = Guard(threshold, on_fail, retries, only, skip_read_only)
 
     def wrap_model_call(
@@ -66,7 +70,7 @@ class ToolGuardMiddleware(Refusing):
         def draw(asked: Draw) -> list[Draft]:
             return tries.added(handler(tries.request_for(asked)))
 
-        step = guarded(self._reranker, self._guard, tries.chat, tries.draft, draw, tools=request.tools)
+        step = guarded(self._reranker, self._guard, chat_of(request), tries.draft, draw, tools=request.tools)
         return self._response(tries, step)
 
     async def awrap_model_call(
@@ -79,7 +83,9 @@ class ToolGuardMiddleware(Refusing):
         async def draw(asked: Draw) -> list[Draft]:
             return tries.added(await handler(tries.request_for(asked)))
 
-        step = await aguarded(self._reranker, self._guard, tries.chat, tries.draft, draw, tools=request.tools)
+        step = await aguarded(
+            self._reranker, self._guard, chat_of(request), tries.draft, draw, tools=request.tools
+        )
         return self._response(tries, step)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
@@ -93,7 +99,9 @@ class ToolGuardMiddleware(Refusing):
 
     def _response(self, tries: "_Tries", step: Step) -> ModelResponse | ExtendedModelResponse:
         response, reply = tries.responses[-1], tries.reply
-        is_held = bool(step.faults) and self._guard.on_fail == "retry"
+        is_held = step.is_held
+        for judgement in step.judgements:
+            self.watcher.record(judgement)
         kept = AIMessage(self._fallback) if is_held else reply
         metadata = dict(kept.response_metadata)
         if step.verdict is not None:
@@ -119,12 +127,8 @@ class _Tries:
         self.request, self.responses = request, [first]
 
     @property
-    def chat(self) -> Any:
-        return as_question([*filter(None, [self.request.system_message]), *self.request.messages])
-
-    @property
     def reply(self) -> AIMessage:
-        return _reply_in(self.responses[-1])
+        return reply_in(self.responses[-1])
 
     @property
     def calls(self) -> list[Any]:
@@ -144,7 +148,7 @@ class _Tries:
 
     @property
     def usage(self) -> Any:
-        usages = [own for each in self.responses if (own := _reply_in(each).usage_metadata)]
+        usages = [own for each in self.responses if (own := reply_in(each).usage_metadata)]
         return reduce(add_usage, usages) if usages else None
 
     def added(self, response: ModelResponse) -> list[Draft]:
@@ -163,10 +167,6 @@ class _Tries:
                 )
         messages: list[AnyMessage] = [*self.request.messages, *told]
         return self.request.override(messages=messages)
-
-
-def _reply_in(response: ModelResponse) -> AIMessage:
-    return next(each for each in response.result if isinstance(each, AIMessage))
 
 
 def _unless_approved(request: ToolCallRequest) -> ToolMessage | None:

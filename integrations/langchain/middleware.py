@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Annotated, Any, NotRequired, TypeAlias
 
-from grm_rerank.integrations._shared import Gate
+from grm_rerank.integrations._shared import Gate, LogPath, OnVerdict
 from grm_rerank.integrations.langchain.gated_chat import GatedChat, Turn
 from grm_rerank.integrations.langchain.unheard import ainvoked, invoked
 from grm_rerank.integrations.langchain.values import as_draft, as_generator, as_question, saying
@@ -56,6 +56,7 @@ class AnswerGateMiddleware(Refusing):
 
     It wraps the model call, because by `after_model` the answer has already been streamed. Unless
     `unsupported` is "refuse", the agent's stream gets each sentence as it is cleared, once `thinking` is known.
+    With "flag", nothing is held back, and `watcher` judges each reply afterwards, for `log` and `on_verdict`.
     """
 
     def __init__(
@@ -69,31 +70,44 @@ class AnswerGateMiddleware(Refusing):
         retries: int = RETRIES,
         thinking: bool | None = None,
         second_opinion: Any = None,
+        on_verdict: OnVerdict = None,
+        log: LogPath = None,
     ) -> None:
         super().__init__()
-        self._judge = Gate.of(
+        self._judge = Gate(
             reranker,
             threshold,
-            unsupported,
+            as_generator(second_opinion),
+            log=log,
+            on_verdict=on_verdict,
+            unsupported=unsupported,
             include_rejected=include_rejected,
             fallback=fallback,
             retries=retries,
             thinking=thinking,
-            second_opinion=as_generator(second_opinion),
         )
+        self.watcher = self._judge.watcher
 
     def wrap_model_call(
         self, request: ModelRequest, handler: Callable[[ModelRequest], ModelResponse]
     ) -> _Gated:
+        if self._judge.only_flags:
+            return self._watched(request, handler(request))
         turn = Turn()
         return self._gate(request, invoked(handler, self._streaming(request, turn)), turn)
 
     async def awrap_model_call(
         self, request: ModelRequest, handler: Callable[[ModelRequest], Awaitable[ModelResponse]]
     ) -> _Gated:
+        if self._judge.only_flags:
+            return self._watched(request, await handler(request))
         turn = Turn()
         response = await ainvoked(handler, self._streaming(request, turn))
         return await run_in_executor(None, self._gate, request, response, turn)
+
+    def _watched(self, request: ModelRequest, response: ModelResponse) -> ModelResponse:
+        self._judge.watch(chat_of(request), _draft(response), [])
+        return response
 
     def _streaming(self, request: ModelRequest, turn: Turn) -> ModelRequest:
         if self._judge.policy.unsupported == "refuse" or request.response_format is not None:
@@ -111,16 +125,14 @@ class AnswerGateMiddleware(Refusing):
         )
 
     def _gate(self, request: ModelRequest, response: ModelResponse, turn: Turn) -> _Gated:
-        reply = next(message for message in response.result if isinstance(message, AIMessage))
+        reply = reply_in(response)
         if turn.reply and turn.reply.text == reply.text:  # It was judged as it was written.
             kept = turn.reply.model_copy(
                 update={"id": reply.id, "name": reply.name, "tool_calls": reply.tool_calls}
             )
             return replace(response, result=[kept if each is reply else each for each in response.result])
-        chat = as_question([*filter(None, [request.system_message]), *request.messages])
         is_structured = response.structured_response is not None
-        draft = Draft(_arguments(reply, response)) if is_structured and reply.tool_calls else as_draft(reply)
-        outcome = self._judge.outcome(chat, draft, [], is_structured=is_structured)
+        outcome = self._judge.outcome(chat_of(request), _draft(response), [], is_structured=is_structured)
         metadata = self._judge.metadata(outcome.pick)
         if not (outcome.pick or outcome.keeps_calls):
             refusal = AIMessage(outcome.text, response_metadata=metadata, usage_metadata=reply.usage_metadata)
@@ -130,8 +142,19 @@ class AnswerGateMiddleware(Refusing):
         return replace(response, result=[judged if each is reply else each for each in response.result])
 
 
-def _arguments(reply: AIMessage, response: ModelResponse) -> str:
-    """Of the call that gives the structured answer, which is the one that the agent has already replied to."""
+def chat_of(request: ModelRequest) -> Any:
+    return as_question([*filter(None, [request.system_message]), *request.messages])
+
+
+def reply_in(response: ModelResponse) -> AIMessage:
+    return next(each for each in response.result if isinstance(each, AIMessage))
+
+
+def _draft(response: ModelResponse) -> Draft:
+    """A structured answer may be the arguments of a call: the one that the agent has already replied to."""
+    reply = reply_in(response)
+    if response.structured_response is None or not reply.tool_calls:
+        return as_draft(reply)
     replied = {each.tool_call_id for each in response.result if isinstance(each, ToolMessage)}
     call = next((each for each in reply.tool_calls if each["id"] in replied), reply.tool_calls[0])
-    return json.dumps(call["args"])
+    return Draft(json.dumps(call["args"]))

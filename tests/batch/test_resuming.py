@@ -6,7 +6,8 @@ import pytest
 from filelock import FileLock
 from support import PASSAGE, SMALL, WHEN, marked, wait_until
 
-from grm_rerank import calibrate
+from grm_rerank import calibrate, load_queries
+from grm_rerank.files.storage import replacing
 from grm_rerank.judge.pipeline import Pipeline
 
 
@@ -225,3 +226,37 @@ def test_an_edited_last_line_without_its_newline_is_kept(batch, out):
     batch()
     out.write_text(edited := out.read_text().strip().replace('"79 yes"', '"mended"'))
     assert (batch()[0], out.read_text()) == (0, f"{edited}\n")
+
+
+def test_json_lines_keep_the_users_columns_and_can_be_read_again(batch, source, out):
+    row = {"id": 7, "question": "Item?", "answer": "2 yes", "label": "mine", "price": 1.5, "meta": {"a": [1]}}
+    source.write_text(json.dumps(row))
+    batch()
+    [line] = lines(out)
+    kept = {
+        "id": 7,
+        "question": "Item?",
+        "input_answer": "2 yes",
+        "input_label": "mine",
+        "price": 1.5,
+        "meta": {"a": [1]},
+    }
+    assert (line | kept, line["label"]) == (line, None)
+    assert list(load_queries(out)) == list(load_queries(source))
+
+
+def test_long_rows_are_saved_one_by_one_and_a_killed_runs_draft_is_removed(
+    command, scripted, source, tmp_path, monkeypatch
+):
+    out, saved = tmp_path / "out.csv", []
+    monkeypatch.setattr("grm_rerank.cli.options.open_reranker", lambda *_: scripted)
+    journal = tmp_path / "out.csv.jsonl"
+    monkeypatch.setattr(
+        scripted.pipeline.reader.backend, "before_a_pass", lambda: saved.append(len(lines(journal)))
+    )
+    rows = [{"question": WHEN, "context": f"{n} {PASSAGE * 50}", "response": "1889"} for n in range(3)]
+    source.write_text("\n".join(map(json.dumps, rows)))
+    (left := replacing(out)).__enter__()
+    assert list(tmp_path.glob(".*.draft"))
+    assert (command("batch", source, out)[0], saved, list(tmp_path.glob(".*.draft"))) == (0, [0, 1, 2], [])
+    left.gen.close()

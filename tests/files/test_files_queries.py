@@ -30,9 +30,12 @@ def test_records_and_their_dumps_pass_through():
     assert list(load_queries([example])) == [example.query()]
 
 
-def test_neighbouring_rows_of_one_candidate_are_one_query():
+@pytest.mark.parametrize(("column", "joining"), [("candidate", "if_named"), ("answer", "always")])
+def test_neighbouring_rows_of_one_candidate_are_one_query(column, joining):
     rows = [(1, "True?", "a"), (1, "True?", "b"), (2, "True?", "c"), (3, "Sky?", "d"), (4, "Sky?", "e")]
-    scanned = scan_queries(dict(zip(("id", "question", "answer"), row, strict=True)) for row in rows)
+    scanned = scan_queries(
+        (dict(zip(("id", "question", column), row, strict=True)) for row in rows), joining=joining
+    )
     assert [(row.number, row.id, row.query.candidates) for row in scanned] == [
         (1, 1, ["a", "b"]),
         (3, 2, ["c"]),
@@ -41,7 +44,7 @@ def test_neighbouring_rows_of_one_candidate_are_one_query():
 
 
 def test_too_many_rows_for_one_question_are_one_error():
-    [row] = scan_queries([{"question": "Sky?", "response": "Blue"}] * 1_500)
+    [row] = scan_queries([{"question": "Sky?", "candidate": "Blue"}] * 1_500)
     assert "row 1: the question has over 1,000 rows" in str(row.query)
 
 

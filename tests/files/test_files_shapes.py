@@ -194,8 +194,11 @@ def test_spaces_do_not_split_a_question():
 
 def test_blank_marks_are_wrong_only_where_the_rest_are_ticks():
     assert marked(("Sky?", "Red", ""), ("Sky?", "Blue", "x")) == [("Sky?", ["Red", "Blue"], [1])]
-    with pytest.raises(InputError, match="row 3: '' is not a right/wrong mark"):
-        marked(("Sky?", "Red", "no"), ("Sky?", "Blue", "yes"), ("Sky?", "Grey", ""))
+    assert marked(("Sky?", "Red", "no"), ("Sky?", "Blue", "yes"), ("Sky?", "Grey", "")) == [
+        ("Sky?", ["Red", "Blue"], [1])
+    ]
+    with pytest.raises(InputError, match="row 2: '' is not a right/wrong mark"):
+        marked(("Sky?", "Red", "no"), ("Sky?", "Grey", ""))
 
 
 def test_ids_keep_questions_apart_only_if_they_repeat():

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from grm_rerank.errors import InputError
-from grm_rerank.files import json_files, text_files
+from grm_rerank.files import text_files
 from grm_rerank.files.examples import load_examples
 from grm_rerank.records.examples import Example
 
@@ -106,7 +106,7 @@ def test_a_tsv_cell_may_begin_with_a_quote(load, cells, questions):
 
 
 def test_a_cell_longer_than_the_csv_modules_default(load):
-    [example] = load("quiz.csv", f"question,answer,context\nSky?,Blue,{'x' * 200_000}\n")
+    [example] = load("quiz.csv", f"question,gold_answer,context\nSky?,Blue,{'x' * 200_000}\n")
     assert len(example.context) == 200_000
 
 
@@ -192,7 +192,7 @@ def test_squad(load):
 
 
 def test_size_limits(load, monkeypatch):
-    monkeypatch.setattr(json_files, "MAX_JSON_BYTES", 100)
+    monkeypatch.setattr(text_files, "MAX_JSON_BYTES", 100)
     with pytest.raises(InputError, match="JSON is read whole"):
         load("quiz.json", json.dumps(ROWS))
     assert load("quiz.json", LINES) == EXAMPLES

@@ -201,3 +201,119 @@ def test_each_part_is_held_to_what_it_would_be_alone(tmp_path):
     (tmp_path / "3.jsonl.gz").touch()
     with pytest.raises(InputError, match=r"3\.jsonl\.gz: unknown format"):
         load_examples(tmp_path)
+
+
+def test_the_rows_of_a_log_stay_apart_unless_they_are_named_or_asked_for_as_candidates(log):
+    def rows(column, **more):
+        return log(*({"id": "s1", "question": "When?", column: each, **more} for each in ("1889", "1925")))
+
+    for more in ({}, {"context": "In 1889."}):
+        assert [each.candidates for each in load_queries(rows("response", **more))] == [["1889"], ["1925"]]
+        for queries in (
+            list(load_queries(rows("response", **more), join=True)),
+            list(load_queries(rows("candidate", **more))),
+        ):
+            assert [each.candidates for each in queries] == [["1889", "1925"]]
+    marked = rows("response", context="In 1889.", correct="yes")
+    assert (len(load_examples(marked)), len(load_examples(marked, join=True))) == (2, 1)
+
+
+PROSE = "The tower was finished in 1889, in time for the fair, and it has stood beside the Seine ever since."
+
+
+@pytest.mark.parametrize("cell", [PROSE, PROSE.split(", "), [{"text": PROSE}]])
+def test_long_text_that_would_go_unread_stops_a_log(log, cell):
+    row = {"question": "When?", "response": "1925", "correct": "no", "url": f"https://example.com/{'x' * 99}"}
+    assert next(load_queries(log(row | {"documents": "In 1889."}))).context == "In 1889."
+    assert next(load_queries(log(row))).context is None
+    path = log(row | {"kb": cell})
+    for load in (load_examples, lambda *given, **options: list(load_queries(*given, **options))):
+        with pytest.raises(
+            InputError, match=r"'kb' would go unread.*--column context=kb\. .*--column context=$"
+        ):
+            load(path)
+        assert "1889" in str(load(path, columns={"context": "kb"})[0].context)
+        assert load(path, columns={"context": ""})[0].context is None
+
+
+@pytest.mark.parametrize(
+    "cells", [{"answer": "1889", "context": "In 1889."}, {"answer": "It was in 1889."}, {"answer": REPLY}]
+)
+def test_the_answers_of_a_log_are_never_taken_for_gold(log, cells):
+    path = log({"question": "When?"} | cells)
+    assert "1889" in next(load_queries(path)).candidates[0]
+    with pytest.raises(
+        InputError, match=r"--column correct=NAME.*grm-rerank review|grm-rerank review.*--column correct"
+    ):
+        load_examples(path)
+    if isinstance(cells["answer"], str):
+        assert load_examples(path, answers_are_gold=True)[0].answers == [cells["answer"]]
+
+
+def test_only_the_marked_rows_are_examples_and_they_are_counted(log, caplog):
+    rows = [
+        {"question": f"{n}?", "response": "So.", "correct": mark}
+        for n, mark in enumerate(["yes", "", "no", ""])
+    ]
+    absent = [{name: each for name, each in row.items() if each} for row in rows]
+    for source in (log(*rows), absent):
+        assert [(each.question, each.correct) for each in load_examples(source)] == [("0?", [0]), ("2?", [])]
+        assert "2 of 4 rows are marked" in caplog.text
+        caplog.clear()
+    assert [each.correct for each in load_examples(log(*rows[:2]))] == [[0], []]
+
+
+def otel(role, text):
+    return [{"role": role, "parts": [{"type": "text", "content": text}]}]
+
+
+SPAN = {
+    "gen_ai.input.messages": otel("user", "When?"),
+    "gen_ai.output.messages": otel("assistant", "In 1889."),
+}
+COMPLETION = {
+    "object": "chat.completion",
+    "choices": [{"index": 0, "message": REPLY, "finish_reason": "stop"}],
+}
+
+
+@pytest.mark.parametrize(
+    ("row", "columns"),
+    [
+        ({"input": otel("user", "When?"), "output": otel("assistant", "In 1889.")}, None),
+        (SPAN, None),
+        (
+            {"attributes": SPAN},
+            {
+                "question": "attributes.gen_ai.input.messages",
+                "candidate": "attributes.gen_ai.output.messages",
+            },
+        ),
+        ({"request": {"model": "m", "messages": CHAT}, "response": COMPLETION}, None),
+        ({"messages": CHAT, "choices": COMPLETION["choices"]}, None),
+        ({"prompt": CHAT, "completion": [REPLY]}, None),
+        ({"prompt": CHAT, "completions": [[REPLY]]}, None),
+        ({"messages": [*CHAT, REPLY], "user": "u1"}, None),
+    ],
+)
+def test_the_shapes_of_other_tools(log, row, columns):
+    [query] = load_queries(log(row), columns=columns)
+    assert (query.question_text, [each.text for each in query.samples]) == ("When?", ["In 1889."])
+
+
+def test_promptfoos_results(tmp_path):
+    variables = {"query": "When?", "context": "Built in 1889."}
+    result = {
+        "prompt": {"raw": "Answer: When?"},
+        "vars": variables,
+        "response": {"output": "In 1889."},
+        "success": True,
+    }
+    document = {
+        "results": {"prompts": [{"raw": "{{query}}"}], "results": [result]},
+        "config": {"tests": [{"vars": variables}]},
+    }
+    (tmp_path / "run.json").write_text(json.dumps(document))
+    for columns in (None, {"question": "vars.query", "candidate": "response.output"}):
+        [query] = load_queries(tmp_path / "run.json", columns=columns)
+        assert (query.question, query.context, query.candidates) == ("When?", "Built in 1889.", ["In 1889."])

@@ -6,7 +6,7 @@ from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
-from support import completion, serving, stand_in, wait_until
+from support import HANDBOOK, SOUND, completion, serving, stand_in, streamed, wait_until
 
 TRACE = "0af7651916cd43dd8448eb211c80319c"
 IDS = {"traceparent": f"00-{TRACE}-b7ad6b7169203331-01", "x-request-id": "req-7", "baggage": "user=secret"}
@@ -65,3 +65,30 @@ def test_metrics_show_confidence_and_outcomes_by_task(tiny_reranker):
     for reason in ("answered", "low_confidence", "no_candidate"):
         assert f'grm_rerank_outcomes_total{{reason="{reason}",task="own"}} 1.0' in shown
     assert 'grm_rerank_confidence_count{task="own"} 2.0' in shown
+
+
+def test_a_streams_span_lasts_to_its_end_and_has_the_usual_attributes(scripted, spans):
+    def events():
+        for event in streamed(f"{SOUND} {SOUND} {SOUND}"):
+            if b'"finish_reason": "stop"' in event:
+                wait_until(lambda: backend.reads)
+                ended.extend(each.name for each in spans())
+            yield event
+
+    backend, ended = scripted.pipeline.reader.backend, []
+    backend.reads.clear()
+    with (
+        stand_in(lambda _: (200, events())) as (upstream, _),
+        serving(scripted, upstream=upstream, n=1, unsupported="drop", thinking=False) as url,
+    ):
+        asked = ASK | {"stream": True, "temperature": 0.3, "grm_rerank": {"context": HANDBOOK}}
+        assert SOUND in httpx.post(f"{url}/v1/chat/completions", json=asked).text
+    [sample] = (each for each in spans() if each.name == "grm_rerank.sample")
+    wanted = {
+        "operation.name": "chat",
+        "request.model": "m",
+        "request.temperature": 0.3,
+        "usage.input_tokens": 10,
+    }
+    assert {name: sample.attributes[f"gen_ai.{name}"] for name in wanted} == wanted
+    assert (sample.attributes["gen_ai.response.finish_reasons"], ended) == (("stop",), [])

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.stats import mannwhitneyu, norm
+from scipy.stats import norm
 
 from grm_rerank.fit.stats.estimate import Estimate
 from grm_rerank.records.base import Array
@@ -14,15 +14,13 @@ _SIGN_FLIPS = 10_000
 _Z = float(norm.ppf(0.975))
 
 
-def auroc(right: Array, scores: Array) -> float:
+def auroc(right: Array, scores: Array, weights: Array | float = 1.0) -> float:
     """The chance that a right answer outscores a wrong one, ties counting half. NaN without both."""
-    right = np.asarray(right, dtype=bool)
-    rights, wrongs = int(right.sum()), int((~right).sum())
-    if not rights or not wrongs:
+    right, ranks = np.asarray(right, dtype=bool), np.unique(scores, return_inverse=True)[1]
+    if right.all() or not right.any():
         return np.nan
-    scores = np.asarray(scores)
-    wins = mannwhitneyu(scores[right], scores[~right], method="asymptotic").statistic
-    return float(wins) / (rights * wrongs)
+    rights, wrongs = (np.bincount(ranks, own * weights) for own in (right, ~right))
+    return float(rights @ (np.cumsum(wrongs) - wrongs / 2) / (rights.sum() * wrongs.sum()))
 
 
 def _bins(confidence: Array) -> Array:

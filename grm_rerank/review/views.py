@@ -1,0 +1,187 @@
+"""A review as the JSON that its page shows, and as the files that it saves."""
+
+import json
+import shlex
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+
+from grm_rerank.errors import GrmError, InputError
+from grm_rerank.files.storage import append_line, public_name
+from grm_rerank.records.calls import written
+from grm_rerank.records.markup import calls_in
+from grm_rerank.records.messages import calls_by_id, message_text
+from grm_rerank.review.adapting import Adaptation
+from grm_rerank.review.estimates import THRESHOLDS
+from grm_rerank.review.items import NEVER_PASSES, NO_CLAIM, Item
+from grm_rerank.review.marks import Mark
+from grm_rerank.review.session import Filter, Review
+
+_ENOUGH_DRAWS, _ENOUGH_OF_EACH = 30, 10
+_MAX_ERRORS = (0.05, 0.1, 0.2)
+_PREVIEW = 160  # characters
+
+
+def status(review: Review) -> dict[str, Any]:
+    table, reranker, adaptation = review.table, review.reranker, review.adaptation
+    return {
+        "name": review.marks.path.stem,
+        "version": review.version,
+        "progress": review.progress,
+        "failure": review.failure,
+        "has_changed": review.has_changed,
+        "total": len(table.items),
+        "counts": {kind: int(review.passing(kind).sum()) for kind in get_args(Filter)},
+        "threshold": review.threshold,
+        "gate": reranker
+        and f"{review.task or 'Your direction'} on {public_name(reranker.pipeline.reader.model.name)}",
+        "is_adapting": review.is_adapting,
+        "adaptation": _compared(adaptation) if isinstance(adaptation, Adaptation) else adaptation,
+    }
+
+
+def previews(review: Review, places: Sequence[int]) -> list[dict[str, Any]]:
+    table, is_flagged = review.table, review.is_flagged
+    return [
+        {
+            "key": (item := table.items[place]).key,
+            "number": item.number,
+            "question": item.query.question_text[:_PREVIEW] if item.query else f"Row {item.number}",
+            "answer": (item.error or item.answer)[:_PREVIEW],
+            "verdict": _verdict(item, is_flagged[place]),
+            "confidence": item.confidence if item.verdict and 0 <= item.confidence <= 1 else None,
+            "label": table.label[place] or None,
+        }
+        for place in places
+    ]
+
+
+def detail(review: Review, key: str) -> dict[str, Any]:
+    item = review.item(key)
+    [shown], pick = previews(review, [place := review.table.places[key]]), json.loads(item.verdict or "{}")
+    shown |= {"answer": item.answer, "error": item.error, "drawn": review.was_drawn(key)}
+    shown |= {"wrong_spans": review.marks.by_key[key].wrong_spans if shown["label"] else []}
+    shown |= {name: pick.get(name) for name in ("sentences", "notice", "feedback")}
+    if query := item.query:
+        shown |= {
+            "id": query.id,
+            "question": query.question_text,
+            "passages": [query.context] if isinstance(query.context, str) else query.context,
+            "messages": [
+                {
+                    "role": each["role"],
+                    "text": message_text(each),
+                    "calls": [written([call]) for _, call in calls_by_id(each)],
+                }
+                for each in query.messages
+            ],
+            "is_a_call": bool(query.uses_tools and calls_in(item.answer)),
+            "rivals": [each["text"] for each in pick.get("ranking", [])[1:]],
+            "judged_by": None if review.table.is_the_gates[place] else item.task or "your direction",
+        }
+    return shown
+
+
+def curves(review: Review) -> dict[str, Any]:
+    """Of the rows that the gate judges, at every threshold."""
+    table, (marks, marked) = review.table, review.marked()
+    confidences = np.sort(table.confidence[table.is_the_gates & table.is_scored])
+    right, drawn = int(marked.right.sum()), int(marked.drawn.sum())
+    wanted = {"right": _ENOUGH_OF_EACH - right, "wrong": _ENOUGH_OF_EACH - (len(marks) - right)}
+    wanted["drawn"] = min(_ENOUGH_DRAWS - drawn, len(marked.unmarked))
+    errors = [
+        each and {name: own.tolist() for name, own in each._asdict().items()} for each in marked.errors()
+    ]
+    return {
+        "rows": len(confidences),
+        "other_rows": int((table.is_scored & ~table.is_the_gates).sum()),
+        "blocked": (np.searchsorted(confidences, THRESHOLDS) / max(1, len(confidences))).tolist(),
+        "right_blocked": errors[0],
+        "wrong_passed": errors[1],
+        "marks": {"right": right, "wrong": len(marks) - right, "drawn": drawn},
+        "learnt": int((table.is_the_gates & np.isin(table.label, ["right", "wrong"])).sum()) - len(marks),
+        "wanted": {name: more for name, more in wanted.items() if more > 0},
+        "certificates": [
+            {"max_error": each, "more": marked.draws_to_certify(review.threshold, each)}
+            for each in _MAX_ERRORS
+            if len(confidences)
+        ],
+    }
+
+
+def saved(review: Review, flags: dict[str, str], *, is_adapted: bool) -> dict[str, str]:
+    """`flags` are those options of the command that a program must give too."""
+    gate, threshold = review.gate, review.threshold
+    if is_adapted:
+        if not isinstance(adaptation := review.adaptation, Adaptation):
+            raise InputError("Adapt the gate first.")
+        gate, threshold = adaptation.direction, adaptation.after.threshold
+    gate.with_threshold(threshold).save(path := _new_file(review, "gate", ".safetensors"))
+    options = {"direction": str(path)} | flags
+    arguments = ", ".join(
+        f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in options.items()
+    )
+    return {
+        "path": str(path),
+        "python": f"from grm_rerank import Reranker\n\nreranker = Reranker.from_pretrained({arguments})",
+        "serve": _command("serve", **options),
+    }
+
+
+def exported(review: Review, flags: dict[str, str]) -> dict[str, Any]:
+    """All the marks, to learn from; and the fair sample of them, to measure and to certify on."""
+    marks = [each for each in review.marks.by_key.values() if each.label in ("right", "wrong")]
+    if not marks:
+        raise InputError("There are no marks to export yet.")
+    drawn = [each for each in marks if each.drawn]
+    files = [{"count": len(marks), "path": (path := _written(review, "marked", marks))}]
+    files[0]["commands"] = [_command("calibrate", path, **flags)]
+    if drawn:
+        files.append({"count": len(drawn), "path": (path := _written(review, "drawn", drawn))})
+        files[1]["commands"] = [
+            _command("evaluate", path, **flags),
+            _command("calibrate", path, max_error="0.1", **flags),
+        ]
+    return {"files": files}
+
+
+def _verdict(item: Item, is_flagged: bool) -> str:
+    if not item.verdict:
+        return "unread" if item.error else "waiting"
+    return {NO_CLAIM: "no_claim", NEVER_PASSES: "invalid"}.get(
+        item.confidence, "flagged" if is_flagged else "passed"
+    )
+
+
+def _compared(adaptation: Adaptation) -> dict[str, Any]:
+    gain = adaptation.gain
+    return {
+        "before": adaptation.before.model_dump(),
+        "after": adaptation.after.model_dump(),
+        "gain": {"value": float(gain), "low": gain.low, "high": gain.high},
+        "is_better": adaptation.is_better,
+    }
+
+
+def _written(review: Review, kind: str, marks: Sequence[Mark]) -> str:
+    path = _new_file(review, kind, ".jsonl")
+    try:
+        append_line(path, "\n".join(json.dumps(each.as_a_row()) for each in marks).encode())
+    except OSError as error:
+        raise GrmError(f"Cannot write {path}: {error.strerror}") from error
+    return str(path)
+
+
+def _new_file(review: Review, kind: str, suffix: str) -> Path:
+    """Beside the marks, and never in place of anything."""
+    stem = Path(review.marks.path.stem).stem
+    names = (f"{stem}-{kind}{f'-{number}' * (number > 1)}{suffix}" for number in count(1))
+    return next(path for name in names if not (path := review.marks.path.with_name(name)).exists())
+
+
+def _command(name: str, *arguments: str, **flags: str) -> str:
+    options = (word for flag, value in flags.items() for word in (f"--{flag.replace('_', '-')}", value))
+    return shlex.join(["grm-rerank", name, *arguments, *options])
