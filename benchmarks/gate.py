@@ -6,7 +6,7 @@ import numpy as np
 from asking import log_odds_of_yes
 from splits import WRITTEN, parser, print_table, run_chosen
 
-from grm_rerank import Example, Reranker, calibrate, load_examples
+from grm_rerank import Example, Reranker, load_examples
 from grm_rerank.evaluation.baselines import BASELINES
 from grm_rerank.evaluation.sentences import sentence_figures
 from grm_rerank.fit.labelled import groups_of, label
@@ -16,7 +16,6 @@ from grm_rerank.judge.verdicts import verdicts_of
 
 ROWS = 300  # of each larger test
 OURS, OVERLAP, ASKED = "`grounded`", "word overlap", "the model's Yes or No"
-FEEDBACK_DRAWS = 3
 
 
 def f1(right, passed):
@@ -200,36 +199,9 @@ class Benchmarks:
         ]
         print_table(["300 sentences in six languages", ""], table)
 
-    def feedback(self):
-        """Marked summaries of sales emails, from half of the documents; the test is on the other half."""
-        pipeline, shipped = self.reranker.pipeline, self.reranker.direction
-        examples = self.data.edits("sales_email", 28)
-        documents = sorted({each.group for each in examples})
-        pool = [each for each in examples if documents.index(each.group) % 2]
-        tests = [[each for each in examples if each not in pool], self.data.part("ragtruth/qa_test", ROWS)]
-
-        def row(title, directions):
-            cells = []
-            for test in tests:
-                found = [Judged(pipeline, direction, test) for direction in directions]
-                values = np.array([each.values[OURS] for each in found]).T
-                mean = lambda right, values: np.mean([auroc(right, own) for own in values.T])  # noqa: E731
-                cells.append(found[0].figure(mean, values, ".3f"))
-            return [title, *cells]
-
-        rows, rng = [row("the shipped gate", [shipped])], np.random.default_rng(0)
-        for count in (32, 200):
-            draws = [[pool[at] for at in rng.permutation(len(pool))[:count]] for _ in range(FEEDBACK_DRAWS)]
-            for title, start in (("adapted", "grounded"), ("from nothing", None)):
-                fits = [calibrate(self.reranker, draw, kind="single", start_from=start) for draw in draws]
-                rows.append(row(f"{title}, {count} answers", fits))
-        print_table(
-            [f"AUROC, mean of {FEEDBACK_DRAWS} draws", f"Sales emails, {len(tests[0])}", "RAGTruth QA"], rows
-        )
-
 
 def main() -> None:
-    names = ["qa", "summaries", "planted", "claims", "edits", "languages", "squad", "kinds", "feedback"]
+    names = ["qa", "summaries", "planted", "claims", "edits", "languages", "squad", "kinds"]
     arguments = parser(__doc__)
     arguments.add_argument("--ask", action="store_true", help="also ask the model, which takes far longer")
     run_chosen(arguments, Benchmarks, names)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from os import PathLike
 from typing import Any, TypeVar
 
-from grm_rerank.backends.protocol import finish
+from grm_rerank.backends.protocol import Steps, finish
 from grm_rerank.chat.gating import (
     checked_retries,
     checked_unsupported,
@@ -24,7 +24,7 @@ from grm_rerank.chat.watching import Watcher
 from grm_rerank.direction.direction import digest_of, model_of
 from grm_rerank.errors import needs_extra
 from grm_rerank.files.queries import row_query
-from grm_rerank.judge.awaiting import in_a_thread
+from grm_rerank.judge.awaiting import Meanwhile, in_a_thread
 from grm_rerank.judge.rounds import next_round
 from grm_rerank.judge.route import Terms, checks_contexts
 from grm_rerank.records.calls import as_json, calls_of, is_for_the_provider
@@ -76,6 +76,7 @@ __all__ = [
     "passed_text",
     "pick_call",
     "pick_sample",
+    "reading_ahead",
     "reply",
     "reply_text",
     "row_query",
@@ -152,6 +153,21 @@ async def _in_threads(
     return await acarried_out(
         plan, draw, lambda query, terms: in_a_thread(picking(query, terms)), in_a_thread
     )
+
+
+def reading_ahead(
+    reranker: Reranker, question: Question, *, context: Context = None, tools: Tools = None
+) -> Meanwhile:
+    """Read the context while your model writes. Call `wait()` within the `with` block, and then check the reply.
+
+    With `tools` it prepares for `check_call`, and otherwise for `check`.
+    """
+
+    def steps() -> Steps[None]:
+        prompt = Prompt(question=question, context=context, tools=tools)
+        yield from reranker.pipeline.reading_ahead(prompt, Terms("single", checks_calls=bool(tools)))
+
+    return Meanwhile(steps())
 
 
 def watcher(

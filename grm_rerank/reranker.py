@@ -102,6 +102,7 @@ class Reranker:
                 revision=revision,
                 tokenizer=tokenizer,
                 context_cache_gb=context_cache_gb,
+                recorded=direction.number_type_to_keep if direction else None,
             )
         )
         if direction is not None:

@@ -7,7 +7,17 @@ from os import PathLike
 from typing import Any, TypeAlias
 
 from grm_rerank import InputError, Pick, Query, Reranker
-from grm_rerank.adapting import Draft, Judgement, Outcome, Policy, Terms, reply, summary, watcher
+from grm_rerank.adapting import (
+    Draft,
+    Judgement,
+    Outcome,
+    Policy,
+    Terms,
+    reading_ahead,
+    reply,
+    summary,
+    watcher,
+)
 
 OnVerdict: TypeAlias = Callable[[Pick], object] | None
 LogPath: TypeAlias = str | PathLike[str] | None
@@ -30,10 +40,16 @@ class Gate:
         """`options` are those of a `Policy`."""
         self.reranker, self._options, self._include_rejected = reranker, options, include_rejected
         self.policy = Policy(
-            Terms("single", threshold, second_opinion=second_opinion), chooses_calls=False, **options
+            Terms("single", threshold, second_opinion=second_opinion),
+            chooses_calls=False,
+            reads_ahead=False,
+            **options,
         )
         self.watcher = watcher(reranker, log, on_verdict)
         self.only_flags = self.policy.unsupported == "flag"
+
+    def reading_ahead(self, question: Any, context: Any) -> Any:
+        return reading_ahead(self.reranker, question, context=context or [])
 
     def watch(self, question: Any, draft: Draft, context: Any) -> None:
         """Of a reply that has gone on as it was."""

@@ -155,6 +155,7 @@ class AnswerGate:
             retries=0,
             fallback=self._fallback,
             chooses_calls=False,
+            reads_ahead=False,
         )
         return policy, passages
 

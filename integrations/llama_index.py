@@ -96,10 +96,11 @@ class GatedQueryEngine(BaseQueryEngine):
         if self._judge.only_flags:
             return self._watched(query_bundle, response)
         if not self._is_relayed(response):
-            whole = (
-                await response.get_response() if isinstance(response, AsyncStreamingResponse) else response
-            )
-            return await asyncio.to_thread(self._gate, query_bundle, whole)
+            if isinstance(response, AsyncStreamingResponse):
+                with self._judge.reading_ahead(query_bundle.query_str, _passages(response)) as context:
+                    response = await response.get_response()
+                    await asyncio.to_thread(context.wait)
+            return await asyncio.to_thread(self._gate, query_bundle, response)
         metadata: dict[str, Any] = {}
 
         async def write(correction: Correction | None) -> AsyncIterator[str]:
@@ -168,7 +169,9 @@ class GatedQueryEngine(BaseQueryEngine):
 
     def _gate(self, query: QueryBundle, response: RESPONSE_TYPE) -> RESPONSE_TYPE:
         if isinstance(response, StreamingResponse):
-            response = response.get_response()
+            with self._judge.reading_ahead(query.query_str, _passages(response)) as context:
+                response = response.get_response()
+                context.wait()
         text, is_structured = _text(response), isinstance(response, PydanticResponse)
         outcome = self._judge.outcome(
             query.query_str, Draft(text), _passages(response), is_structured=is_structured

@@ -62,6 +62,7 @@ class ScriptedBackend:
 
     model = ModelFacts("scripted", None, 2, WIDTH, 8192, "float32", "cpu")
     pass_tokens = 384
+    keeps_contexts = True
 
     def __init__(self, tokenizer):
         self.tokenizer, self.reads = tokenizer, []

@@ -26,7 +26,9 @@ def open_backend(
     revision: str | None = None,
     tokenizer: Any = None,
     context_cache_gb: float = CONTEXT_CACHE_GB,
+    recorded: str | None = None,
 ) -> Backend:
+    """`recorded` is the number type that "auto" should be, for weights that we load ourselves."""
     model = RemoteEngine(model) if is_url(model) else model
     is_llm = "vllm" in sys.modules and isinstance(model, sys.modules["vllm"].LLM)
     if not (is_llm or isinstance(model, RemoteEngine)):
@@ -39,6 +41,7 @@ def open_backend(
             revision=revision,
             tokenizer=tokenizer,
             context_cache_gb=context_cache_gb,
+            recorded=recorded,
         )
     if (device, dtype, revision, tokenizer) != ("auto", "auto", None, None):
         raise InputError("a vLLM engine has its own device, dtype, revision and tokenizer; leave those out")

@@ -67,6 +67,7 @@ class Backend(Protocol):
     model: ModelFacts
     tokenizer: Any
     pass_tokens: int  # about how many tokens make one efficient pass
+    keeps_contexts: bool  # so that one can be read while its answer is being written
 
     def digest(self) -> str:
         """Changes whenever the weights do."""

@@ -90,6 +90,15 @@ def check_default_model(path: Path) -> None:
             )
 
 
+def begun_number_type(path: Path, device: str) -> str:
+    """What "auto" means for a batch that has been begun on such a device."""
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        fields = json.loads(path.read_bytes())
+        if device.partition(":")[0] in (AUTO, fields["device"]):
+            return str(fields["dtype"])
+    return AUTO
+
+
 def _from_version_1(fields: dict[str, Any], today: RunRecord) -> dict[str, Any]:
     """It has one direction, and does not say whether that is a task's."""
     task = _first_releases_task(today.task)

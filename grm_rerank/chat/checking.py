@@ -1,15 +1,13 @@
 """An answer's pieces -> its sentences' verdicts, each as soon as it can be given."""
 
 import asyncio
-import threading
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, closing
-from itertools import takewhile
 from typing import Any, Generic, Self, TypeAlias, TypeVar
 
 from grm_rerank.backends.protocol import Steps, finish
 from grm_rerank.errors import InputError
+from grm_rerank.judge.awaiting import Meanwhile
 from grm_rerank.judge.listener import Chunk, Listener
 from grm_rerank.records.picks import Pick, Sentence
 
@@ -64,19 +62,16 @@ def verdicts(listener: Listener, chunks: Chunks) -> Generator[Sentence, None, No
     """The context is read in another thread, while the first sentence is awaited."""
     if not isinstance(chunks, Iterable):
         raise InputError(f"the answer must be an iterable of strings, not {type(chunks).__name__}")
-    abandoned, pool = threading.Event(), ThreadPoolExecutor(1)
-    context = pool.submit(list, takewhile(lambda _: not abandoned.is_set(), listener.read_context()))
-    pool.shutdown(wait=False)
     try:
-        for chunk in chunks:
-            if listener.hear(chunk):
-                context.result()
-                yield from _judged(listener)
-        listener.end()
-        context.result()
-        yield from _judged(listener)
+        with Meanwhile(listener.read_context()) as context:
+            for chunk in chunks:
+                if listener.hear(chunk):
+                    context.wait()
+                    yield from _judged(listener)
+            listener.end()
+            context.wait()
+            yield from _judged(listener)
     finally:
-        abandoned.set()
         if hasattr(chunks, "close"):
             chunks.close()
 

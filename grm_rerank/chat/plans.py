@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from grm_rerank.backends.protocol import Steps
 from grm_rerank.chat.checking import Run
 from grm_rerank.chat.relay import Correction
+from grm_rerank.judge.awaiting import Meanwhile
 from grm_rerank.judge.opinions import Ask, SecondOpinion
 from grm_rerank.judge.pipeline import Pipeline
 from grm_rerank.judge.route import Terms
@@ -41,6 +42,7 @@ class Draw(NamedTuple):
     wanted: int
     drawn: int = 0  # how many were asked for before, by which to move a seed on
     correction: Correction | Rejection | None = None  # to add to the chat
+    meanwhile: Steps[None] | None = None  # for whoever drives the plan to do while it waits
 
 
 class Judge(NamedTuple):
@@ -71,7 +73,7 @@ def carried_out(
     while need is not None:
         found: Any = None
         if isinstance(need, Draw):
-            found = draw(need)
+            found = _drawn(draw, need)
             yield
         elif isinstance(need, Ask):
             need.run()
@@ -93,12 +95,38 @@ async def acarried_out(
     need, value = await asyncio.to_thread(_advanced, plan, None)
     while need is not None:
         if isinstance(need, Draw | Ask):
-            found: Any = await (draw(need) if isinstance(need, Draw) else need.arun())
+            found: Any = await (_adrawn(draw, need, run) if isinstance(need, Draw) else need.arun())
         else:
             found = await (judge(*need) if isinstance(need, Judge) else run(need))
         need, value = await asyncio.to_thread(_advanced, plan, found)
     result: _Value = value
     return result
+
+
+def _drawn(draw: Callable[[Draw], Sequence[Draft]], asked: Draw) -> Sequence[Draft]:
+    if asked.meanwhile is None:
+        return draw(asked)
+    with Meanwhile(asked.meanwhile) as work:
+        drafts = draw(asked)
+        work.wait()
+        return drafts
+
+
+async def _adrawn(
+    draw: Callable[[Draw], Awaitable[Sequence[Draft]]], asked: Draw, run: Run
+) -> Sequence[Draft]:
+    if asked.meanwhile is None:
+        return await draw(asked)
+    work = asyncio.ensure_future(run(asked.meanwhile))
+    work.add_done_callback(
+        lambda _: work.cancelled() or work.exception()
+    )  # The check will meet any error again.
+    try:
+        drafts = await draw(asked)
+        await asyncio.wait([work])
+        return drafts
+    finally:
+        work.cancel()
 
 
 def _advanced(plan: Plan[Any], found: Any) -> tuple[Need | None, Any]:

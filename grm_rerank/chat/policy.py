@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from grm_rerank.backends.protocol import Steps
 from grm_rerank.chat.gating import (
     can_be_mended,
     checked_retries,
@@ -49,6 +50,7 @@ class Policy:
     is_a_chat: bool = True  # A reply that claims nothing then goes on as it was written.
     chooses_calls: bool = True  # Otherwise the first reply's calls go on unjudged, unless most decline.
     guard: Guard | None = None  # of the calls that it chooses
+    reads_ahead: bool = True  # the context, while the drafts are being written
 
     def __post_init__(self) -> None:
         check_count(self.n)
@@ -98,7 +100,10 @@ class Exchange:
         # Before any sample is paid for. With no passages there is no gate, and so no direction to find yet.
         is_gate = has_passages(self.prompt) and self._route.direction.layout == "sentences"
         self.pipeline.reader.check(self.prompt, is_gate=is_gate)
-        terms = yield from self._drawn(set())
+        # With tools on offer it may be calls that are judged, and they follow another text.
+        reads_ahead = is_gate and self.policy.reads_ahead and not self.prompt.tools
+        ahead = self.pipeline.reading_ahead(self._plain, self.policy.terms) if reads_ahead else None
+        terms = yield from self._drawn(set(), ahead)
         outcome = yield from self._chosen(terms)
         # Those that do not know are no votes, so they must not end the search for one that does.
         if self.policy.stop_early and not self.pipeline.is_certified and (unsure := self._unsure(outcome)):
@@ -148,18 +153,19 @@ class Exchange:
         )
         return passed_text(in_a_chat(pick)) or self.policy.fallback
 
-    def _drawn(self, ignored: set[int]) -> Plan[Terms]:
+    def _drawn(self, ignored: set[int], meanwhile: Steps[None] | None = None) -> Plan[Terms]:
         """The terms claim the stopping rule only if it was the rule that stopped, and not a lack of samples."""
         n, terms = self.policy.n, replace(self.policy.terms, n=self.policy.n)
         if not (self.policy.stop_early and n > 1):
-            self._drafts += yield Draw(n)
+            self._drafts += yield Draw(n, meanwhile=meanwhile)
             return terms
         key = self.pipeline.stopping_key(terms)
         while wanted := next_round(self.prompt, self._samples(without=ignored), n, key):
             count = min(wanted, n - self._asked_for)
-            if not count or not (more := (yield Draw(count, self._asked_for))):
+            if not count or not (more := (yield Draw(count, self._asked_for, meanwhile=meanwhile))):
                 return terms
             self._drafts, self._asked_for = self._drafts + more, self._asked_for + count
+            meanwhile = None
         return replace(terms, stopped_short_of=n)
 
     def _unsure(self, outcome: Outcome) -> set[int]:

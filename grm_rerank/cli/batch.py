@@ -73,13 +73,15 @@ def batch(
     )
     check_fits(Table(source, columns, sheet), output)
 
-    from grm_rerank.batch.record import check_default_model
+    from grm_rerank.batch.record import begun_number_type, check_default_model
     from grm_rerank.batch.run import Batch
     from grm_rerank.judge.route import Terms
 
     with output.held(), progress_bars() as bar:
         if has_content(output.journal) and not (model or scorer_url or direction or accept_new_scores):
             check_default_model(output.record)
+        if has_content(output.journal) and dtype == "auto" and not (scorer_url or accept_new_scores):
+            dtype = begun_number_type(output.record, device)
         try:
             pipeline = options.open_reranker(
                 options.scorer(model, scorer_url), task, direction, device, dtype, bar, context_cache_gb

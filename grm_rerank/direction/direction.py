@@ -32,6 +32,7 @@ from grm_rerank.read.recipe import (
     view_of,
 )
 from grm_rerank.records.base import Array, Record, checked_threshold
+from grm_rerank.records.defaults import UNQUANTISED
 from grm_rerank.records.examples import Example
 from grm_rerank.records.messages import message_text
 from grm_rerank.records.queries import Kind
@@ -120,6 +121,13 @@ class Direction(Certificate, Provenance):
     def own_threshold(self) -> float | None:
         """Certified or chosen."""
         return self.chosen_threshold if self.threshold is None else self.threshold
+
+    @property
+    def number_type_to_keep(self) -> str | None:
+        """A certificate holds in its own. And what was fitted in full precision is not quantised unasked."""
+        if self.threshold is not None and self.number_type:
+            return self.number_type
+        return UNQUANTISED if self.number_type in (None, "float32") else None
 
     def with_threshold(self, threshold: float) -> Self:
         """A copy that applies this threshold wherever a call gives none. It has no certificate."""

@@ -91,7 +91,7 @@ class TransformersGenerator(EngineGenerator):
         with (
             _GLOBAL_RANDOM_STATE,
             torch.random.fork_rng(devices, enabled=seed is not None),
-            without_cudnn_attention(),
+            without_cudnn_attention,
         ):
             prompts = [tokens for messages in conversations for tokens in [self._tokens(messages, tools)] * n]
             if seed is not None:

@@ -4,8 +4,10 @@ import asyncio
 import threading
 from collections import deque
 from collections.abc import AsyncIterator, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from itertools import takewhile
+from typing import Any, Generic, Self, TypeVar
 
 from grm_rerank.backends.protocol import Steps
 
@@ -62,6 +64,25 @@ class Awaited(Generic[Value]):
 @dataclass(frozen=True)
 class _Raised:
     error: Exception
+
+
+class Meanwhile:
+    """Work that another thread does while the `with` block waits for something else. Leaving the block gives it up."""
+
+    def __init__(self, steps: Steps[None]) -> None:
+        self._abandoned, pool = threading.Event(), ThreadPoolExecutor(1)
+        self._work = pool.submit(list, takewhile(lambda _: not self._abandoned.is_set(), steps))
+        pool.shutdown(wait=False)
+
+    def wait(self) -> None:
+        """It only saves time, so its errors are left to the work that it was for."""
+        self._work.exception()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._abandoned.set()
 
 
 async def in_a_thread(steps: Steps[Value]) -> Value:

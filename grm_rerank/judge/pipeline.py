@@ -35,10 +35,11 @@ from grm_rerank.records.base import Array
 from grm_rerank.records.defaults import AUTO, Key
 from grm_rerank.records.markup import calls_in
 from grm_rerank.records.picks import Pick, RankedAnswer
-from grm_rerank.records.queries import Query, Sample
+from grm_rerank.records.queries import Prompt, Query, Sample
 from grm_rerank.text.keys import key_named
 from grm_rerank.text.traces import final_answer
 
+_WORTH_READING_AHEAD = 400  # characters
 _OF_THE_CHECK = ("confidence", "calibrated", "task", "sentences", "notice", "relevance")
 # Without its sentences, or "drop" would hand on a part of an option or a call.
 _ABSTAINING: dict[str, Any] = dict.fromkeys(("answer", "index", "label")) | {
@@ -259,6 +260,14 @@ class Pipeline:
         if threshold and not check:
             fields |= _ABSTAINING
         return chosen.model_copy(update=fields)
+
+    def reading_ahead(self, prompt: Prompt, terms: Terms) -> Steps[None]:
+        """All that a gate will read before the answer, unless that is too short to be kept."""
+        query = prompt.answered_by(["?"])
+        if self.reader.backend.keeps_contexts and query.size > _WORTH_READING_AHEAD:
+            recipe = self.route(query, terms).direction.recipe
+            if recipe.layout == "sentences":
+                yield from self.reader.read_ahead(self.reader.prepare(query, "single"), recipe)
 
     def picking(self, query: Query, terms: Terms) -> Steps[Pick]:
         return (yield from self.picks([self.job(query, terms)]))[0]

@@ -17,6 +17,7 @@ OutputFormat: TypeAlias = Literal["jsonl", "json", "csv", "tsv", "xlsx", "parque
 
 DEFAULT_MODEL = "ibm-granite/granite-3.3-2b-instruct"
 AUTO = "auto"  # the task that stands for whichever fits each call
+UNQUANTISED = "unquantised"  # in place of a number type: any but int8
 CONTEXT_CACHE_GB = 1.0
 LOG_MEGABYTES = 100.0
 GATE_THRESHOLD = 0.5  # where neither the caller nor the direction has one

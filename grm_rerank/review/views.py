@@ -76,7 +76,7 @@ def detail(review: Review, key: str) -> dict[str, Any]:
                     "text": message_text(each),
                     "calls": [written([call]) for _, call in calls_by_id(each)],
                 }
-                for each in query.messages
+                for each in _before_the_answer(query.messages)
             ],
             "is_a_call": bool(query.uses_tools and calls_in(item.answer)),
             "rivals": [each["text"] for each in pick.get("ranking", [])[1:]],
@@ -146,6 +146,11 @@ def exported(review: Review, flags: dict[str, str]) -> dict[str, Any]:
             _command("calibrate", path, max_error="0.1", **flags),
         ]
     return {"files": files}
+
+
+def _before_the_answer(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A last turn of the assistant's is the answer itself."""
+    return messages[: max(at for at, each in enumerate(messages) if each["role"] != "assistant") + 1]
 
 
 def _verdict(item: Item, is_flagged: bool) -> str:

@@ -3,7 +3,9 @@
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, closing
 from dataclasses import replace
+from functools import reduce
 from itertools import chain
+from operator import add
 from typing import Any, TypeAlias
 
 from grm_rerank.integrations._shared import Gate, LogPath, OnVerdict
@@ -84,6 +86,10 @@ class AnswerGate(Runnable[_Given, str]):
                     pieces = chain([given["answer"]], (each["answer"] for each in parts if "answer" in each))
                     yield from self._cleared(given, lambda _: pieces)  # noqa: B023
                     return
+                if self._can_read_ahead(given):
+                    with self._judge.reading_ahead(*_asked(given)) as context:
+                        given = reduce(add, map(_addable, parts), given)
+                        context.wait()
             text = self._gate(given)
             if not self._judge.only_flags:
                 yield text
@@ -111,6 +117,10 @@ class AnswerGate(Runnable[_Given, str]):
                     async for text in self._acleared(given, pieces):
                         yield text
                     return
+                if self._can_read_ahead(given):
+                    with self._judge.reading_ahead(*_asked(given)) as context:
+                        given = reduce(add, [_addable(each) async for each in parts], given)
+                        await run_in_executor(None, context.wait)
             text = await run_in_executor(None, self._gate, given)
             if not self._judge.only_flags:
                 yield text
@@ -125,15 +135,19 @@ class AnswerGate(Runnable[_Given, str]):
 
         def gated(given: _Given) -> Iterator[str]:
             if is_held_whole:
-                yield self._gate(given | {"answer": invoked(answerer.invoke, given)})
+                with self._judge.reading_ahead(*_asked(given)) as context:
+                    answer = invoked(answerer.invoke, given)
+                    context.wait()
+                yield self._gate(given | {"answer": answer})
             else:
                 yield from self._cleared(given, lambda asked: streamed(answerer, asked))
 
         async def agated(given: _Given) -> AsyncIterator[str]:
             if is_held_whole:
-                yield await run_in_executor(
-                    None, self._gate, given | {"answer": await ainvoked(answerer.ainvoke, given)}
-                )
+                with self._judge.reading_ahead(*_asked(given)) as context:
+                    answer = await ainvoked(answerer.ainvoke, given)
+                    await run_in_executor(None, context.wait)
+                yield await run_in_executor(None, self._gate, given | {"answer": answer})
             else:
                 async for text in self._acleared(given, lambda asked: astreamed(answerer, asked)):
                     yield text
@@ -171,6 +185,9 @@ class AnswerGate(Runnable[_Given, str]):
     def _can_begin(self, given: _Given) -> bool:
         is_by_sentence = self._judge.policy.unsupported not in ("refuse", "flag")
         return is_by_sentence and given.keys() >= {"answer", *_BEFORE_THE_ANSWER}
+
+    def _can_read_ahead(self, given: _Given) -> bool:
+        return self._judge.policy.unsupported == "refuse" and given.keys() >= _BEFORE_THE_ANSWER
 
     def _unheld(self, part: _Given) -> list[str]:
         """To "flag", each piece of the answer goes on as it comes."""

@@ -1,5 +1,6 @@
 """An agent's middleware that lets a tool run only if its conversation bears the call out."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import replace
 from functools import reduce
@@ -25,6 +26,7 @@ from grm_rerank.adapting import (
     as_json,
     calls_of,
     guarded,
+    reading_ahead,
     summary,
     watcher,
 )
@@ -63,9 +65,11 @@ class ToolGuardMiddleware(Refusing):
         self, request: ModelRequest, handler: Callable[[ModelRequest], ModelResponse]
     ) -> ModelResponse | ExtendedModelResponse:
         """Only here are the tools and the system message known."""
-        tries = _Tries(request, handler(request))
-        if not tries.draft.calls:
-            return tries.responses[0]
+        with reading_ahead(self._reranker, chat_of(request), tools=request.tools) as context:
+            tries = _Tries(request, handler(request))
+            if not tries.draft.calls:
+                return tries.responses[0]
+            context.wait()
 
         def draw(asked: Draw) -> list[Draft]:
             return tries.added(handler(tries.request_for(asked)))
@@ -76,9 +80,11 @@ class ToolGuardMiddleware(Refusing):
     async def awrap_model_call(
         self, request: ModelRequest, handler: Callable[[ModelRequest], Awaitable[ModelResponse]]
     ) -> ModelResponse | ExtendedModelResponse:
-        tries = _Tries(request, await handler(request))
-        if not tries.draft.calls:
-            return tries.responses[0]
+        with reading_ahead(self._reranker, chat_of(request), tools=request.tools) as context:
+            tries = _Tries(request, await handler(request))
+            if not tries.draft.calls:
+                return tries.responses[0]
+            await asyncio.to_thread(context.wait)
 
         async def draw(asked: Draw) -> list[Draft]:
             return tries.added(await handler(tries.request_for(asked)))

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Annotated, Any, NotRequired, TypeAlias
 
@@ -94,7 +95,8 @@ class AnswerGateMiddleware(Refusing):
         if self._judge.only_flags:
             return self._watched(request, handler(request))
         turn = Turn()
-        return self._gate(request, invoked(handler, self._streaming(request, turn)), turn)
+        with self._reading_ahead(request) as context:
+            return self._gate(request, invoked(handler, self._streaming(request, turn)), turn, context)
 
     async def awrap_model_call(
         self, request: ModelRequest, handler: Callable[[ModelRequest], Awaitable[ModelResponse]]
@@ -102,15 +104,25 @@ class AnswerGateMiddleware(Refusing):
         if self._judge.only_flags:
             return self._watched(request, await handler(request))
         turn = Turn()
-        response = await ainvoked(handler, self._streaming(request, turn))
-        return await run_in_executor(None, self._gate, request, response, turn)
+        with self._reading_ahead(request) as context:
+            response = await ainvoked(handler, self._streaming(request, turn))
+            return await run_in_executor(None, self._gate, request, response, turn, context)
+
+    def _is_held_whole(self, request: ModelRequest) -> bool:
+        return self._judge.policy.unsupported == "refuse" or request.response_format is not None
+
+    def _reading_ahead(self, request: ModelRequest) -> Any:
+        """A stream reads its own."""
+        return (
+            self._judge.reading_ahead(chat_of(request), []) if self._is_held_whole(request) else nullcontext()
+        )
 
     def _watched(self, request: ModelRequest, response: ModelResponse) -> ModelResponse:
         self._judge.watch(chat_of(request), _draft(response), [])
         return response
 
     def _streaming(self, request: ModelRequest, turn: Turn) -> ModelRequest:
-        if self._judge.policy.unsupported == "refuse" or request.response_format is not None:
+        if self._is_held_whole(request):
             return request
         heard = ensure_config()
         return request.override(
@@ -124,7 +136,7 @@ class AnswerGateMiddleware(Refusing):
             )
         )
 
-    def _gate(self, request: ModelRequest, response: ModelResponse, turn: Turn) -> _Gated:
+    def _gate(self, request: ModelRequest, response: ModelResponse, turn: Turn, context: Any) -> _Gated:
         reply = reply_in(response)
         if turn.reply and turn.reply.text == reply.text:  # It was judged as it was written.
             kept = turn.reply.model_copy(
@@ -132,7 +144,9 @@ class AnswerGateMiddleware(Refusing):
             )
             return replace(response, result=[kept if each is reply else each for each in response.result])
         is_structured = response.structured_response is not None
-        outcome = self._judge.outcome(chat_of(request), _draft(response), [], is_structured=is_structured)
+        if (draft := _draft(response)).text.strip() and context:
+            context.wait()
+        outcome = self._judge.outcome(chat_of(request), draft, [], is_structured=is_structured)
         metadata = self._judge.metadata(outcome.pick)
         if not (outcome.pick or outcome.keeps_calls):
             refusal = AIMessage(outcome.text, response_metadata=metadata, usage_metadata=reply.usage_metadata)

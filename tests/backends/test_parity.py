@@ -166,9 +166,9 @@ def test_half_precision_weights_are_widened_a_layer_at_a_time_to_the_same_states
     model.float().save_pretrained(tmp_path / "full")
     loaded_as, convert = [], kernels.convert
 
-    def watched(layers, kernel):
+    def watched(layers, kernel, **options):
         loaded_as.append({each.weight.dtype for each in layers.modules() if type(each) is torch.nn.Linear})
-        convert(layers, kernel)
+        convert(layers, kernel, **options)
 
     monkeypatch.setattr(kernels, "convert", watched)
     half, full = (

@@ -1,18 +1,36 @@
-"""Attention for a CPU, where PyTorch's own is not exact enough or not fast enough."""
+"""Attention for a CPU, where PyTorch's own is not exact enough or not fast enough.
+
+In int8 a token's result must not depend on its neighbours at all. The order of a sum leaves a difference in its last
+digit. int8 would round that up to a whole step here and there, and each layer would multiply the steps, until a
+neighbour had moved a score.
+"""
 
 from collections.abc import Callable
-from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface, AttentionMaskInterface
 
+_POSITIONS = 32  # in a fixed block
 _BLOCK = 128
 _LONG_ROW = 384  # keys
 
 
-def _in_float64(
+def in_float64(
+    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **options: Any
+) -> Tensor:
+    """The plain way to make the order of the sums not matter. It is slow, but takes any mask."""
+    mask = mask.double() if mask is not None and mask.is_floating_point() else mask
+    output: Tensor = AttentionInterface()["sdpa"](
+        module, query.double(), key.double(), value.double(), mask, **options
+    )[0]
+    return output.float()
+
+
+def in_fixed_blocks(
     module: nn.Module,
     query: Tensor,
     key: Tensor,
@@ -20,22 +38,49 @@ def _in_float64(
     attention_mask: Tensor | None,
     **options: Any,
 ) -> tuple[Tensor, None]:
-    """A result that does not depend on where in a row a token lies.
+    """In float32, with every sum in an order that a token's position in its own text alone decides."""
+    length, scale = query.shape[2], options.get("scaling")
+    if attention_mask is not None and attention_mask.is_floating_point() and len(query) == 1:  # a tree's
+        branches = [
+            _of_one_text(
+                query[0, :, nodes], key[0].index_select(1, seen), value[0].index_select(1, seen), scale
+            )
+            for nodes, seen in _branches(attention_mask[0, 0])
+        ]
+        return torch.cat(branches)[None], None
+    # Padding on the right changes nothing for a real token. A window or padding on the left hides the first one.
+    if length == key.shape[2] and (attention_mask is None or attention_mask[..., 0].all()):
+        return torch.stack([_of_one_text(*text, scale) for text in zip(query, key, value, strict=True)]), None
+    return in_float64(module, query, key, value, attention_mask, **options), None
 
-    In float32 the order of its sums leaves a difference in the last digit. int8 would round that up to a whole
-    step here and there, and each layer would multiply the steps, until a neighbour had moved a score.
-    """
-    attend = partial(AttentionInterface()["sdpa"], module, **options)
-    query, key, value = query.double(), key.double(), value.double()
-    if attention_mask is None or not attention_mask.is_floating_point():  # Not a tree's.
-        return attend(query, key, value, attention_mask)[0].float(), None
-    # float64 is slow, and a block of a tree's nodes sees few of the others.
-    outputs = []
-    for queries, mask in zip(query.split(_BLOCK, 2), attention_mask.split(_BLOCK, 2), strict=True):
-        seen = (mask == 0).flatten(0, 2).any(dim=0).nonzero().flatten()
-        keys, values = key.index_select(2, seen), value.index_select(2, seen)
-        outputs.append(attend(queries, keys, values, mask.index_select(3, seen).double())[0].float())
-    return torch.cat(outputs, dim=1), None
+
+def _branches(mask: Tensor) -> list[tuple[slice, Tensor]]:
+    """Each run of nodes in which one is the child of the one before, and the keys of the text that it ends."""
+    nodes, keys = mask.shape
+    forks = (
+        (mask.diagonal(keys - nodes - 1)[-(nodes - 1) :] != 0).nonzero().flatten() + 1 if nodes > 1 else []
+    )
+    return [
+        (slice(start, stop), (mask[stop - 1] == 0).nonzero().flatten())
+        for start, stop in pairwise([0, *map(int, forks), nodes])
+    ]
+
+
+def _of_one_text(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+    """The queries are those of its last tokens. Each block is filled out, so that it has the same shape in any pass."""
+    (heads, count, width), (groups, length, _) = query.shape, key.shape
+    before, after = (length - count) % _POSITIONS, -length % _POSITIONS
+    key, value = (pad(each, (0, 0, 0, after))[None] for each in (key, value))
+    later = torch.full((_POSITIONS, _POSITIONS), -torch.inf).triu(1).repeat(heads // groups, 1)
+    mask, outputs = pad(later, (length + after - _POSITIONS, 0)), []
+    for number, block in enumerate(pad(query, (0, 0, before, after)).split(_POSITIONS, dim=1), 1):
+        seen = length - count - before + number * _POSITIONS
+        together = block.reshape(1, groups, -1, width)  # The heads that share keys go through as one.
+        output = scaled_dot_product_attention(
+            together, key[:, :, :seen], value[:, :, :seen], mask[:, -seen:], scale=scale
+        )
+        outputs.append(output.reshape(heads, _POSITIONS, -1).transpose(0, 1))
+    return torch.cat(outputs)[before : before + count]
 
 
 def _by_products(
@@ -66,7 +111,7 @@ def _by_products(
 
 
 _BY_NUMBER_TYPE: dict[str, Callable[..., tuple[Tensor, None]]] = {
-    "int8": _in_float64,
+    "int8": in_fixed_blocks,
     "bfloat16": _by_products,
 }
 

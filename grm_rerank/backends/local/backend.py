@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from grm_rerank.backends.local.exactness import longest_exact_tree, rope_switch, takes_a_trees_mask
+from grm_rerank.backends.local.files import Use
 from grm_rerank.backends.local.forward import Pass
 from grm_rerank.backends.local.hardware import Device, Dtype, token_budget
 from grm_rerank.backends.local.pieces import Piece, joined
@@ -45,11 +46,12 @@ class LocalBackend:
         revision: str | None = None,
         tokenizer: Any = None,
         context_cache_gb: float = CONTEXT_CACHE_GB,
+        recorded: str | None = None,
     ) -> None:
         if not (isinstance(context_cache_gb, int | float) and context_cache_gb >= 0):
             raise InputError(f"context_cache_gb must be a number from 0, not {context_cache_gb!r:.40}")
         weights, self.tokenizer = open_model(
-            model, device=device, dtype=dtype, revision=revision, tokenizer=tokenizer
+            model, device=device, dtype=dtype, revision=revision, tokenizer=tokenizer, use=Use(True, recorded)
         )
         config = weights.config.get_text_config()
         self.model = ModelFacts(
@@ -64,6 +66,7 @@ class LocalBackend:
         self.pass_tokens = token_budget(weights.device)
         self.longest_tree = longest_exact_tree(config)
         self.prefixes = PrefixCache(context_cache_gb * 1e9)
+        self.keeps_contexts = context_cache_gb > 0
         self._rope_switch = rope_switch(config)
         self._weights = weights
         self._tapped: TappedModel | None = None

@@ -83,7 +83,7 @@ class Pass:
         read_places, read_order = map(indices, np.unique(read, return_inverse=True))
         predicting_places, predicting_order = map(indices, np.unique(predicting, return_inverse=True))
         inputs = layout.inputs | ({} if continuation is None else {self.model.cache_argument: continuation})
-        with without_cudnn_attention():
+        with without_cudnn_attention:
             hidden, logits = self.model.run(inputs, self.layers, read_places, predicting_places)
 
         states = logprobs = torch.zeros(0)

@@ -1,14 +1,17 @@
 """Which device and number type to run on."""
 
 import logging
-from contextlib import AbstractContextManager
+import threading
+from contextlib import suppress
+from pathlib import Path
 from typing import TypeAlias
 
+import psutil
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from grm_rerank.backends.local.kernels import Int8Linear, cpu_has_bfloat16
-from grm_rerank.errors import InputError, first_line
+from grm_rerank.backends.local.kernels import Int8Linear, PackedLinear, cpu_has_bfloat16
+from grm_rerank.errors import InputError, ModelError, first_line
+from grm_rerank.records.defaults import UNQUANTISED
 
 logger = logging.getLogger(__name__)
 
@@ -16,6 +19,7 @@ Device: TypeAlias = str | torch.device
 Dtype: TypeAlias = str | torch.dtype
 
 _NUMBER_TYPES = ("float32", "bfloat16", "float16", "int8")
+_MEMORY_BESIDE_THE_WEIGHTS = 0.8e9
 _FIRST_TORCH_FOR_MPS = "2.8"  # `torch.__version__` compares as a version, and not as a string.
 
 
@@ -49,15 +53,25 @@ def _has_mps() -> bool:
     return torch.backends.mps.is_available()
 
 
-def choose_number_type(dtype: Dtype, device: torch.device) -> str:
+def choose_number_type(
+    dtype: Dtype, device: torch.device, *, recorded: str | None = None, may_quantise: bool = False
+) -> str:
+    """For "auto", the `recorded` one if the device can run it, and else the fastest that is sound."""
     name = dtype_name(dtype)
+    has_int8 = device.type == "cpu" and Int8Linear.is_available()
     if name == "auto":
-        return "bfloat16" if _has_bfloat16(device) else "float32"
+        if recorded in _NUMBER_TYPES and (recorded != "int8" or (has_int8 and may_quantise)):
+            return recorded
+        if _has_bfloat16(device):
+            return "bfloat16"
+        if has_int8 and may_quantise and recorded != UNQUANTISED:
+            return "int8"
+        return "float16" if device.type == "mps" else "float32"
     if name not in _NUMBER_TYPES:
         raise InputError(f"dtype must be one of auto, {', '.join(_NUMBER_TYPES)}, not {dtype!r}")
     if name == "int8" and device.type != "cpu":
         raise InputError(f"dtype int8 is for a CPU, and the device is {device}")
-    if name == "int8" and not Int8Linear.is_available():
+    if name == "int8" and not has_int8:
         logger.warning("This CPU or this PyTorch has no int8 kernel; using float32")
         return "float32"
     return name
@@ -65,8 +79,32 @@ def choose_number_type(dtype: Dtype, device: torch.device) -> str:
 
 def _has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return device.type == "cpu" and cpu_has_bfloat16()
+        with torch.cuda.device(device):  # PyTorch asks the current one.
+            return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    if device.type == "mps":
+        return bool(torch.backends.mps.is_macos_or_newer(14, 0))
+    return cpu_has_bfloat16()
+
+
+def check_memory(name: str, weights: float, number_type: str, device: torch.device) -> None:
+    """Stop with a message where the system would kill the process. `weights` counts those that will be loaded."""
+    size = {"int8": 1, "float32": 4 if PackedLinear.is_available() else 2}.get(number_type, 2)
+    needed, there = weights * size + _MEMORY_BESIDE_THE_WEIGHTS, _memory()
+    if device.type == "cpu" and needed > there:
+        smaller = "dtype int8, or a" if size > 1 and Int8Linear.is_available() else "a"
+        raise ModelError(
+            f"'{name}' needs at least {needed / 1e9:.1f} GB of memory in {number_type}, "
+            f"and there are {there / 1e9:.1f}. "
+            f"Use {smaller} smaller model, or score inside a vLLM server"
+        )
+
+
+def _memory() -> float:
+    """All that this process may have, in a container too."""
+    there = float(psutil.virtual_memory().total + psutil.swap_memory().total)
+    with suppress(OSError, ValueError):
+        return min(there, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return there
 
 
 def token_budget(device: torch.device) -> int:
@@ -74,7 +112,27 @@ def token_budget(device: torch.device) -> int:
     return 2048 if device.type == "cuda" else 384
 
 
-def without_cudnn_attention() -> AbstractContextManager[object]:
-    """PyTorch prefers it on recent GPUs, but it plans each new length for some 400 ms, and ours seldom repeat."""
-    others = ("FLASH_ATTENTION", "EFFICIENT_ATTENTION", "MATH", "OVERRIDEABLE")
-    return sdpa_kernel([getattr(SDPBackend, name) for name in others])
+class _WithoutCudnnAttention:
+    """PyTorch prefers it on recent GPUs, but it plans each new length for some 400 ms, and ours seldom repeat.
+
+    The setting is the whole process's. So the first thread to come switches it off, and the last puts it back.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._was_on = threading.Lock(), 0, False
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._was_on = torch.backends.cuda.cudnn_sdp_enabled()
+                torch.backends.cuda.enable_cudnn_sdp(False)
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                torch.backends.cuda.enable_cudnn_sdp(self._was_on)
+
+
+without_cudnn_attention = _WithoutCudnnAttention()

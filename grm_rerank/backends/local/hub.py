@@ -1,11 +1,12 @@
 """A hub name or a folder -> files on disk, and transformers' errors over them in our terms."""
 
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import constants, snapshot_download
 from huggingface_hub.errors import LocalEntryNotFoundError
 from huggingface_hub.utils.tqdm import tqdm
 from transformers.utils import logging as transformers_logging
@@ -43,6 +44,29 @@ def loading(what: str) -> Iterator[None]:
         transformers_logging.set_verbosity(verbosity)
         if had_bars:
             transformers_logging.enable_progress_bar()
+
+
+def weights_to_download(name: str, revision: str | None) -> int:
+    """Their bytes, if none has been downloaded yet. It is an error if they do not fit on the disk."""
+    if Path(name).expanduser().is_dir():
+        return 0
+    with suppress(OSError, ValueError):
+        if any(Path(snapshot_download(name, revision=revision, local_files_only=True)).glob("*.safetensors")):
+            return 0
+    try:
+        files = snapshot_download(
+            name, revision=revision, allow_patterns=WEIGHTS, dry_run=True, tqdm_class=_PassingBar
+        )
+    except Exception:  # noqa: BLE001 - the download itself will say what is wrong
+        return 0
+    size, cache = sum(each.file_size for each in files if each.will_download), Path(constants.HF_HUB_CACHE)
+    free = shutil.disk_usage(next(each for each in (cache, *cache.absolute().parents) if each.exists())).free
+    if size > free:
+        raise ModelError(
+            f"'{name}' takes {size / 1e9:.1f} GB, and only {free / 1e9:.1f} are free in {cache}. "
+            "Make room, or set HF_HUB_CACHE to a folder on another disk"
+        )
+    return size
 
 
 def folder_of(name: str, revision: str | None, patterns: list[str]) -> Path:

@@ -2,19 +2,25 @@
 
 import math
 from functools import cache, partial
+from typing import Any
 
 import torch
-from scipy.linalg import hadamard
 from torch import Tensor, nn
 
 from grm_rerank.backends.local.taps import Stand, dense_mlp
 from grm_rerank.backends.local.widening import convert
 
-_TOKENS_IN_A_PIECE = 192
+_TOKENS_IN_A_PIECE = 576
+_NUMBERS_IN_THE_CACHE = 2**18
 _ROTATED_TOGETHER = 64
 # Without VNNI, the kernel adds two products in 16 bits, and would saturate on activations of more than 7.
 _LARGEST_ACTIVATION = 63
 _LARGEST_WEIGHT = 127
+_AFTER_A_SIBLING = ("k_proj", "v_proj", "up_proj")  # They get the very input of the layer that ran last.
+_ONLY_MULTIPLIED = (
+    "gate_proj",
+    "up_proj",
+)  # Their outputs may lie in any order, and only their product is turned.
 
 
 def cpu_has_bfloat16() -> bool:
@@ -39,7 +45,7 @@ class PackedLinear(nn.Module):
 
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
-        self._weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), 256)
+        self._weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach().float(), 256)
         self.bias = linear.bias
 
     @property
@@ -55,7 +61,11 @@ class PackedLinear(nn.Module):
 
 @cache
 def _rotation(size: int) -> Tensor:
-    return torch.from_numpy(hadamard(size) / math.sqrt(size)).float()
+    """Hadamard's matrix, for a power of two."""
+    signs = torch.ones(1, 1)
+    while len(signs) < size:
+        signs = torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]), signs)
+    return signs / math.sqrt(size)
 
 
 def _rotated(rows: Tensor) -> Tensor:
@@ -72,14 +82,19 @@ class _Factor:
     """Rows of integers, as the product takes them: unsigned on its left, and laid out on its right."""
 
     def __init__(self, rows: Tensor, largest: int, *, on_the_left: bool) -> None:
-        rotated = _rotated(rows)
-        self.scales = _peaks(rotated) / largest
-        integers = rotated.div_(self.scales).round_()
+        integers, self.scales = torch.empty(rows.shape, dtype=torch.int8), torch.empty(len(rows), 1)
+        step = max(1, _NUMBERS_IN_THE_CACHE // rows.shape[1])
+        for own, rounded, scales in zip(
+            *(each.split(step) for each in (rows, integers, self.scales)), strict=True
+        ):
+            rotated = _rotated(own.float())
+            rounded.copy_(rotated.div_(torch.div(_peaks(rotated), largest, out=scales)).round_())
         self._zero = largest + 1 if on_the_left else None
         if self._zero is None:
-            self._integers = torch.ops.onednn.qlinear_prepack(integers.to(torch.int8), None)
+            self._integers = torch.ops.onednn.qlinear_prepack(integers, None)
         else:
-            self._integers = integers.add_(self._zero).to(torch.uint8)
+            self._integers = integers.view(torch.uint8).add_(self._zero)  # A negative one wraps round.
+        self._zeros = torch.zeros(len(rows), dtype=torch.long)
 
     def rows(self) -> Tensor:
         """The rotation is its own inverse."""
@@ -87,12 +102,11 @@ class _Factor:
         return _rotated(integers * self.scales)
 
     def times(self, right: "_Factor") -> Tensor:
-        """Yet to be multiplied by this factor's own scales."""
-        theirs = (right._integers, right.scales.flatten(), torch.zeros(len(right.scales), dtype=torch.long))
+        theirs = (right._integers, right.scales.flatten(), right._zeros)
         products: Tensor = torch.ops.onednn.qlinear_pointwise(
             self._integers, 1.0, self._zero, *theirs, None, 1.0, 0, torch.float32, "none", [], ""
         )
-        return products
+        return products.mul_(self.scales)
 
 
 def _keeps_its_layout() -> bool:
@@ -107,9 +121,10 @@ class Int8Linear(nn.Module):
     def is_available() -> bool:
         return _has(torch.ops.onednn, "qlinear_prepack", "qlinear_pointwise")
 
-    def __init__(self, linear: nn.Linear) -> None:
+    def __init__(self, linear: nn.Linear, name: str = "", latest: list[Any] | None = None) -> None:
+        """`latest` is where a model's layers leave their last input with its integers, for a sibling to take."""
         super().__init__()
-        self._tokens_first = _keeps_its_layout()
+        self._tokens_first, self._name, self._latest = _keeps_its_layout(), name, latest or [(None, None)]
         self._weight = _Factor(linear.weight.detach(), _LARGEST_WEIGHT, on_the_left=not self._tokens_first)
         self.bias = linear.bias
 
@@ -118,14 +133,30 @@ class Int8Linear(nn.Module):
         return self._weight.rows()
 
     def forward(self, inputs: Tensor) -> Tensor:
-        rows = inputs.reshape(-1, inputs.shape[-1])
-        tokens = _Factor(rows, _LARGEST_ACTIVATION, on_the_left=self._tokens_first)
-        if self._tokens_first:
-            outputs = tokens.times(self._weight).mul_(tokens.scales)
-        else:
-            outputs = self._weight.times(tokens).T.contiguous().mul_(self._weight.scales.T)
+        given, tokens = self._latest[0]
+        if given is not inputs or self._name not in _AFTER_A_SIBLING:
+            rows = inputs.reshape(-1, inputs.shape[-1]).contiguous()
+            tokens = _Factor(rows, _LARGEST_ACTIVATION, on_the_left=self._tokens_first)
+            self._latest[0] = inputs, tokens
+        outputs: Tensor = tokens.times(self._weight) if self._tokens_first else self._weight.times(tokens).T
+        outputs = outputs if self._name in _ONLY_MULTIPLIED else outputs.contiguous()
         outputs = outputs.view(*inputs.shape[:-1], -1)
         return outputs if self.bias is None else outputs.add_(self.bias)
+
+
+class WideningLinear(nn.Module):
+    """A float32 linear layer whose weights stay in half precision between calls, for a CPU with no kernel of ours."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self._weight, self.bias = linear.weight.detach(), linear.bias
+
+    @property
+    def weight(self) -> Tensor:
+        return self._weight.float()
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return nn.functional.linear(inputs, self.weight, self.bias)
 
 
 def _in_pieces(mlp: nn.Module, hidden: Tensor) -> Tensor:
@@ -134,13 +165,17 @@ def _in_pieces(mlp: nn.Module, hidden: Tensor) -> Tensor:
     return torch.cat([mlp(piece) for piece in hidden.tensor_split(count, dim=-2)], dim=-2)
 
 
-def speed_up(layers: nn.Module, *, int8: bool) -> None:
-    """Replace the linear layers in place."""
-    kernel = Int8Linear if int8 else PackedLinear
-    if not kernel.is_available():
-        convert(layers, lambda linear: linear)
-        return
-    convert(layers, kernel)
+def speed_up(layers: nn.Module, *, int8: bool, generates: bool) -> None:
+    """Replace the linear layers in place. To widen them for each token that is generated would take too long."""
+    latest: list[Any] = [(None, None)]
+    if int8:
+        convert(layers, lambda linear, name: Int8Linear(linear, name, latest))
+    elif PackedLinear.is_available():
+        convert(layers, lambda linear, _: PackedLinear(linear))
+    else:
+        convert(
+            layers, lambda linear, _: linear.float() if generates else WideningLinear(linear), keeps_them=True
+        )
     for layer in layers.children():
         if mlp := dense_mlp(layer):
             layer.mlp = Stand(mlp, partial(_in_pieces, mlp))

@@ -8,7 +8,7 @@ import torch
 from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoTokenizer
 
 from grm_rerank.backends.local.callers import CallersModel
-from grm_rerank.backends.local.files import ModelFiles
+from grm_rerank.backends.local.files import ModelFiles, Use
 from grm_rerank.backends.local.hardware import Device, Dtype
 from grm_rerank.backends.local.hub import TEKKEN, TOKENIZER_FILES, folder_of, loading
 from grm_rerank.backends.local.quantised import check_method
@@ -45,12 +45,18 @@ def _from_tekken(path: Path) -> Any:
 
 
 def open_model(
-    model: Model, *, device: Device, dtype: Dtype, revision: str | None, tokenizer: Any
+    model: Model,
+    *,
+    device: Device,
+    dtype: Dtype,
+    revision: str | None,
+    tokenizer: Any,
+    use: Use | None = None,
 ) -> tuple[Weights, Any]:
     """The model's source and its tokenizer."""
     source: Weights
     if isinstance(model, str | os.PathLike) and os.fspath(model):
-        source = ModelFiles(os.fspath(model), revision, device, dtype)
+        source = ModelFiles(os.fspath(model), revision, device, dtype, use or Use())
     elif isinstance(model, torch.nn.Module) and hasattr(model, "config"):
         source = CallersModel(model, revision, device, dtype)
     else:

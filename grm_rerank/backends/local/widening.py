@@ -38,16 +38,17 @@ def leave_as_stored(layers: nn.Module, dtype: torch.dtype) -> None:
         weight.data = weight.data.to(dtype)
 
 
-def convert(layers: nn.Module, kernel: Callable[[nn.Linear], nn.Module]) -> None:
-    """Replace each linear layer with the `kernel` of its float32 copy."""
+def convert(
+    layers: nn.Module, kernel: Callable[[nn.Linear, str], nn.Module], *, keeps_them: bool = False
+) -> None:
+    """Replace each linear layer with `kernel(linear, its name)`. Unless that `keeps_them`, its weights are let go."""
     users = Counter(each.data_ptr() for _, each in layers.named_parameters(remove_duplicate=False))
     for path in plain_linears(layers):
         linear = layers.get_submodule(path)
         assert isinstance(linear, nn.Linear)
-        stored = linear.weight
-        linear.weight = nn.Parameter(stored.detach().float(), requires_grad=False)
-        layers.set_submodule(path, kernel(linear))
-        if stored.dtype != torch.float32 and users[stored.data_ptr()] == 1:
+        stored = linear.weight.detach()
+        layers.set_submodule(path, kernel(linear, path.rpartition(".")[2]))
+        if not keeps_them and stored.dtype != torch.float32 and users[stored.data_ptr()] == 1:
             _give_back(stored)
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)  # The float32 copies leave holes in glibc's heap, of up to a gigabyte in all.

@@ -26,6 +26,7 @@ class VLLMBackend:
         self.greeting = engine.greet()
         self.model = self.greeting.model
         self.tokenizer = SimpleNamespace(backend_tokenizer=Tokenizer.from_str(self.greeting.tokenizer))
+        self.keeps_contexts = False  # It may be the very engine that is writing.
         self.pass_tokens = 1024 if self.model.device == "cpu" else 16_384
 
     def digest(self) -> str:

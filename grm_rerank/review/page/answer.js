@@ -99,7 +99,7 @@ function answerPane() {
       { class: "hint" },
       el("button", { id: "mark-words", class: "quiet", onmousedown: (event) => event.preventDefault() },
         "Mark words as wrong ", el("kbd", {}, "X")),
-      words.length ? ` You marked: ${words.join(" … ")}` : " Select them first, or it takes the chosen part.",
+      words.length ? ` You marked: ${words.join(" … ")}` : " Select them first, if you like.",
     ),
     row.rivals.length > 0 &&
       el("details", {}, el("summary", {}, count(row.rivals.length, "other candidate")),
