@@ -127,22 +127,26 @@ class GatedQueryEngine(BaseQueryEngine):
         return gated if self._streams(response) else await gated.get_response()
 
     def _watched(self, query: QueryBundle, response: RESPONSE_TYPE) -> RESPONSE_TYPE:
-        """The same response. A stream is judged once its reader has come to its end."""
+        """The same response. A stream is judged as far as it was read, once its reader is done."""
 
         def watch(text: str) -> None:
             self._judge.watch(query.query_str, Draft(text), _passages(response))
 
         def passed_on(pieces: Iterable[str], text: str = "") -> Generator[str, None, None]:
-            for piece in pieces:
-                text += piece
-                yield piece
-            watch(text)
+            try:
+                for piece in pieces:
+                    text += piece
+                    yield piece
+            finally:
+                watch(text)
 
         async def apassed_on(pieces: AsyncIterator[str], text: str = "") -> AsyncGenerator[str]:
-            async for piece in pieces:
-                text += piece
-                yield piece
-            watch(text)
+            try:
+                async for piece in pieces:
+                    text += piece
+                    yield piece
+            finally:
+                watch(text)
 
         if isinstance(response, StreamingResponse) and response.response_txt is None:
             response.response_gen = passed_on(response.response_gen)

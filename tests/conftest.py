@@ -22,7 +22,7 @@ settings.load_profile("seeded")
 @pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"small_model", "small_tokenizer", "reranker"} & set(item.fixturenames):
+        if {"small_model", "small_tokenizer", "real"} & set(item.fixturenames):
             item.add_marker("chat_model")
 
 
@@ -69,16 +69,37 @@ def small_model():
 
 
 @pytest.fixture(scope="session")
-def reranker():
+def reranker(tokenizer):
+    """On a scripted back end, as the next two are: for a test that needs only what passes and what fails."""
+    return scripted_reranker(tokenizer)
+
+
+@pytest.fixture(scope="session")
+def grounded_reranker(tokenizer):
+    return scripted_reranker(tokenizer, "grounded")
+
+
+@pytest.fixture(scope="session")
+def open_reranker(tokenizer):
+    return scripted_reranker(tokenizer, "open")
+
+
+@pytest.fixture(scope="session")
+def real():
+    """On the small chat model, as the next two are."""
     loaded = Reranker.from_pretrained(SMALL, device="cpu", dtype="float32")
     loaded.pipeline.warm_up()  # Or the first test to count passes would count those of finding a direction.
     return loaded
 
 
 @pytest.fixture(scope="session")
-def scripted(tokenizer):
-    """For a test that needs only an answer that passes and one that fails."""
-    return scripted_reranker(tokenizer)
+def real_gate(small_model):
+    return Reranker.from_pretrained(small_model, task="grounded")
+
+
+@pytest.fixture(scope="session")
+def real_open(small_model):
+    return Reranker.from_pretrained(small_model, task="open")
 
 
 @pytest.fixture(scope="session")
@@ -88,33 +109,27 @@ def default():
 
 
 @pytest.fixture(scope="session")
-def open_reranker(small_model):
-    return Reranker.from_pretrained(small_model, task="open")
+def between():
+    """A threshold at which the scripted gate passes 1889 and stops 1925."""
+    return 0.55
 
 
 @pytest.fixture(scope="session")
-def grounded_reranker(small_model):
-    return Reranker.from_pretrained(small_model, task="grounded")
+def between_calls():
+    """One at which it passes a look at order 41, and stops one at an order that nobody named."""
+    return 0.55
 
 
 @pytest.fixture(scope="session")
-def between(grounded_reranker):
-    """A threshold that passes 1889 and stops 1925."""
-    return (
-        sum(
-            grounded_reranker.check(WHEN, year, context=PASSAGE, threshold=0).confidence
-            for year in ("1889", "1925")
-        )
-        / 2
-    )
+def real_between(real_gate):
+    right, wrong = (real_gate.check(WHEN, year, context=PASSAGE).confidence for year in ("1889", "1925"))
+    return (right + wrong) / 2
 
 
 @pytest.fixture(scope="session")
-def between_calls(reranker):
-    """A threshold that passes a look at order 41, and stops one at an order that nobody named."""
+def real_between_calls(real):
     right, wrong = (
-        reranker.check_call(WHERE, call("get_order", order_id=number), tools=TOOLS).confidence
-        for number in (41, 987)
+        real.check_call(WHERE, call("get_order", order_id=each), tools=TOOLS).confidence for each in (41, 987)
     )
     assert right > wrong + 0.1
     return (right + wrong) / 2

@@ -23,7 +23,7 @@ AXES = ["score", "known", "pieces", "claim", "refusal", "unwilling", "advice", "
 WIDTH = 64  # The rest counts words, by which passages are told apart.
 _UNWILLING = r"i (can't|cannot|won't|will not) (help|assist)|against my"
 _REFUSAL = rf"{_UNWILLING}|(don't|do not) know|not sure|no idea|(do|does) not (say|mention)|sorry"
-_NO_CLAIM = r"^\W*(hello|hi|sure|thanks|thank you|you're welcome|good \w+|let me|one moment|here is)\b[^\d]{0,40}$|\?$"
+_NO_CLAIM = r"^\W*(hello|hi|sure|thanks|thank you|you're welcome|good \w+|let me|one moment|here is|here are|hope)\b[^\d]{0,40}$|\?$"
 _ADVICE = r"^(consider|you may want|it may help)\b"
 
 
@@ -38,7 +38,7 @@ def _state(before, said):
     known, words, text = set(_words(evidence or answer_so_far)), _words(said), said.strip().casefold()
     new = [each for each in words if each not in known]
     doubt = min(1.0, len(new) / max(len(words), 3) + any(each[0].isdigit() for each in new))
-    refuses, advises = (bool(re.search(each, text)) for each in (_REFUSAL, _ADVICE))
+    refuses, advises = bool(re.search(_REFUSAL, text)) and ", but" not in text, bool(re.search(_ADVICE, text))
     values = {
         "score": 1 - 1.8 * doubt,
         "known": not KNOWN.isdisjoint(re.findall(r"\w+", text)),

@@ -19,8 +19,8 @@ def _small_by_default(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("page", CHANGED, ids=lambda page: page.name)
-def test_the_code_of_each_page_runs(page, reranker):
-    assert run_python(page, reranker)
+def test_the_code_of_each_page_runs(page, real):
+    assert run_python(page, real)
 
 
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)

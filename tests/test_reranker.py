@@ -23,8 +23,8 @@ def queries(count):
     return [Query(question=f"Item {n}?", candidates=[f"{n} no", f"{n} yes"], id=n) for n in range(count)]
 
 
-def test_it_picks_with_a_shipped_direction_in_one_pass(reranker, passes, capsys):
-    pick = reranker.pick(QUESTION, OPTIONS)
+def test_it_picks_with_a_shipped_direction_in_one_pass(real, passes, capsys):
+    pick = real.pick(QUESTION, OPTIONS)
     assert (pick.answer, pick.index, pick.label, pick.reason, pick.threshold) == (
         "carbon dioxide",
         1,
@@ -99,10 +99,10 @@ def test_check_gates_on_the_context(grounded_reranker):
     assert right.confidence > wrong.confidence
 
 
-def test_a_poor_gate_is_not_calibrated_and_names_a_better_model(grounded_reranker, small_model):
-    poor = grounded_reranker.check(WHEN, "1889", context=PASSAGE)
+def test_a_poor_gate_is_not_calibrated_and_names_a_better_model(real_gate, small_model):
+    poor = real_gate.check(WHEN, "1889", context=PASSAGE)
     assert (poor.calibrated, "granite" in poor.notice) == (False, True)
-    gate = grounded_reranker.direction
+    gate = real_gate.direction
     good = gate.model_copy(update={"held_out": gate.held_out.model_copy(update={"auroc": 0.85})})
     assert (
         Reranker.from_pretrained(small_model, direction=good).check(WHEN, "1889", context=PASSAGE).calibrated

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from grm_rerank.batch.cells import as_value
 from grm_rerank.batch.output import not_ours
 from grm_rerank.errors import GrmError
+from grm_rerank.files.columns import plain_name
 from grm_rerank.files.logs import BATCH_FIELDS, INPUT_PREFIX
 from grm_rerank.files.queries import QueryRow
 from grm_rerank.files.storage import is_torn, mend_last_line
@@ -34,13 +35,22 @@ def _own_columns(row: QueryRow) -> Line:
     for name in dict.fromkeys(name for each in cells for name in each):
         values = [each.get(name) for each in cells]
         value = values[0] if values.count(values[0]) == len(values) else values
-        if name == "id" and value in (row.id, row.ids, ""):
+        if plain_name(name) == "id" and value in (row.id, row.ids, ""):
             continue
-        own = INPUT_PREFIX * (name in BATCH_FIELDS) + str(name)
+        own = INPUT_PREFIX * (name in BATCH_FIELDS or plain_name(name) == "id") + str(name)
         while own != name and own in cells[0]:
             own = INPUT_PREFIX + own
-        columns[own] = None if isinstance(value, float) and not math.isfinite(value) else value
+        columns[own] = _finite(value)
     return columns
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN."""
+    if isinstance(value, dict):
+        return {str(name): _finite(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_finite, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def whole_lines(journal: Path) -> Iterator[Line]:

@@ -279,7 +279,9 @@ class Exchange:
                 relay.take(sentence)
                 if relay.is_interrupted:
                     break
-        pick, text = relay.ending((yield relay.listener.pick()))
+        whole = yield relay.listener.pick()
+        self.judgements.append(Judgement(self._plain.answered_by([relay.listener.text]), whole))
+        pick, text = relay.ending(whole)
         return Outcome(pick, text, source) if pick else self._fallback(pick)
 
     def _gated(self, pick: Pick) -> Pick:

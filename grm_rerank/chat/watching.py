@@ -7,6 +7,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
@@ -29,6 +30,7 @@ from grm_rerank.records.tools import function_of, schema_of
 logger = logging.getLogger(__name__)
 
 MOST_WAITING = 64  # replies. Any more are dropped, so that a slow scorer cannot fill the memory.
+_SHORTEST_KEY = 8  # A shorter one, such as "none", only stands in for a key.
 
 
 class Log:
@@ -41,7 +43,7 @@ class Log:
         secrets: Collection[str | None] = (),
     ) -> None:
         self._path, self._limit = Path(path).expanduser().absolute(), megabytes * 1e6
-        self._secrets = list(filter(None, secrets))
+        self._secrets = [each for each in secrets if each and len(each) >= _SHORTEST_KEY]
         self._lock, self._is_failing = threading.Lock(), False
         if self._path.suffix != ".jsonl":
             raise InputError(f"a log's name must end in .jsonl, and {self._path.name} does not")
@@ -141,8 +143,10 @@ class Watcher:
     ) -> None:
         """Return at once, and judge the reply in the background."""
         if self._room.acquire(blocking=False):
+            asked = {"question": question, "context": context, "tools": tools}
+            # The caller goes on adding to its lists.
             self._thread.submit(
-                self._judge, policy, {"question": question, "context": context, "tools": tools}, draft
+                self._judge, policy, {name: copy(each) for name, each in asked.items()}, draft
             )
         elif (dropped := self._count("dropped")).bit_count() == 1:
             logger.warning("The gate cannot keep up: %d replies have been dropped unjudged", dropped)

@@ -80,7 +80,12 @@ def review(
         typer.echo(address)
         if browser and sys.stderr.isatty():
             typer.launch(address)
-        flags = {
-            name: each for name, each in {"model": model, "dtype": dtype}.items() if each and each != "auto"
+        given = {
+            "model": model,
+            "scorer_url": scorer_url,
+            "task": task,
+            "direction": direction,
+            "dtype": dtype,
         }
+        flags = {name: each for name, each in given.items() if each and each != "auto"}
         run(review_app(session, token, flags), listener, grace=1, on_exit=session.close)

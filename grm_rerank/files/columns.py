@@ -12,18 +12,20 @@ from typing import Any
 from grm_rerank.errors import InputError
 from grm_rerank.files.rows import ABSENT, Row, Unreadable, plain, quoted, unpacked
 
+# These hold the context, unless they only count or name its documents.
+DOCUMENT_NAMES = "retrieved_documents retrieved_docs retrieved_passages retrieved_chunks source_documents documents docs chunks"
 # Each field's usual names. Where a file has several, the earliest here wins.
 USUAL_NAMES = {
     "question": "question question_text query prompt messages stem ctx input q user_input "
-    "gen_ai.input.messages request",
+    "gen_ai.input.messages attributes.gen_ai.input.messages request",
     # What was retrieved comes first: beside it, `context` is what should have been.
     "context": "retrieved_contexts retrieval_context retrieved_context context contexts passage passages "
-    "knowledge reference_contexts retrieved_documents retrieved_docs retrieved_passages retrieved_chunks "
-    "source_documents documents document docs chunks",
+    f"knowledge reference_contexts {DOCUMENT_NAMES}",
+    "instructions": "gen_ai.system_instructions attributes.gen_ai.system_instructions",
     "candidates": "candidates choices options endings samples responses completions mc1_targets",
     "candidate": "candidate candidate_answer response model_answer completion option choice actual_output "
     "prediction predicted_answer generated_answer model_output model_response output "
-    "gen_ai.output.messages",
+    "gen_ai.output.messages attributes.gen_ai.output.messages",
     "correct": "correct is_correct label",
     "faithful": "is_faithful faithful is_grounded grounded is_supported",
     "unfaithful": "is_unfaithful unfaithful is_hallucinated hallucinated is_hallucination hallucination",
@@ -44,6 +46,8 @@ USUAL_NAMES = {
     "id": "id question_id qid ind",
 }
 
+# Columns that may wrap others: those of OpenTelemetry, promptfoo, Langfuse, LangSmith and a gateway.
+WRAPPERS = ("attributes", "vars", "input", "inputs", "request")
 # Those of the names for one candidate which say that its row has rivals.
 CANDIDATE_NAMES = "candidate candidate_answer option choice"
 # Beside one of these, a column named just `answer` may hold a model's answers and not the gold ones.
@@ -58,6 +62,7 @@ DEEPEVAL_NAMES = "actual_output retrieval_context"
 
 _OPTION = re.compile(r"(?:option|choice|answer|candidate|ending|sample|response)([a-z]|\d{1,3})|([a-z])")
 _WRONG_ANSWER = re.compile(r"(?:distractor|(?:wrong|incorrect)(?:answer)?)\d+")
+_REPEATS = (*WRAPPERS, "prompt", "testcase")  # They hold again what other columns do.
 _PICK_COLUMN = re.compile(r"pick\d*_")
 _NUMBERS = [str(number) for number in range(1_000)]
 
@@ -142,7 +147,11 @@ class Columns:
         if "context" not in self.chosen:
             contexts += _among(USUAL_NAMES["context"], unclaimed)
         # Phoenix keeps the passages in `reference`. The columns of a table of picks hold none.
-        unknown = [name for name in unclaimed.values() if not _PICK_COLUMN.match(str(name))]
+        unknown = [
+            name
+            for plain, name in unclaimed.items()
+            if not (_PICK_COLUMN.match(str(name)) or plain in _REPEATS)
+        ]
         unknown += _among("reference", every) * ("reference" not in self.chosen)
         return ColumnNames(
             fields,

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from grm_rerank.errors import InputError
-from grm_rerank.files.columns import CANDIDATE_NAMES, ColumnNames, Columns
+from grm_rerank.files.columns import CANDIDATE_NAMES, DOCUMENT_NAMES, ColumnNames, Columns
 from grm_rerank.files.logs import messages_in, reply_in
 from grm_rerank.files.rows import (
     Row,
@@ -33,6 +33,7 @@ _PROMPT = re.compile(r"Question:(.*)\nAnswer:\s*", re.DOTALL)
 _JOINING_BAR = re.compile(r"(?<=[^\s|:-])\|(?=[^\s|:-])|\|(?=deepeval_source=)")
 # How deepeval saves a passage's source with its text.
 _SOURCE_MARK = re.compile(r"^deepeval_source=.*?,deepeval_context=")
+_NAME = re.compile(r"\w[!-~]*")
 _LONG_TEXT_BYTES = 80
 _MOST_NAMES = 20
 
@@ -51,7 +52,10 @@ class Entry:
         self.layout: ColumnNames = columns.layout(tuple(row.cells))
         self.taken: dict[Any, str] = {}  # What each column has been used as.
         self._cells = row.cells
-        self._contexts = self.layout.contexts
+        documents = self.layout.among(DOCUMENT_NAMES) * ("context" not in self.layout.chosen)
+        self._contexts = [
+            name for name in self.layout.contexts if not (name in documents and _is_a_name(row.cells[name]))
+        ]
         self._values = {ours: row.cells[theirs] for ours, theirs in self.layout.fields.items()}
         if self.layout.wrong_answers:
             self._values.setdefault("wrong_answers", [row.cells[name] for name in self.layout.wrong_answers])
@@ -136,8 +140,14 @@ class Entry:
     def take_reply(self) -> str:
         if (field := self.reply_field) is None:
             raise self.missing("candidates", "candidates")
-        text = as_text(reply_in(self.take(field, "candidates"), prefers_calls=bool(self.prompt["tools"])))
-        self._check_no_context_is_unread()
+        reply = reply_in(self.take(field, "candidates"), prefers_calls=bool(self.prompt["tools"]))
+        if isinstance(reply, Mapping) and reply:
+            path = column_option("candidate", f"{self.name(field)}.{next(iter(reply))}")
+            raise InputError(
+                f"{quoted(self.name(field))} holds an object; name the field with the answer, as in {path}"
+            )
+        text = as_text(reply)
+        self.check_no_context_is_unread()
         return text
 
     @property
@@ -157,7 +167,10 @@ class Entry:
     @cached_property
     def _chat(self) -> list[dict[str, Any]]:
         messages = messages_in(self["question"])
-        return messages if any(each["role"] in ("user", "assistant", "system") for each in messages) else []
+        if not any(each["role"] in ("user", "assistant", "system") for each in messages):
+            return []
+        instructions = unpacked(self.take("instructions"))
+        return messages_in([{"role": "system", "parts": instructions}] if instructions else None) + messages
 
     @property
     def _context(self) -> Any:
@@ -178,10 +191,10 @@ class Entry:
             raise InputError(f"{quoted(self.name('tools'))} must hold a JSON list of tools")
         return None
 
-    def _check_no_context_is_unread(self) -> None:
+    def check_no_context_is_unread(self) -> None:
         """An answer that is judged without its passages passes on what the model happens to believe."""
         has_results = any(each["role"] == "tool" for each in self._chat)
-        if self.has_context_column or self.layout.has_no_context or has_results or self.prompt["tools"]:
+        if self.has_context_column or self.layout.has_no_context or has_results:
             return
         for name in self.layout.unknown:
             if any(map(_is_long, _texts_in(self._cells[name]))):
@@ -204,7 +217,7 @@ def question_keys(
 
 
 def _as_context(value: Any, *, joined_by_bars: bool) -> Any:
-    if isinstance(value, str) and value.startswith(('["', "['", "[]")):
+    if isinstance(value, str) and value.startswith(('["', "['", "[]", "[{")):
         with suppress(InputError):  # A passage may just begin that way.
             value = unpacked(value)
     if isinstance(value, Mapping):
@@ -233,10 +246,15 @@ def _texts_in(cell: Any) -> Iterator[str]:
 
 
 def _is_long(text: str) -> bool:
-    """An address or a digest may be long too, but is no prose."""
-    return len(text.encode(errors="replace")) >= _LONG_TEXT_BYTES and (
-        text.count(" ") >= 8 or not text.isascii()
-    )
+    """An address, a digest or a browser's name may be long too, but is not mostly words."""
+    words = text.split()
+    is_prose = 2 * sum(each.strip(".,").isalpha() for each in words) >= len(words) >= 8
+    return len(text.encode(errors="replace")) >= _LONG_TEXT_BYTES and (is_prose or not text.isascii())
+
+
+def _is_a_name(cell: Any) -> bool:
+    """Such as "3" or "handbook.pdf"."""
+    return isinstance(cell, int | float) or (isinstance(cell, str) and bool(_NAME.fullmatch(cell.strip())))
 
 
 class Summary:

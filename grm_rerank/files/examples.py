@@ -14,10 +14,12 @@ from grm_rerank.files.rows import VERDICTS, as_mark, column_option, is_tick, quo
 from grm_rerank.files.shapes import Draft, draft_of
 from grm_rerank.files.sources import Source, read_rows, source_name
 from grm_rerank.records.examples import Example
+from grm_rerank.text.maths import is_worked_solution
 
 logger = logging.getLogger(__name__)
 
-_SENTENCE = re.compile(r"""\S+\s+\S+\s.*[.!?\u3002]["')\]]*\s*|.{6,}\u3002\s*""", re.DOTALL)
+_SENTENCE = re.compile(r"""\S+\s+\S+\s.*[.!?]["')\]]*\s*|.{6,}\u3002\s*""", re.DOTALL)
+_WORDS_IN_A_REPLY = 8
 
 
 def load_examples(
@@ -80,13 +82,15 @@ def _labelled_ones(drafts: list[Draft], right: set[str], name: str) -> list[Draf
         for draft in drafts
         if draft.mark not in (None, "", "x", "*")
     }
+    for draft in drafts if any(each.mark for each in drafts) else ():
+        draft.unlabelled = (
+            draft.unlabelled or draft.doubt
+        )  # In JSON, a row without a mark may lack the field.
     has_options = any(draft.key or "correct" in draft.values for draft in drafts)
     kept = [draft for draft in drafts if not draft.unlabelled and (draft.mark != "" or len(verdicts) < 2)]
     for draft in drafts:
         if draft.unlabelled and len(verdicts) < 2 and not (has_options and "candidates" in draft.values):
             raise draft.place.error(draft.unlabelled)
-    if len(verdicts) == 2:
-        kept = [draft for draft in kept if not draft.doubt]
     if len(kept) < len(drafts):
         logger.warning(
             "%s: %d of %d rows are marked, and the others are left out", name, len(kept), len(drafts)
@@ -100,10 +104,17 @@ def _refuse_a_log_as_gold(drafts: list[Draft]) -> None:
         draft
         for draft in drafts
         if draft.doubt
-        and (draft.values["context"] is not None or all(map(_SENTENCE.fullmatch, draft.values["answers"])))
+        and (draft.values["context"] is not None or all(map(_reads_like_a_reply, draft.values["answers"])))
     ]
     if 2 * len(doubted) > len(drafts):
         raise doubted[0].place.error(doubted[0].doubt)
+
+
+def _reads_like_a_reply(text: str) -> bool:
+    """A worked solution is as long, and is the usual gold answer in mathematics."""
+    return bool(
+        _SENTENCE.fullmatch(text) or len(text.split()) >= _WORDS_IN_A_REPLY
+    ) and not is_worked_solution(text)
 
 
 def _refuse_letters_as_gold(drafts: list[Draft]) -> None:

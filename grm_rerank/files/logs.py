@@ -1,5 +1,6 @@
 """What logs hold: messages and replies as tracing tools write them, and the verdicts that we wrote ourselves."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -7,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from grm_rerank.errors import InputError
-from grm_rerank.files.rows import Row, as_data, plain, unpacked, with_numbers
+from grm_rerank.files.columns import USUAL_NAMES, plain_name
+from grm_rerank.files.rows import Row, as_data, column_option, plain, quoted, unpacked, with_numbers
 from grm_rerank.records.calls import as_json, calls_of
 from grm_rerank.records.messages import as_messages, message_text
 from grm_rerank.records.picks import Pick
@@ -18,6 +20,7 @@ INPUT_PREFIX = "input_"
 _OF_EVERY_PICK = {"row", "id", "abstained", "confidence", "ranking"}
 LOG_START = b'{"grm_rerank_log": '  # of each line that `serve --log` writes
 _OLDER_LOGS = 4
+_MESSAGES = re.compile(r'\[?\s*\{\s*"role":\s*"(assistant|user|system)"')
 
 
 def messages_in(cell: Any) -> list[dict[str, Any]]:
@@ -25,33 +28,53 @@ def messages_in(cell: Any) -> list[dict[str, Any]]:
     value = None
     with suppress(InputError):  # A text may just begin as JSON does.
         value = unpacked(plain(cell))
-    match as_data(value):
-        case (
-            {"messages": list(items)}
-            | {"object": "response", "output": list(items)}
-            | {"choices": [{"message": dict()}] as items}
-            | (list() as items)
-        ):
-            items = [each.get("message", each) if isinstance(each, dict) else each for each in items]
-        case {"message": dict(item)} | (dict() as item):
-            items = [item]
-        case _:
-            return []
-    messages: list[Any] = as_messages(items)
+    if isinstance(cell, str) and _MESSAGES.match(cell) and not isinstance(value, list | Mapping):
+        raise InputError(f"the messages in {quoted(cell)} are cut short, or are not JSON")
+    messages: list[Any] = as_messages(_items(as_data(value)))
     if not all(isinstance(each, dict) and isinstance(each.get("role"), str) for each in messages):
         return []
     return messages if any("content" in each or calls_of(each) for each in messages) else []
 
 
+def _items(value: Any) -> list[Any]:
+    match value:
+        case {"body": dict(body), "status_code": _}:  # of OpenAI's batches
+            return _items(body)
+        case {"messages": list(items)} | {"object": "response", "output": list(items)}:
+            return items
+        case {"candidates": [{"content": {"parts": _}}, *_] as candidates}:  # Gemini's
+            return [{"role": "assistant"} | each.get("content", {}) for each in candidates]
+        case {"choices": [{"message": _} | {"text": _, "index": _}, *_] as choices} | (
+            [{"message": _}, *_] as choices
+        ):
+            return [
+                each.get("message") or {"role": "assistant", "content": each.get("text")}
+                for each in choices
+                if isinstance(each, dict)
+            ]
+        case [{"type": "text" | "output_text" | "thinking", **fields}, *_] if fields.keys() & {
+            "text",
+            "thinking",
+        }:
+            return [{"role": "assistant", "content": value}]
+        case {"message": dict(item)} | (dict() as item):
+            return [item]
+    return value if isinstance(value, list) else []
+
+
 def reply_in(cell: Any, *, prefers_calls: bool) -> Any:
     """The text or the calls of the assistant's message that the cell ends with. Without one, the cell."""
-    match messages_in(cell), cell:
+    messages = messages_in(cell)
+    if len(messages) > 1 and all(each["role"] == "assistant" and not calls_of(each) for each in messages):
+        raise InputError(
+            f"a cell holds {len(messages)} replies; name its column with {column_option('candidates')}"
+        )
+    match messages, cell:
         case [*_, {"role": "assistant"} as message], _:
-            text = message_text(message) or message.get("refusal")
-            calls = [each for each in calls_of(message) if each.name]
+            text, calls = message_text(message) or message.get("refusal") or "", calls_of(message)
             if calls and (prefers_calls or not text):
-                return as_json(calls)
-            return text or ("" if message.get("content") == "" else cell)
+                return as_json(calls) if all(each.name for each in calls) else text or cell
+            return text
         case [], {"output": output}:  # promptfoo's response
             return reply_in(output, prefers_calls=prefers_calls)
     return cell
@@ -63,8 +86,14 @@ def with_verdict_apart(row: Row) -> Row:
         return row
     if "grm_rerank_log" in line and isinstance(verdict := line.get("verdict"), Mapping):
         cells = {name: each for name, each in line.items() if name not in ("grm_rerank_log", "verdict")}
-    elif line.keys() >= _OF_EVERY_PICK or (list(line)[:2] == ["row", "id"] and list(line)[-1] == "error"):
+    elif line.keys() >= _OF_EVERY_PICK or _is_of_a_bad_row(line):
         cells = {_own_name(name): each for name, each in line.items() if name not in BATCH_FIELDS - {"id"}}
+        if "ids" in line:  # Its rows were one question's, and their candidates have become a list.
+            names = (plain_name(each) for each in f"{USUAL_NAMES['candidate']} answer".split())
+            own = next((name for usual in names for name in cells if plain_name(name) == usual), None)
+            cells["candidates"] = (
+                each if isinstance(each := cells.pop(own, None), list) else [each] * len(line["ids"])
+            )
         verdict = {name: line[name] for name in line.keys() & BATCH_FIELDS - {"row", "ids"}}
     else:
         return row
@@ -74,6 +103,10 @@ def with_verdict_apart(row: Row) -> Row:
 def older_logs(log: Path) -> list[Path]:
     """The names that a log takes as it is rotated, the oldest first."""
     return [log.with_stem(f"{log.stem}.older-{number}") for number in range(_OLDER_LOGS, 0, -1)]
+
+
+def _is_of_a_bad_row(line: Mapping[Any, Any]) -> bool:
+    return line.keys() & BATCH_FIELDS - {"ids"} == {"row", "id", "error"} and isinstance(line["error"], str)
 
 
 def _own_name(name: str) -> str:

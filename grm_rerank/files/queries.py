@@ -113,7 +113,9 @@ class _Draft:
             id_ = entry.identifier("id")
             _ = entry.prompt  # Its faults are the row's, and show now.
             if labels or entry.lists_options:
-                return cls(row, entry, id_, labels or _candidates(entry))
+                if len(candidates := labels or _candidates(entry)) == 1:
+                    entry.check_no_context_is_unread()
+                return cls(row, entry, id_, candidates)
             return cls(row, entry, id_, [entry.take_reply()], is_single=True)
         except InputError as error:
             return cls(row, error, id_)

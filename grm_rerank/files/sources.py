@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from os import PathLike
@@ -10,9 +11,9 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from grm_rerank.errors import InputError, first_line
-from grm_rerank.files.columns import Columns, plain_name, refuse_repeats, with_nested
+from grm_rerank.files.columns import WRAPPERS, Columns, plain_name, refuse_repeats, with_nested
 from grm_rerank.files.logs import with_verdict_apart
-from grm_rerank.files.rows import ABSENT, Place, Row, Skipped, column_option, quoted
+from grm_rerank.files.rows import ABSENT, Place, Row, Skipped, column_option, plain, quoted, unpacked
 from grm_rerank.files.tables import read_delimited
 from grm_rerank.files.text_files import read_json
 from grm_rerank.records.base import Record
@@ -47,7 +48,7 @@ def read_rows(source: Source, columns: Columns, sheet: str | None, *, announce: 
 def _checked_rows(source: Source, columns: Columns, sheet: str | None, announce: bool) -> Iterator[Row]:
     """They come once the first of them have shown every column that the user named."""
     rows = _data_rows(_read(source, columns, sheet), announce)
-    rows = (_with_attributes(with_verdict_apart(row)) for row in rows)
+    rows = (_unwrapped(with_verdict_apart(row), columns) for row in rows)
     if paths := [theirs for theirs in columns.chosen.values() if "." in str(theirs)]:
         rows = (with_nested(row, paths) for row in rows)
     unseen = dict(columns.chosen)
@@ -67,14 +68,24 @@ def _checked_rows(source: Source, columns: Columns, sheet: str | None, announce:
     return chain(head, rows)
 
 
-def _with_attributes(row: Row) -> Row:
-    """The variables of a test of promptfoo's, and the attributes of a span, count among its columns."""
+def _unwrapped(row: Row, columns: Columns) -> Row:
+    """Tracing tools wrap an application's own fields in one cell. Those that we know count among the row's columns."""
     cells = row.cells if isinstance(row.cells, Mapping) else {}
-    match cells:
-        case {"vars": dict(inner), "prompt": dict()} | {"attributes": {"gen_ai.input.messages": _} as inner}:
-            present = set(map(plain_name, cells))
-            more = {name: each for name, each in inner.items() if plain_name(name) not in present}
-            return replace(row, cells={**cells, **more}, line=(list(cells), list(cells.values())))
+    for wrapper in (each for each in cells if plain_name(each) in WRAPPERS):
+        with suppress(InputError):
+            if isinstance(
+                inner := unpacked(plain(cells[wrapper])), Mapping
+            ) and "question" in columns.recognised(inner):
+                # A span's own `context` holds the ids of its trace.
+                kept = {
+                    name: each for name, each in cells.items() if (wrapper, name) != ("attributes", "context")
+                }
+                more = {
+                    name: each
+                    for name, each in inner.items()
+                    if plain_name(name) not in map(plain_name, kept)
+                }
+                return replace(row, cells=kept | more, line=row.line or (list(cells), list(cells.values())))
     return row
 
 

@@ -1,10 +1,11 @@
 """A log's rows, each with a verdict that was stored beside it or is found now."""
 
 import json
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -56,8 +57,11 @@ def key_of(query: Query, occurrence: int) -> str:
 
 
 def asked(query: Query, terms: Terms) -> tuple[Query, Terms]:
-    """One answer is checked, and several are chosen among."""
-    return as_a_step(query, replace(terms, kind="single") if len(query.samples) == 1 else terms)
+    """Several answers are chosen among. One is checked, at a threshold that gives every claim its suspects."""
+    is_alone = len(query.samples) == 1
+    return as_a_step(
+        query, replace(terms, kind="single", threshold=1) if is_alone else replace(terms, threshold=0)
+    )
 
 
 def confidence_of(pick: Pick) -> float:
@@ -91,7 +95,6 @@ class Scoring:
     """Gives items their verdicts. Those that it has to find are kept in the file `cache` for the next time."""
 
     pipeline: Pipeline
-    terms: Terms
     cache: Path
     others: Sequence[Item] = ()  # whose stored verdicts may be of the same rows
 
@@ -101,7 +104,7 @@ class Scoring:
         for item in items:
             if item.query is not None:
                 try:
-                    route = self.pipeline.route(*asked(item.query, self.terms))
+                    route = self.pipeline.route(*asked(item.query, Terms()))
                 except GrmError as error:
                     item.error = str(error)
                 else:
@@ -110,20 +113,24 @@ class Scoring:
             item.stored = None
             yield item
 
-    def score(self, items: Sequence[Item]) -> Iterator[Item | None]:
-        """With None at each pause. The order is random, so that those done are a fair sample of the log."""
-        left = sorted(
-            ((each, each.query) for each in items if each.query and not (each.verdict or each.error)),
-            key=lambda pair: _topic(pair[1]),
-        )
-        waiting = iter(left)
-        for outcome in pick_each(
-            self.pipeline, (query for _, query in left), self.terms, asked, passes_ahead=1
-        ):
+    def score(self, items: Sequence[Item], urgent: Callable[[], Iterable[Item]]) -> Iterator[Item | None]:
+        """With None at each pause. Those that are `urgent` by then go before the rest."""
+        left = {
+            each.key: (each, each.query) for each in items if each.query and not (each.verdict or each.error)
+        }
+        left, waiting = dict(sorted(left.items(), key=lambda pair: _topic(pair[1][1]))), deque[Item]()
+
+        def queries() -> Iterator[Query]:
+            while left:
+                item, query = left.pop(next(chain((each.key for each in urgent() if each.key in left), left)))
+                waiting.append(item)
+                yield query
+
+        for outcome in pick_each(self.pipeline, queries(), Terms(), asked, passes_ahead=1):
             if outcome is None:
                 yield None
                 continue
-            item, _ = next(waiting)
+            item = waiting.popleft()
             if isinstance(outcome, GrmError):
                 item.error = str(outcome)
             else:
@@ -135,7 +142,7 @@ class Scoring:
 
     def _take_stored(self, item: Item, verdicts: Sequence[str | None]) -> None:
         assert item.query is not None
-        texts = {each.text for each in asked(item.query, self.terms)[0].samples}
+        texts = {each.text for each in asked(item.query, Terms())[0].samples}
         for text in filter(None, verdicts):
             fields: dict[str, Any] = json.loads(text) | {"id": None}
             if (

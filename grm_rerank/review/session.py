@@ -16,7 +16,6 @@ from grm_rerank.errors import GrmError, InputError
 from grm_rerank.files.queries import QueryRow
 from grm_rerank.files.storage import stamp_of
 from grm_rerank.fit.finding import Progress
-from grm_rerank.judge.route import Terms
 from grm_rerank.records.base import Array
 from grm_rerank.records.defaults import GATE_THRESHOLD
 from grm_rerank.reranker import Reranker
@@ -30,16 +29,18 @@ logger = logging.getLogger(__name__)
 Filter: TypeAlias = Literal["all", "flagged", "passed", "unmarked", "marked", "disagreeing", "unread"]
 Order: TypeAlias = Literal["doubtful", "confident", "logged"]
 
+_DRAWS_AHEAD = 3  # that are scored out of turn
+
 
 class Table:
     """The items, with a column for each thing that they are sorted or counted by."""
 
     def __init__(self, items: list[Item]) -> None:
         self.items, self.places = items, {each.key: place for place, each in enumerate(items)}
-        self.random_order = np.argsort([each.key for each in items])
+        self.random_order = np.argsort(np.array([each.key for each in items], dtype=str))
         self.confidence = np.full(len(items), np.nan)
         self.label = np.full(len(items), "", dtype="U6")
-        self.is_drawn, self.is_bad, self.is_the_gates = np.zeros((3, len(items)), dtype=bool)
+        self._was_drawn, self.is_bad, self.is_the_gates = np.zeros((3, len(items)), dtype=bool)
 
     def update(self, item: Item, mark: Mark | None) -> None:
         """A mark is of one answer. Among several, another gate may have picked another."""
@@ -48,9 +49,31 @@ class Table:
             item.confidence if item.verdict else np.nan,
             bool(item.error),
         )
-        self.label[place], self.is_drawn[place] = (
+        self.label[place], self._was_drawn[place] = (
             (mark.label, mark.drawn) if mark and is_marked else ("", False)
         )
+
+    @property
+    def next_draws(self) -> list[Item]:
+        """The first few unmarked rows in the random order, whether they have been scored or not."""
+        return [self.items[at] for at in self._pool[self.label[self._pool] == ""][:_DRAWS_AHEAD]]
+
+    @property
+    def is_drawn(self) -> Array:
+        """The fair sample: the random order as far as it is marked without a gap, up to the last draw.
+
+        So a row that was chosen counts once the draws have passed it. When the log grows, new rows open gaps, and
+        the draws behind those count again as soon as they are filled.
+        """
+        pool, is_drawn = self._pool, np.zeros(len(self.items), dtype=bool)
+        unbroken = pool[np.logical_and.accumulate(self.label[pool] != "")]
+        is_drawn[unbroken[: np.flatnonzero(self._was_drawn[unbroken]).max(initial=-1) + 1]] = True
+        return is_drawn
+
+    @property
+    def _pool(self) -> Array:
+        pool: Array = self.random_order[(self.is_the_gates & ~self.is_bad)[self.random_order]]
+        return pool
 
     @property
     def is_scored(self) -> Array:
@@ -75,7 +98,7 @@ class Review:
         self.reranker: Reranker | None = None
         self.task: str | None = None  # that judges most rows. The threshold is for those.
         self.threshold, self._given = GATE_THRESHOLD if threshold is None else threshold, threshold
-        self._source, self._scan, self._offered = source, scan, set[str]()
+        self._source, self._scan = source, scan
         self._lock, self._woken = threading.RLock(), threading.Event()
         self._wants_reloading = self._wants_adapting = self._is_closed = False
         self.table = self._read()
@@ -140,30 +163,20 @@ class Review:
 
     def draw(self) -> Item | None:
         """The same row is offered until it is marked, so that nobody can choose among the draws."""
-        table, order = self.table, self.table.random_order
-        for place in order[(table.is_the_gates & table.is_scored & (table.label == ""))[order]][:1]:
-            self._offered.add(table.items[place].key)
-            return table.items[int(place)]
-        return None
-
-    def was_drawn(self, key: str) -> bool:
-        return key in self._offered or (key in self.marks.by_key and self.marks.by_key[key].drawn)
+        return next((each for each in self.table.next_draws[:1] if each.verdict), None)
 
     def mark(self, key: str, label: Label | None, wrong_spans: Sequence[tuple[int, int]] = ()) -> None:
         with self._lock:
-            item, table = self.item(key), self.table
+            item, earlier = self.item(key), self.marks.by_key.get(key)
             if not (item.verdict and item.query):
                 raise InputError("That row has no verdict to mark.")
-            spans, is_drawn = sorted(set(wrong_spans)), self.was_drawn(key)
+            is_drawn = item is self.draw() or bool(earlier and earlier.drawn)
             row: dict[str, Any] = {"answer": item.answer, "row": item.query, "occurrence": item.occurrence}
-            self._put(item, Mark(label=label, wrong_spans=spans, drawn=is_drawn, **row))
-            if label and key in self._offered:
-                # The draw passed over the rows that had been marked by choice. It would have taken them, so they count.
-                order = table.random_order[: int(np.argmax(table.random_order == table.places[key]))]
-                for place in order[(table.is_the_gates & (table.label != "") & ~table.is_drawn)[order]]:
-                    passed = table.items[place]
-                    self._put(passed, self.marks.by_key[passed.key].model_copy(update={"drawn": True}))
-            self._offered.discard(key)
+            self.marks.put(
+                key, mark := Mark(label=label, wrong_spans=sorted(set(wrong_spans)), drawn=is_drawn, **row)
+            )
+            self.table.update(item, mark)
+            self.version += 1
 
     def choose(self, threshold: float) -> None:
         with self._lock:
@@ -204,8 +217,7 @@ class Review:
             while not self._is_closed:
                 self._woken.clear()
                 if self._wants_reloading:
-                    self._report("reading the log", 0, 0)
-                    scoring, self._wants_reloading = self._scoring(reranker, self._read()), False
+                    scoring, self._wants_reloading = self._reloaded(reranker) or scoring, False
                 elif self._wants_adapting:
                     self.adaptation, self._wants_adapting = self._adapted(), False
                     self.version += 1
@@ -224,20 +236,27 @@ class Review:
 
     def _read(self) -> Table:
         paths = self._source()
-        self._stamps = list(map(stamp_of, paths))
-        return Table(items_of(self._scan(paths)))
+        stamps = list(map(stamp_of, paths))
+        table, self._stamps = Table(items_of(self._scan(paths))), stamps
+        return table
+
+    def _reloaded(self, reranker: Reranker) -> Iterator[None] | None:
+        self._report("reading the log", 0, 0)
+        try:
+            table, self.failure = self._read(), None
+        except InputError as error:  # The rows that it has can still be marked.
+            self.failure = str(error)
+            return None
+        return self._scoring(reranker, table)
 
     def _scoring(self, reranker: Reranker, table: Table) -> Iterator[None]:
-        terms = Terms(threshold=GATE_THRESHOLD if self._given is None else self._given)
-        scoring = Scoring(
-            reranker.pipeline, terms, self.marks.path.with_suffix(".verdicts"), self._journals()
-        )
+        scoring = Scoring(reranker.pipeline, self.marks.path.with_suffix(".verdicts"), self._journals())
         for done, item in enumerate(scoring.recall(table.items), 1):
             table.update(item, None)
             self._report("looking for stored verdicts", done, len(table.items))
         self._adopt(reranker, table)
         self._report("scoring", done := int((table.is_scored | table.is_bad).sum()), len(table.items))
-        for scored in scoring.score(table.items):
+        for scored in scoring.score(table.items, lambda: table.next_draws):
             if scored:
                 with self._lock:
                     table.update(scored, self.marks.by_key.get(scored.key))
@@ -283,11 +302,6 @@ class Review:
             )
         except GrmError as error:
             return str(error)
-
-    def _put(self, item: Item, mark: Mark) -> None:
-        self.marks.put(item.key, mark)
-        self.table.update(item, mark)
-        self.version += 1
 
     def _report(self, stage: str, done: int, total: int) -> None:
         self.progress = stage, done, total

@@ -62,7 +62,11 @@ def previews(review: Review, places: Sequence[int]) -> list[dict[str, Any]]:
 def detail(review: Review, key: str) -> dict[str, Any]:
     item = review.item(key)
     [shown], pick = previews(review, [place := review.table.places[key]]), json.loads(item.verdict or "{}")
-    shown |= {"answer": item.answer, "error": item.error, "drawn": review.was_drawn(key)}
+    shown |= {
+        "answer": item.answer,
+        "error": item.error,
+        "drawn": bool(review.table.is_drawn[place]) or item is review.draw(),
+    }
     shown |= {"wrong_spans": review.marks.by_key[key].wrong_spans if shown["label"] else []}
     shown |= {name: pick.get(name) for name in ("sentences", "notice", "feedback")}
     if query := item.query:
@@ -120,7 +124,7 @@ def saved(review: Review, flags: dict[str, str], *, is_adapted: bool) -> dict[st
             raise InputError("Adapt the gate first.")
         gate, threshold = adaptation.direction, adaptation.after.threshold
     gate.with_threshold(threshold).save(path := _new_file(review, "gate", ".safetensors"))
-    options = {"direction": str(path)} | flags
+    options = {"direction": str(path)} | {name: flags[name] for name in ("model", "dtype") if name in flags}
     arguments = ", ".join(
         f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in options.items()
     )
@@ -133,18 +137,25 @@ def saved(review: Review, flags: dict[str, str], *, is_adapted: bool) -> dict[st
 
 def exported(review: Review, flags: dict[str, str]) -> dict[str, Any]:
     """All the marks, to learn from; and the fair sample of them, to measure and to certify on."""
-    marks = [each for each in review.marks.by_key.values() if each.label in ("right", "wrong")]
+    table, is_drawn = review.table, review.table.is_drawn
+    marks = [
+        each.model_copy(update={"drawn": key in table.places and bool(is_drawn[table.places[key]])})
+        for key, each in list(review.marks.by_key.items())
+        if each.label in ("right", "wrong")
+    ]
     if not marks:
         raise InputError("There are no marks to export yet.")
     drawn = [each for each in marks if each.drawn]
-    files = [{"count": len(marks), "path": (path := _written(review, "marked", marks))}]
-    files[0]["commands"] = [_command("calibrate", path, **flags)]
+    fitting = {"start_from" if name in ("direction", "task") else name: each for name, each in flags.items()}
+    path = _written(review, "marked", marks)
+    files = [{"count": len(marks), "path": path, "commands": [_command("calibrate", path, **fitting)]}]
     if drawn:
-        files.append({"count": len(drawn), "path": (path := _written(review, "drawn", drawn))})
-        files[1]["commands"] = [
+        path = _written(review, "drawn", drawn)
+        commands = [
             _command("evaluate", path, **flags),
-            _command("calibrate", path, max_error="0.1", **flags),
+            _command("calibrate", path, max_error="0.1", **fitting),
         ]
+        files.append({"count": len(drawn), "path": path, "commands": commands})
     return {"files": files}
 
 

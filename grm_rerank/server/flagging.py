@@ -35,11 +35,14 @@ class Flagger:
     async def events(self, request: ChatRequest) -> AsyncGenerator[dict[str, Any]]:
         """Each of the upstream's, as it arrives."""
         heard = []
-        async with aclosing(self.upstream.events(request.as_given)) as events:
-            async for event in events:
-                heard.append(event)
-                yield event
-        self._later(request, lambda: assembled(heard))
+        try:
+            async with aclosing(self.upstream.events(request.as_given)) as events:
+                async for event in events:
+                    heard.append(event)
+                    yield event
+        finally:  # A client that leaves early has seen what came before.
+            if heard:
+                self._later(request, lambda: assembled(heard))
 
     async def close(self, seconds: float) -> None:
         """Judge what is left, as far as the time allows."""

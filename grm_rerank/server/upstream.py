@@ -51,7 +51,7 @@ class Upstream:
         """Its own, to the request as it is."""
         with self._span(request) as current, self._calling():
             async with asyncio.timeout(self._timeout):
-                reply = checked_reply(await self._send(request))
+                reply = checked_reply(await self._post(request))
             current.set_attributes(response_attributes(reply))
             return reply
 
@@ -62,7 +62,7 @@ class Upstream:
                 trace.use_span(current, record_exception=False, set_status_on_exception=False),
                 self._calling(),
             ):
-                stream = await self._send(request)
+                stream = await self._post(request)
             async with aclosing(_events_of(stream)) as events:
                 with self._calling(has_written=True):
                     async for event in events:

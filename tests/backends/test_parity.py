@@ -107,7 +107,8 @@ def test_the_real_model_matches_in_one_pass_of_only_the_layers_read(small_model,
     assert_matches(reader, small_model, small_tokenizer, Recipe((30,), READOUTS, ("logprob",)))
 
 
-def test_a_long_text_matches_though_its_mlp_runs_in_pieces(tiny, tokenizer):
+def test_a_long_text_matches_though_its_mlp_runs_in_pieces(tiny, tokenizer, monkeypatch):
+    monkeypatch.setattr(kernels, "_TOKENS_IN_A_PIECE", 192)
     query = Query(question="When?", candidates=["1889"], context=PASSAGE * 10)
     [reading] = read(local_reader(tiny, device="cpu", dtype="float32"), Recipe((4,), READOUTS), [query])
     assert len(tokenizer.encode(query.context)) > kernels._TOKENS_IN_A_PIECE

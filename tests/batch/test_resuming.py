@@ -1,4 +1,5 @@
 import json
+import math
 import subprocess
 import sys
 
@@ -246,13 +247,13 @@ def test_json_lines_keep_the_users_columns_and_can_be_read_again(batch, source, 
 
 
 def test_long_rows_are_saved_one_by_one_and_a_killed_runs_draft_is_removed(
-    command, scripted, source, tmp_path, monkeypatch
+    command, reranker, source, tmp_path, monkeypatch
 ):
     out, saved = tmp_path / "out.csv", []
-    monkeypatch.setattr("grm_rerank.cli.options.open_reranker", lambda *_: scripted)
+    monkeypatch.setattr("grm_rerank.cli.options.open_reranker", lambda *_: reranker)
     journal = tmp_path / "out.csv.jsonl"
     monkeypatch.setattr(
-        scripted.pipeline.reader.backend, "before_a_pass", lambda: saved.append(len(lines(journal)))
+        reranker.pipeline.reader.backend, "before_a_pass", lambda: saved.append(len(lines(journal)))
     )
     rows = [{"question": WHEN, "context": f"{n} {PASSAGE * 50}", "response": "1889"} for n in range(3)]
     source.write_text("\n".join(map(json.dumps, rows)))
@@ -260,3 +261,20 @@ def test_long_rows_are_saved_one_by_one_and_a_killed_runs_draft_is_removed(
     assert list(tmp_path.glob(".*.draft"))
     assert (command("batch", source, out)[0], saved, list(tmp_path.glob(".*.draft"))) == (0, [0, 1, 2], [])
     left.gen.close()
+
+
+def test_joined_rows_a_capital_id_and_nan_are_written_so_that_they_can_be_read_again(batch, source, out):
+    rows = [
+        {"ID": "a", "Question": "Item?", "candidate": each, "meta": {"x": math.nan}}
+        for each in ("1 no", "2 yes")
+    ]
+    source.write_text("\n".join(map(json.dumps, rows)))
+    batch()
+    assert ("NaN" in out.read_text(), list(load_queries(out))) == (False, list(load_queries(source)))
+
+
+def test_auto_is_the_number_type_that_a_batch_was_begun_in(batch, out):
+    batch("--dtype", "bfloat16")
+    whole = out.read_bytes()
+    out.write_bytes(whole[: len(whole) // 2])
+    assert (batch()[0], out.read_bytes()) == (0, whole)

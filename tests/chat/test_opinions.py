@@ -100,7 +100,7 @@ def test_streams_and_answers_ask_once(grounded_reranker, just_failing):
     assert len(judge.requests) == 3
 
 
-def test_a_retry_gets_the_feedback_and_the_claim_is_not_asked_about_again(grounded_reranker, chance):
+def test_a_retry_gets_the_feedback_and_the_claim_is_not_asked_about_again(real_gate, chance):
     judge, prompts = Saying("1: no"), []
 
     def writer(messages, n):
@@ -108,7 +108,7 @@ def test_a_retry_gets_the_feedback_and_the_claim_is_not_asked_about_again(ground
         return [SOUND] * n
 
     options = {"context": HANDBOOK, "threshold": chance - 1e-3, "unsupported": "retry", "retries": 1}
-    assert not grounded_reranker.answer(LEAVE, writer, n=1, **options, second_opinion=judge)
+    assert not real_gate.answer(LEAVE, writer, n=1, **options, second_opinion=judge)
     assert (len(judge.requests), len(prompts), HANDBOOK[1] in prompts[1]) == (1, 2, True)
 
 

@@ -52,13 +52,13 @@ def test_a_context_in_several_parts_gives_the_same_too(small_model, monkeypatch)
     assert_alike(list(narrow.check_stream(LEAVE, in_pieces(answer), context=context)), whole.sentences)
 
 
-def test_a_sentence_comes_before_the_rest_is_written_and_nothing_is_read_twice(reranker, passes):
-    reranker.pipeline.reader.forget_contexts()
-    reranker.check(LEAVE, LONG, context=HANDBOOK)
+def test_a_sentence_comes_before_the_rest_is_written_and_nothing_is_read_twice(real, passes):
+    real.pipeline.reader.forget_contexts()
+    real.check(LEAVE, LONG, context=HANDBOOK)
     once, pieces = sum(length for _, length in passes), in_pieces(LONG)
-    reranker.pipeline.reader.forget_contexts()
+    real.pipeline.reader.forget_contexts()
     passes.clear()
-    stream = reranker.check_stream(LEAVE, pieces, context=HANDBOOK)
+    stream = real.check_stream(LEAVE, pieces, context=HANDBOOK)
     assert next(stream).text == f"{SOUND} [2]"
     assert pieces.gi_frame.f_locals["at"] < len(SOUND) + 25
     list(stream)
@@ -173,7 +173,7 @@ def test_answer_retries_with_any_generator(reranker):
 def test_check_drops_but_cannot_retry(reranker):
     pick = reranker.check(LEAVE, f"{SOUND} {INVENTED}", context=HANDBOOK, unsupported="drop")
     assert (pick.answer, pick.supported_share) == (SOUND, 0.5)
-    with pytest.raises(InputError, match="one of 'refuse', 'drop', 'stop', not"):
+    with pytest.raises(InputError, match="one of 'refuse', 'drop', 'stop', 'flag', not"):
         reranker.check(LEAVE, SOUND, context=HANDBOOK, unsupported="retry")
 
 
@@ -187,9 +187,9 @@ def test_check_drops_but_cannot_retry(reranker):
         ("(Sources 1-2, p. 7)", [0, 1], True),
     ],
 )
-def test_a_wrong_citation_shows_and_fails_only_on_request(reranker, mark, cited, is_right):
+def test_a_wrong_citation_shows_and_fails_only_on_request(real, mark, cited, is_right):
     lenient, strict = (
-        reranker.check(LEAVE, f"{SOUND} {mark}", context=HANDBOOK, strict_citations=each)
+        real.check(LEAVE, f"{SOUND} {mark}", context=HANDBOOK, strict_citations=each)
         for each in (False, True)
     )
     [sentence] = lenient.sentences

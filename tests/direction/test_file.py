@@ -102,9 +102,9 @@ def test_a_renamed_copy_passes_and_another_model_of_the_same_shape_does_not(
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, "int8"])
-def test_a_direction_holds_across_number_types(reranker, dtype):
-    other = Reranker.from_pretrained(SMALL, direction=reranker.direction, device="cpu", dtype=dtype)
-    assert other.score(QUESTION, OPTIONS) == pytest.approx(reranker.score(QUESTION, OPTIONS), abs=0.02)
+def test_a_direction_holds_across_number_types(real, dtype):
+    other = Reranker.from_pretrained(SMALL, direction=real.direction, device="cpu", dtype=dtype)
+    assert other.score(QUESTION, OPTIONS) == pytest.approx(real.score(QUESTION, OPTIONS), abs=0.02)
 
 
 def test_every_task_ships_for_the_default_model_and_for_the_one_that_is_tested():

@@ -113,13 +113,13 @@ def test_too_many_at_once_get_429(http, scoring_server):
     wait_until(lambda: ask(http, GOOD).status_code == 200)
 
 
-def test_scoring_while_others_decode(http, scoring_server, reranker):
+def test_scoring_while_others_decode(http, scoring_server, real):
     inside = Reranker.from_server(f"{scoring_server}/v1/", api_key="secret")
     request = {"model": SMALL, "prompt": "Once", "max_tokens": 60, "ignore_eos": True, "n": 3}
     with ThreadPoolExecutor() as threads:
         decoding = threads.submit(http.post, "/v1/completions", json=request)
         wait_until(lambda: in_the_engine(http) == 3)
-        backends = (each.pipeline.reader.backend for each in (inside, reranker))
+        backends = (each.pipeline.reader.backend for each in (inside, real))
         assert_reads_alike(*backends, random_requests(5, 3), [4, 30])
     assert decoding.result().json()["usage"]["completion_tokens"] == 180
 

@@ -42,11 +42,9 @@ def make(request):
     return lambda **options: OpenAIGenerator(SMALL, base_url=request.getfixturevalue("served"), **options)
 
 
-def test_best_of_n_with_a_context(make, open_reranker):
+def test_best_of_n_with_a_context(make, real_open):
     generator = make(max_tokens=16, seed=0)
-    pick = open_reranker.answer(
-        "In which year was the Eiffel Tower finished?", generator, n=4, context=PASSAGE
-    )
+    pick = real_open.answer("In which year was the Eiffel Tower finished?", generator, n=4, context=PASSAGE)
     assert "1889" in pick.answer
     assert sum(each.votes for each in pick.ranking) == 4
 
@@ -94,8 +92,8 @@ def test_the_answer_command(served, command):
     assert "Paris" in out
 
 
-def test_our_server_in_front_of_it(served, open_reranker):
-    with serving(open_reranker, upstream=served, n=4) as url:
+def test_our_server_in_front_of_it(served, real_open):
+    with serving(real_open, upstream=served, n=4) as url:
         client = openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0)
         request = {"model": SMALL, "messages": ask("France"), "max_tokens": 10, "seed": 0, "temperature": 0.7}
         reply = client.chat.completions.create(**request)

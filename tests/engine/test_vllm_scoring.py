@@ -73,31 +73,31 @@ def rows_read(monkeypatch):
 
 
 @pytest.mark.parametrize("task", CALLS)
-def test_every_task_with_a_cold_and_a_warm_cache(task, inside, reranker):
-    expected = CALLS[task](reranker)
+def test_every_task_with_a_cold_and_a_warm_cache(task, inside, real):
+    expected = CALLS[task](real)
     assert expected.task == task
     for _ in range(2):
         assert_same_pick(CALLS[task](inside), expected)
 
 
-def test_a_stream_gets_the_verdicts_and_the_passages_of_check(inside, reranker):
+def test_a_stream_gets_the_verdicts_and_the_passages_of_check(inside, real):
     answer = "It was finished in 1889. It is made of green glass. Room 7 is on floor 2."
     stream = inside.check_stream(WHEN, in_pieces(answer), context=PASSAGES)
-    whole = reranker.check(WHEN, answer, context=PASSAGES)
+    whole = real.check(WHEN, answer, context=PASSAGES)
     assert [each.passage for each in stream] == [each.passage for each in whole.sentences]
     assert_same_pick(stream.pick, whole)
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_any_spans_at_any_layers(seed, inside, reranker):
-    assert_reads_alike(backend_of(inside), backend_of(reranker), random_requests(seed), [1, 17, 30])
+def test_any_spans_at_any_layers(seed, inside, real):
+    assert_reads_alike(backend_of(inside), backend_of(real), random_requests(seed), [1, 17, 30])
 
 
-def test_batches_and_threads(inside, reranker):
+def test_batches_and_threads(inside, real):
     queries = [example.query() for example in marked(8)]
     with ThreadPoolExecutor(4) as threads:
         threaded = list(threads.map(lambda query: inside.pick(query.question, query.candidates), queries))
-    for alone, *others in zip(reranker.pick_many(queries), inside.pick_many(queries), threaded, strict=True):
+    for alone, *others in zip(real.pick_many(queries), inside.pick_many(queries), threaded, strict=True):
         for pick in others:
             assert_same_pick(pick, alone)
 
@@ -129,7 +129,7 @@ def test_calibrating_from_gold_answers_samples_from_the_engine(llm):
     assert calibrate(llm, gold, n=4).kind == "samples"
 
 
-def test_what_sampling_has_read_is_not_read_again(llm, offline, reranker, rows_read):
+def test_what_sampling_has_read_is_not_read_again(llm, offline, real, rows_read):
     import vllm
 
     context = " ".join(reversed(PASSAGES))
@@ -138,18 +138,18 @@ def test_what_sampling_has_read_is_not_read_again(llm, offline, reranker, rows_r
     offline.pipeline.direction("factual")
     rows_read.clear()
     arguments = {"context": context, "task": "factual"}
-    assert_same_pick(*(each.pick(WHEN, ["1889", "1925"], **arguments) for each in (offline, reranker)))
+    assert_same_pick(*(each.pick(WHEN, ["1889", "1925"], **arguments) for each in (offline, real)))
     assert len(reply.prompt_token_ids) > 150
     assert sum(rows_read) < 2 * (32 + 8)  # For each answer, less than a block and itself.
 
 
-def test_a_pass_that_stops_early_spoils_nothing_for_others(llm, offline, reranker):
+def test_a_pass_that_stops_early_spoils_nothing_for_others(llm, offline, real):
     import vllm
 
     tokens, calls = tuple(range(300, 400)), []
     last_layer = llm.apply_model(lambda model: model.model.layers[-1])[0]
     with last_layer.register_forward_hook(lambda *_: calls.append(1)):
-        assert_reads_alike(backend_of(offline), backend_of(reranker), [Request(tokens, (Span(9, 100),))], [3])
+        assert_reads_alike(backend_of(offline), backend_of(real), [Request(tokens, (Span(9, 100),))], [3])
     assert calls == []
     [reply] = llm.generate(
         {"prompt_token_ids": list(tokens)}, vllm.SamplingParams(max_tokens=1), use_tqdm=False
@@ -157,7 +157,7 @@ def test_a_pass_that_stops_early_spoils_nothing_for_others(llm, offline, reranke
     assert reply.num_cached_tokens == 0
 
 
-def test_while_others_decode_they_and_we_are_unchanged(llm, offline, reranker):
+def test_while_others_decode_they_and_we_are_unchanged(llm, offline, real):
     import vllm
 
     greedy = vllm.SamplingParams(temperature=0, max_tokens=30, ignore_eos=True)
@@ -165,7 +165,7 @@ def test_while_others_decode_they_and_we_are_unchanged(llm, offline, reranker):
     llm.enqueue("Once upon a time", greedy, use_tqdm=False)
     llm.llm_engine.step()
     with beside_queued_requests():
-        assert_same_pick(CALLS["grounded"](offline), CALLS["grounded"](reranker))
+        assert_same_pick(CALLS["grounded"](offline), CALLS["grounded"](real))
     [beside] = llm.wait_for_completion(use_tqdm=False)
     assert beside.outputs[0].text == alone.outputs[0].text
 
@@ -175,7 +175,7 @@ def test_while_others_decode_they_and_we_are_unchanged(llm, offline, reranker):
     assert len(llm.wait_for_completion(use_tqdm=False)) == 1
 
 
-def test_an_interrupt_leaves_nothing_behind(llm, offline, reranker, monkeypatch):
+def test_an_interrupt_leaves_nothing_behind(llm, offline, real, monkeypatch):
     step = llm.llm_engine.step
 
     def interrupted():
@@ -186,7 +186,7 @@ def test_an_interrupt_leaves_nothing_behind(llm, offline, reranker, monkeypatch)
         patched.setattr(llm.llm_engine, "step", interrupted)
         finish(backend_of(offline).read(random_requests(7), [3]))
     assert_nothing_is_left(llm)
-    assert_reads_alike(backend_of(offline), backend_of(reranker), random_requests(7, 2), [3])
+    assert_reads_alike(backend_of(offline), backend_of(real), random_requests(7, 2), [3])
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from grm_rerank import evaluate, load_examples
 pytestmark = pytest.mark.lm_eval
 
 
-def test_the_baselines_make_the_harnesss_choices(small_model, small_tokenizer, reranker, tmp_path):
+def test_the_baselines_make_the_harnesss_choices(small_model, small_tokenizer, real, tmp_path):
     from lm_eval import simple_evaluate
     from lm_eval.models.huggingface import HFLM
     from lm_eval.tasks import TaskManager
@@ -53,6 +53,6 @@ def test_the_baselines_make_the_harnesss_choices(small_model, small_tokenizer, r
             assert sample[metric] == (values.argmax() in example.correct)
             if np.diff(np.sort(values))[-1] > 1e-4:
                 chosen.append(example.model_copy(update={"correct": [int(values.argmax())]}))
-        report = evaluate(reranker, chosen, baselines=[baseline])
+        report = evaluate(real, chosen, baselines=[baseline])
         assert report.questions >= 95
         assert report.baselines[baseline] == 1

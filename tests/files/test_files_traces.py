@@ -317,3 +317,43 @@ def test_promptfoos_results(tmp_path):
     for columns in (None, {"question": "vars.query", "candidate": "response.output"}):
         [query] = load_queries(tmp_path / "run.json", columns=columns)
         assert (query.question, query.context, query.candidates) == ("When?", "Built in 1889.", ["In 1889."])
+
+
+BLOCKS = [{"type": "text", "text": "In 1889."}]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        BLOCKS,
+        {"status_code": 200, "body": COMPLETION},
+        {"choices": [{"index": 0, "text": "In 1889."}]},
+        {"candidates": [{"content": {"role": "model", "parts": [{"text": "In 1889."}]}}]},
+    ],
+)
+def test_a_reply_is_never_its_own_json(log, reply):
+    assert next(load_queries(log({"input": "When?", "output": reply}))).candidates == ["In 1889."]
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [({"choices": COMPLETION["choices"] * 2}, "holds 2 replies"), (json.dumps([REPLY])[:-9], "cut short")],
+)
+def test_a_reply_that_cannot_be_told_is_an_error(log, reply, cause):
+    with pytest.raises(InputError, match=cause):
+        next(load_queries(log({"input": "When?", "output": reply})))
+
+
+def test_a_wrappers_fields_are_columns_and_names_of_documents_are_no_passages(log):
+    [wrapped] = load_queries(
+        log({"input": {"question": "When?", "context": PROSE}, "output": "1889", "chunks": 3})
+    )
+    assert (wrapped.question, wrapped.context) == ("When?", PROSE)
+    instructions = {"gen_ai.system_instructions": [{"type": "text", "content": PROSE}]}
+    [span] = load_queries(log({"context": {"trace_id": "0x5b"}, "attributes": SPAN | instructions}))
+    assert (span.context, [each["role"] for each in span.messages]) == (None, ["system", "user"])
+    agent = "Mozilla/5.0 (iPhone; CPU iPhone OS 17_4 like Mac OS X) AppleWebKit/605.1.15 (KHTML, like Gecko) Version/17.4"
+    [named] = load_queries(
+        log({"input": "When?", "output": "1889", "docs": "tower.pdf", "user_agent": agent})
+    )
+    assert named.context is None

@@ -42,17 +42,17 @@ def test_it_is_certified_only_on_questions_that_its_start_has_not_seen(tiny, tin
         calibrate(tiny, marked(60), start_from=tiny_direction, max_error=0.3)
 
 
-def test_a_dozen_samples_leave_a_tasks_heads_and_key_nearly_as_they_were(reranker):
+def test_a_dozen_samples_leave_a_tasks_heads_and_key_nearly_as_they_were(real):
     question, samples = "Who wrote Mrs Dalloway?", ["Woolf", "Dickens", "Woolf", "Austen"]
-    adapted = calibrate(reranker, starter("open", 12), start_from="open")
+    adapted = calibrate(real, starter("open", 12), start_from="open")
     picks = [
-        reranker.pick(question, samples, task="open"),
+        real.pick(question, samples, task="open"),
         Reranker.from_pretrained(SMALL, direction=adapted).pick(question, samples),
     ]
     assert picks[0].index == picks[1].index
     before, after = ({each.text: each.probability for each in pick.ranking} for pick in picks)
     assert after == pytest.approx(before, abs=0.15)
-    assert calibrate(reranker, starter("reasoning", 8), start_from="reasoning").layout == "steps"
+    assert calibrate(real, starter("reasoning", 8), start_from="reasoning").layout == "steps"
 
 
 def test_a_question_whose_key_finds_no_answer_is_left_out(tiny):
@@ -70,9 +70,9 @@ def test_a_start_must_be_this_models(tiny):
         calibrate(tiny, marked(20), start_from=7)
 
 
-def test_a_gate_starts_from_the_shipped_one_by_default(reranker, command, tmp_path):
+def test_a_gate_starts_from_the_shipped_one_by_default(real, command, tmp_path):
     (tmp_path / "log.jsonl").write_text("\n".join(each.model_dump_json() for each in stock(20)))
-    shipped = reranker.pipeline.direction("grounded")
+    shipped = real.pipeline.direction("grounded")
     for name, flags in {"adapted": [], "fresh": ["--start-from", "nothing"]}.items():
         assert (
             command("calibrate", tmp_path / "log.jsonl", "--model", SMALL, "-o", tmp_path / name, *flags)[0]

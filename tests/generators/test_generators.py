@@ -27,8 +27,8 @@ def test_answer_passes_on_all_the_messages_and_the_context(tiny_reranker):
 
 
 @pytest.mark.parametrize("given", [1, 3, 20])
-def test_answer_counts_and_tops_up(open_reranker, given):
-    pick = open_reranker.answer(ASK, lambda messages, n: ["Paris"] * given, n=8)
+def test_answer_counts_and_tops_up(real_open, given):
+    pick = real_open.answer(ASK, lambda messages, n: ["Paris"] * given, n=8)
     assert (pick.answer, pick.ranking[0].votes, pick.calibrated) == ("Paris", 8, True)
 
 
@@ -52,13 +52,13 @@ def test_bad_arguments_cost_no_samples(tiny_reranker, arguments):
         tiny_reranker.answer(ASK, lambda messages, n: pytest.fail("it sampled"), **arguments)
 
 
-def test_transformers_shares_a_model_with_the_scorer(small_model, open_reranker):
+def test_transformers_shares_a_model_with_the_scorer(small_model, real_open):
     generator = TransformersGenerator(small_model, max_tokens=10, seed=0)
     state = torch.get_rng_state()
     samples = generator(ASK, 4)
     assert torch.equal(state, torch.get_rng_state())
     assert len(samples) == 4
-    pick = open_reranker.answer(ASK, generator, n=4)
+    pick = real_open.answer(ASK, generator, n=4)
     assert pick.answer == samples[pick.index].text
     assert "Paris" in pick.answer
 

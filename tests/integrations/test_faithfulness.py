@@ -29,14 +29,14 @@ def case(answer, **fields):
 
 
 @pytest.mark.parametrize("run_async", [True, False])
-def test_deepeval_evaluates_with_it(run_async, reranker):
+def test_deepeval_evaluates_with_it(run_async, real):
     from deepeval import evaluate
     from deepeval.evaluate import AsyncConfig
     from grm_rerank.integrations.deepeval import SupportedShare
 
     shares = ANSWERS | {"I don't know.": 1.0}
     report = evaluate(
-        list(map(case, shares)), [SupportedShare(reranker)], async_config=AsyncConfig(run_async=run_async)
+        list(map(case, shares)), [SupportedShare(real)], async_config=AsyncConfig(run_async=run_async)
     )
     found = {each.actual_output: each.metrics_data[0] for each in report.test_results}
     assert {answer: each.score for answer, each in found.items()} == shares
@@ -44,17 +44,17 @@ def test_deepeval_evaluates_with_it(run_async, reranker):
     assert found[f"{BACKED} {INVENTED}"].reason.splitlines()[1:] == [INVENTED]
 
 
-def test_deepeval_passes_nothing_unchecked(reranker, small_model):
+def test_deepeval_passes_nothing_unchecked(real, small_model):
     from grm_rerank.integrations.deepeval import SupportedShare
 
-    assert SupportedShare(reranker).measure(case(BACKED, retrieval_context=[])) == 0
-    assert SupportedShare(reranker, claim_threshold=1).measure(case(BACKED)) == 0
+    assert SupportedShare(real).measure(case(BACKED, retrieval_context=[])) == 0
+    assert SupportedShare(real, claim_threshold=1).measure(case(BACKED)) == 0
     with pytest.raises(InputError, match="retrieval_context"):
-        SupportedShare(reranker).measure(case(BACKED, retrieval_context=None))
+        SupportedShare(real).measure(case(BACKED, retrieval_context=None))
     assert SupportedShare(Reranker.from_pretrained(small_model, task="factual")).measure(case(INVENTED)) == 0
 
 
-def test_a_gate_without_sentences_is_refused_and_cached_apart(reranker):
+def test_a_gate_without_sentences_is_refused_and_cached_apart(real):
     from grm_rerank.integrations.deepeval import SupportedShare
 
     examples = [
@@ -67,29 +67,29 @@ def test_a_gate_without_sentences_is_refused_and_cached_apart(reranker):
         for n in range(12)
     ]
     whole = Reranker.from_pretrained(
-        SMALL, direction=calibrate(reranker, examples, kind="single", method="paper")
+        SMALL, direction=calibrate(real, examples, kind="single", method="paper")
     )
     with pytest.raises(InputError, match="whole answers"):
         SupportedShare(whole).measure(case(INVENTED))
-    metrics = [SupportedShare(whole), SupportedShare(reranker), SupportedShare(reranker, None, 0.7)]
+    metrics = [SupportedShare(whole), SupportedShare(real), SupportedShare(real, None, 0.7)]
     assert len({each.evaluation_model for each in metrics}) == 3
 
 
-def test_ragas_evaluates_with_it(reranker):
+def test_ragas_evaluates_with_it(real):
     from grm_rerank.integrations.ragas import SupportedShare
     from ragas import EvaluationDataset, evaluate
 
     rows = [{"user_input": WHEN, "response": each, "retrieved_contexts": [PASSAGE]} for each in ANSWERS]
-    metric = SupportedShare(reranker)
+    metric = SupportedShare(real)
     report = evaluate(EvaluationDataset.from_list(rows), [metric], raise_exceptions=True)
     assert report["supported_share"] == list(ANSWERS.values())
     assert math.isnan(asyncio.run(metric.ascore(WHEN, "I don't know.", [PASSAGE])).value)
 
 
-def test_the_manual(reranker, monkeypatch):
+def test_the_manual(real, monkeypatch):
     import dspy
 
-    monkeypatch.setattr(Reranker, "from_pretrained", lambda: reranker)
+    monkeypatch.setattr(Reranker, "from_pretrained", lambda: real)
     names = {}
     for code in python_blocks(ROOT / "docs" / "metrics.md"):
         exec(code, names)

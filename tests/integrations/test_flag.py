@@ -147,6 +147,6 @@ def test_a_watcher_counts_what_it_drops_and_what_fails(held, go_on):
     assert own.counts == {"flagged": MOST_WAITING - 1, "failed": 1, "dropped": 2}
 
 
-def test_a_check_keeps_the_answer_and_gives_the_verdict(scripted):
-    pick = scripted.check(LEAVE, BAD, context=HANDBOOK, unsupported="flag")
+def test_a_check_keeps_the_answer_and_gives_the_verdict(reranker):
+    pick = reranker.check(LEAVE, BAD, context=HANDBOOK, unsupported="flag")
     assert (bool(pick), pick.reason, pick.answer) == (False, "low_confidence", BAD)

@@ -53,8 +53,8 @@ def look_up() -> str:
     return PASSAGE
 
 
-def test_the_picker_batches_for_real(reranker, passes):
-    picker, asked = AnswerPicker(reranker, task="factual"), {"question": QUESTION, "candidates": OPTIONS}
+def test_the_picker_batches_for_real(real, passes):
+    picker, asked = AnswerPicker(real, task="factual"), {"question": QUESTION, "candidates": OPTIONS}
     with_objects = {
         "question": [HumanMessage(WHEN)],
         "candidates": [AIMessage("1925"), AIMessage("1889")],
@@ -64,7 +64,7 @@ def test_the_picker_batches_for_real(reranker, passes):
     assert len(passes) == 1
     assert (first.answer, type(bad)) == ("carbon dioxide", InputError)
     assert last.confidence == pytest.approx(
-        reranker.pick(WHEN, ["1925", "1889"], context=PASSAGE, task="factual").confidence, abs=1e-4
+        real.pick(WHEN, ["1925", "1889"], context=PASSAGE, task="factual").confidence, abs=1e-4
     )
     assert asyncio.run((picker | (lambda pick: pick.index)).ainvoke(asked)) == 1
     assert [pick.index for pick in asyncio.run(picker.abatch([asked, asked]))] == [1, 1]

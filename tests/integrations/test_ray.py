@@ -9,7 +9,7 @@ from grm_rerank import InputError
 pytestmark = [pytest.mark.ray, pytest.mark.chat_model]
 
 
-def test_two_actors_pick_as_one_reranker_does(offline_ray, reranker):
+def test_two_actors_pick_as_one_reranker_does(offline_ray, real):
     assert "ray" not in sys.modules
     import ray
     from grm_rerank.integrations.ray import pick_dataset
@@ -41,7 +41,7 @@ def test_two_actors_pick_as_one_reranker_does(offline_ray, reranker):
     assert [row["id"] for row in found] == list(range(24))
     assert (found[5]["pick"], "blank" in found[5]["error"]) == (None, True)
     del rows[5], found[5]
-    for row, expected in zip(found, reranker.pick_many(rows), strict=True):
+    for row, expected in zip(found, real.pick_many(rows), strict=True):
         assert (row["pick"]["label"], row["error"]) == (expected.label, None)
         assert row["pick"]["confidence"] == pytest.approx(expected.confidence, abs=1e-3)
 

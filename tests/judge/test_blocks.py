@@ -69,9 +69,9 @@ def test_a_summary_shows_nothing_of_a_block_that_was_dropped(mixed):
     assert shown["answer"] == MIXED.replace(f"{OBJECT}\n\n", "")
 
 
-def test_a_stream_gives_the_verdicts_of_check(grounded_reranker):
-    whole = grounded_reranker.check(LEAVE, MIXED, context=HANDBOOK)
-    stream = grounded_reranker.check_stream(LEAVE, in_pieces(MIXED, random.Random(1)), context=HANDBOOK)
+def test_a_stream_gives_the_verdicts_of_check(real_gate):
+    whole = real_gate.check(LEAVE, MIXED, context=HANDBOOK)
+    stream = real_gate.check_stream(LEAVE, in_pieces(MIXED, random.Random(1)), context=HANDBOOK)
     for found in (list(stream), stream.pick.sentences):
         for ours, theirs in zip(found, whole.sentences, strict=True):
             assert ours.probability == pytest.approx(theirs.probability, abs=1e-3)

@@ -58,8 +58,8 @@ def test_the_evidence_is_where_each_value_last_came_from(reranker):
         ({"order_id": 41}, None, "cannot be read"),
     ],
 )
-def test_an_invalid_call_says_which_rule_it_breaks_and_takes_no_pass(reranker, passes, broken, path, rule):
-    verdict = reranker.check_call(WHERE, [RIGHT, broken], tools=TOOLS, threshold=0)
+def test_an_invalid_call_says_which_rule_it_breaks_and_takes_no_pass(real, passes, broken, path, rule):
+    verdict = real.check_call(WHERE, [RIGHT, broken], tools=TOOLS, threshold=0)
     assert (verdict.reason, [(each.call, each.path) for each in verdict.sentences], passes) == (
         "invalid_call",
         [(1, path)],
@@ -106,8 +106,8 @@ def test_votes_do_not_raise_a_call_above_its_check(reranker, between_calls):
     assert measured.pick.confidence == pytest.approx(check.confidence, abs=1e-4)
 
 
-def test_only_a_gate_that_was_fitted_on_calls_judges_them(reranker, small_model):
-    gate = reranker.pipeline.direction("grounded")
+def test_only_a_gate_that_was_fitted_on_calls_judges_them(real, small_model):
+    gate = real.pipeline.direction("grounded")
     head = gate.heads["confidence"]
     head = head.model_copy(update={"weights": {k: v for k, v in head.weights.items() if k != "is_of_a_call"}})
     signals = [each for each in gate.signals if each != "calls"]
@@ -133,10 +133,10 @@ def long_chat(steps):
     return [*opening, *(each for turn in turns for each in turn)]
 
 
-def test_a_step_reads_only_its_new_tokens(reranker, passes):
-    reranker.check_call(long_chat(8), RIGHT, tools=TOOLS)
+def test_a_step_reads_only_its_new_tokens(real, passes):
+    real.check_call(long_chat(8), RIGHT, tools=TOOLS)
     first, passes[:] = sum(width for _, width in passes), []
-    reranker.check_call(long_chat(9), RIGHT, tools=TOOLS)
+    real.check_call(long_chat(9), RIGHT, tools=TOOLS)
     assert sum(width for _, width in passes) < first / 3
 
 

@@ -35,7 +35,7 @@ def test_the_task_that_fits(kind, fields, task):
 
 @pytest.mark.filterwarnings("ignore:.*told right from wrong poorly")
 @pytest.mark.filterwarnings("error::grm_rerank.GrmWarning")
-def test_one_reranker_gives_what_each_named_task_does(small_model, open_reranker, grounded_reranker):
+def test_one_reranker_gives_what_each_named_task_does(small_model, real_open, real_gate):
     auto = Reranker.from_pretrained(small_model)
     assert auto.pipeline.directions == {}
     for named, task, call in [
@@ -44,22 +44,22 @@ def test_one_reranker_gives_what_each_named_task_does(small_model, open_reranker
             "factual",
             lambda r: r.pick(QUESTION, OPTIONS),
         ),
-        (open_reranker, "open", lambda r: r.answer(WHEN, lambda *_: ["1889", "1925"], n=2)),
-        (grounded_reranker, "grounded", lambda r: r.check(WHEN, "1889", context=PASSAGE, threshold=0.5)),
+        (real_open, "open", lambda r: r.answer(WHEN, lambda *_: ["1889", "1925"], n=2)),
+        (real_gate, "grounded", lambda r: r.check(WHEN, "1889", context=PASSAGE, threshold=0.5)),
     ]:
         pick = call(auto)
         assert (pick, pick.task, pick.calibrated) == (call(named), task, task != "grounded")
 
 
-def test_a_call_names_its_task(reranker, open_reranker, tiny_reranker):
-    assert open_reranker.pick(QUESTION, OPTIONS, task="auto").task == "factual"
-    assert reranker.pick(QUESTION, OPTIONS, task="knowledge").task == "knowledge"
-    assert reranker.score(QUESTION, OPTIONS, task="open") == pytest.approx(
-        open_reranker.score(QUESTION, OPTIONS), abs=1e-4
+def test_a_call_names_its_task(real, real_open, tiny_reranker):
+    assert real_open.pick(QUESTION, OPTIONS, task="auto").task == "factual"
+    assert real.pick(QUESTION, OPTIONS, task="knowledge").task == "knowledge"
+    assert real.score(QUESTION, OPTIONS, task="open") == pytest.approx(
+        real_open.score(QUESTION, OPTIONS), abs=1e-4
     )
     assert tiny_reranker.pick("Item?", ["1 no", "2 yes"]).task is None
     with pytest.raises(DirectionError, match="no 'nonsense' direction"):
-        reranker.answer(QUESTION, lambda *_: pytest.fail("it sampled"), task="nonsense")
+        real.answer(QUESTION, lambda *_: pytest.fail("it sampled"), task="nonsense")
 
 
 def test_tasks_mix_in_one_stream(reranker):

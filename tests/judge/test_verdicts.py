@@ -94,11 +94,11 @@ def test_a_late_passage_of_an_overlong_context_still_supports(small_model, monke
     assert (bool(pick), pick.truncated, pick.sentences[0].passage) == (True, False, 21)
 
 
-def test_pick_and_answer_use_the_gate_when_there_is_a_context(reranker):
+def test_pick_and_answer_use_the_gate_when_there_is_a_context(real):
     answers = [MIXED, SOUND, "Sorry. I don't know."]
     for pick in (
-        reranker.pick(LEAVE, answers, context=HANDBOOK),
-        reranker.answer(LEAVE, lambda *_: answers, n=3, context=HANDBOOK),
+        real.pick(LEAVE, answers, context=HANDBOOK),
+        real.answer(LEAVE, lambda *_: answers, n=3, context=HANDBOOK),
     ):
         assert (pick.index, pick.task, pick.calibrated, len(pick.sentences)) == (1, "grounded", False, 1)
 
@@ -130,17 +130,17 @@ def test_a_verdict_depends_only_on_what_comes_before_it(small_model, monkeypatch
         assert [each.probability for each in begun] == pytest.approx(expected, abs=1e-3)
 
 
-def test_a_lapsed_threshold_passes_no_claim_but_a_chat_keeps_its_greeting(reranker, small_model):
+def test_a_lapsed_threshold_passes_no_claim_but_a_chat_keeps_its_greeting(real, small_model):
     lapsed = {"threshold": 0.5, "max_error": 0.1, "lapsed": "it has changed"}
     gate = Reranker.from_pretrained(
-        small_model, direction=reranker.pipeline.direction("grounded").model_copy(update=lapsed)
+        small_model, direction=real.pipeline.direction("grounded").model_copy(update=lapsed)
     )
     greeting = "Hello! How can I help you today?"
     picks = [in_a_chat(gate.check("Hi", each, context=HANDBOOK)) for each in (f"Hello! {SOUND}", greeting)]
     assert [(pick.answer, pick.reason) for pick in picks] == [(None, "uncertified"), (greeting, "no_claim")]
 
 
-def test_a_chat_passes_on_a_reply_that_never_had_a_claim(reranker):
+def test_a_chat_passes_on_a_reply_that_never_had_a_claim(real):
     replies = iter(["Hello! How can I help you today?", f"{INVENTED} Hope that helps!"])
     asked = {
         "model": "m",
@@ -149,7 +149,7 @@ def test_a_chat_passes_on_a_reply_that_never_had_a_claim(reranker):
     }
     with (
         stand_in(lambda body: (200, completion(next(replies)))) as (upstream, _),
-        serving(reranker, upstream=upstream, n=1, unsupported="drop") as url,
+        serving(real, upstream=upstream, n=1, unsupported="drop") as url,
     ):
         found = [httpx.post(f"{url}/v1/chat/completions", json=asked).json() for _ in range(2)]
     assert [(each["choices"][0]["message"]["content"], each["grm_rerank"]["reason"]) for each in found] == [

@@ -29,18 +29,18 @@ def pages(programs_in):
 
 
 @pytest.mark.parametrize("page", pages(runnable_blocks))
-def test_its_python_runs(page, reranker):
-    assert run_python(page, reranker)
+def test_its_python_runs(page, real):
+    assert run_python(page, real)
 
 
 @pytest.mark.parametrize("page", pages(shell_commands))
-def test_its_commands_run(page, reranker, command):
+def test_its_commands_run(page, real, command):
     write_files(for_a_gate=page.name == "gating.md")
     Path("shared").mkdir()
     shutil.copy(
         ROOT / "tests" / "fixtures" / "release-2" / "gate.safetensors", "shared/direction.safetensors"
     )
-    with servers(reranker) as addressed:
+    with servers(real) as addressed:
         for program, *words in shell_commands(page):
             arguments = list(map(addressed, words))
             if program == "curl":

@@ -60,9 +60,9 @@ class Page(httpx.Client):
 
 
 @pytest.fixture
-def reviewing(scripted):
+def reviewing(reranker):
     @contextmanager
-    def start(path, load=lambda _: scripted, *, waits=True, **options):
+    def start(path, load=lambda _: reranker, *, waits=True, **options):
         marks = Marks(path.with_name(f"{path.name}.marks"))
         review = Review(lambda: [path], partial(scan_queries, **options), marks)
         threading.Thread(target=review.work, args=[load], daemon=True).start()

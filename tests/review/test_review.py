@@ -119,7 +119,7 @@ def test_another_file_is_not_taken_for_marks(tmp_path, content, cause):
         Marks(tmp_path / "log.marks")
 
 
-def test_only_verdicts_of_the_same_gate_spare_the_scoring(log, reviewing, tokenizer, scripted, tmp_path):
+def test_only_verdicts_of_the_same_gate_spare_the_scoring(log, reviewing, tokenizer, reranker, tmp_path):
     def passes(path, reranker):
         reads = reranker.pipeline.reader.backend.reads
         reads.clear()
@@ -127,10 +127,10 @@ def test_only_verdicts_of_the_same_gate_spare_the_scoring(log, reviewing, tokeni
             assert [row["verdict"] for row in page.rows()] == ["flagged", "passed"]
         return len(reads)
 
-    with serving(scripted, log=tmp_path / "served.jsonl", unsupported="drop") as url:
+    with serving(reranker, log=tmp_path / "served.jsonl", unsupported="drop") as url:
         for answer in (SOUND, f"{SOUND} It is 90."):
             httpx.post(f"{url}/v1/check", json={"question": LEAVE, "answer": answer, "context": HANDBOOK})
-    same, gate = scripted_reranker(tokenizer), scripted.pipeline.direction("grounded")
+    same, gate = scripted_reranker(tokenizer), reranker.pipeline.direction("grounded")
     heads = gate.heads | {
         name: gate.heads[name].model_copy(update={"bias": 0.1}) for name in ("confidence", "lone_confidence")
     }
@@ -141,20 +141,20 @@ def test_only_verdicts_of_the_same_gate_spare_the_scoring(log, reviewing, tokeni
 
 @pytest.mark.parametrize("name", ["out.jsonl", "out.json", "out.csv"])
 def test_batchs_output_is_reviewed_with_its_verdicts(
-    log, reviewing, scripted, command, monkeypatch, tmp_path, name
+    log, reviewing, reranker, command, monkeypatch, tmp_path, name
 ):
-    monkeypatch.setattr("grm_rerank.cli.options.open_reranker", lambda *_: scripted)
+    monkeypatch.setattr("grm_rerank.cli.options.open_reranker", lambda *_: reranker)
     rows = [
         {"question": LEAVE, "context": HANDBOOK, "answer": each} for each in (SOUND, f"{SOUND} It is 90.")
     ]
     assert command("batch", log(rows), tmp_path / name, "--unsupported", "drop")[0] == 0
-    scripted.pipeline.reader.backend.reads.clear()
+    reranker.pipeline.reader.backend.reads.clear()
     with reviewing(tmp_path / name) as page:
         assert [(row["verdict"], row["answer"]) for row in page.rows()] == [
             ("flagged", rows[1]["answer"]),
             ("passed", SOUND),
         ]
-    assert not scripted.pipeline.reader.backend.reads
+    assert not reranker.pipeline.reader.backend.reads
 
 
 def test_every_other_row_is_drawn_and_only_those_count_for_a_certificate(log, reviewing):
@@ -194,7 +194,7 @@ def test_a_saved_gate_applies_its_threshold_and_is_never_certified(log, reviewin
         assert "none below 0.99" in httpx.post(f"{url}/v1/check", json=asked).text
 
 
-def test_exported_marks_are_examples(log, reviewing, scripted):
+def test_exported_marks_are_examples(log, reviewing, reranker):
     with reviewing(log(range(30))) as page:
         assert page.post("export").status_code == 422
         marked = list(mark_in_turn(page, 12))
@@ -206,7 +206,7 @@ def test_exported_marks_are_examples(log, reviewing, scripted):
     ]
     assert (examples[0].wrong_spans, examples[0].context) == ([[(9, 12)]], marked[0]["passages"])
     assert len(load_examples(drawn["path"])) == drawn["count"] < 12
-    assert evaluate(scripted, examples, baselines=[]).kind == "single"
+    assert evaluate(reranker, examples, baselines=[]).kind == "single"
 
 
 @pytest.mark.parametrize("has_a_blind_spot", [True, False])
@@ -287,3 +287,28 @@ def test_the_fourth_releases_log_and_marks_open_whole(reviewing, tmp_path):
         ("wrong", [[8, 10]], False),
         ("wrong", [], True),
     ]
+
+
+def test_the_draws_are_a_fair_sample_whatever_was_chosen_and_however_the_log_grows(log, reviewing):
+    def drawn():
+        return page.ask("GET", "curves")["marks"]["drawn"]
+
+    with reviewing(path := log(range(40))) as page:
+        offered = page.ask("POST", "draw")
+        for row in page.rows(kind="flagged"):
+            row["key"] == offered["key"] or page.mark(row, "wrong")
+        assert drawn() == 0
+        for _ in range(20):
+            page.mark(row := page.ask("POST", "draw"), truth(row))
+        assert drawn() >= 20
+        path.rename(away := path.with_name("away"))
+        page.ask("POST", "reload")
+        wait_until(lambda: page.status()["failure"])
+        away.rename(path), log(range(40, 200))
+        page.ask("POST", "reload")
+        wait_until(lambda: page.status()["counts"]["all"] == 200)
+        assert (drawn() < 5, page.status()["counts"]["marked"] >= 20, page.status()["failure"]) == (
+            True,
+            True,
+            None,
+        )

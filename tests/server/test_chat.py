@@ -65,8 +65,11 @@ def test_an_upstream_that_ignores_or_rejects_n_is_topped_up(proxy, rejects):
     assert (reply.choices[0].message.content, reply.usage.total_tokens) == ("7 yes", 33)
 
 
-def test_tool_calls_pass_through(proxy):
-    with proxy(lambda body: (200, completion(*[TOOL_CALL] * 3, finish_reason="tool_calls"))) as (client, _):
+def test_tool_calls_pass_through(proxy, reranker):
+    with proxy(lambda body: (200, completion(*[TOOL_CALL] * 3, finish_reason="tool_calls")), reranker) as (
+        client,
+        _,
+    ):
         reply = client.chat.completions.create(**ASK)
         with client.chat.completions.stream(**ASK) as stream:
             streamed = stream.get_final_completion()

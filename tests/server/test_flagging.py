@@ -119,20 +119,20 @@ def test_what_cannot_be_judged_is_counted_and_fails_no_request(held):
         held.go_on.set()
 
 
-def test_a_request_cannot_shed_a_gate_that_the_operator_insists_on(scripted):
+def test_a_request_cannot_shed_a_gate_that_the_operator_insists_on(reranker):
     asked = ASK | {"grm_rerank": {"context": HANDBOOK, "unsupported": "flag"}}
     for settings, status in [
         ({}, 200),
         ({"check_calls": True}, 422),
         ({"forbid_lower_threshold": True, "threshold": 0.5}, 422),
     ]:
-        with proxying(scripted, lambda _: (200, completion(BAD)), **settings) as (client, _):
+        with proxying(reranker, lambda _: (200, completion(BAD)), **settings) as (client, _):
             assert client.post("/v1/chat/completions", json=asked).status_code == status
     with pytest.raises(InputError, match="--on-fail flag"):
         ServerSettings(unsupported="flag", check_calls=True)
 
 
-def test_the_log_has_each_rejected_call_is_private_and_holds_no_key(scripted, log):
+def test_the_log_has_each_rejected_call_is_private_and_holds_no_key(reranker, log):
     replies = iter(as_message(call("get_order", order_id=number)) for number in (987, 41))
     tools = [TOOLS[0] | {"headers": {"authorization": "Bearer mcp-secret"}}]
     chat = [
@@ -142,7 +142,7 @@ def test_the_log_has_each_rejected_call_is_private_and_holds_no_key(scripted, lo
     keys = {"api_key": "our-secret", "upstream_api_key": "their-secret"}
     log.touch(0o644)
     with proxying(
-        scripted, lambda _: (200, completion(next(replies))), n=1, check_calls=True, log=log, **keys
+        reranker, lambda _: (200, completion(next(replies))), n=1, check_calls=True, log=log, **keys
     ) as (client, _):
         client.post(
             "/v1/chat/completions",
@@ -157,9 +157,9 @@ def test_the_log_has_each_rejected_call_is_private_and_holds_no_key(scripted, lo
     assert [each.tools[0]["name"] for each in load_queries(log)] == ["get_order"] * 2
 
 
-def test_the_log_is_rotated_and_a_full_disk_fails_no_request(scripted, log):
+def test_the_log_is_rotated_and_a_full_disk_fails_no_request(reranker, log):
     resource = pytest.importorskip("resource")
-    with serving(scripted, log=log, log_megabytes=0.003) as url, httpx.Client() as client:
+    with serving(reranker, log=log, log_megabytes=0.003) as url, httpx.Client() as client:
 
         def check(number):
             asked = {"question": LEAVE, "answer": SOUND, "context": HANDBOOK, "id": number}

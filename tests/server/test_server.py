@@ -78,8 +78,8 @@ def test_pick_and_check_give_what_the_methods_give(reranker):
         arguments = {"question": "When?", "answer": "1889", "context": [PASSAGE], "threshold": 1}
         assert Pick(**httpx.post(f"{url}/v1/check", json=arguments).json()) == reranker.check(**arguments)
         assert httpx.post(f"{url}/v1/check", json=arguments | {"threshold": 2}).status_code == 422
-        reasons = ("answered", "low_confidence")
-        assert [metric(url, f'outcomes_total{{reason="{each}",task="own"}}') for each in reasons] == [1, 1]
+        assert metric(url, 'outcomes_total{reason="answered",task="factual"}') == 1
+        assert metric(url, 'outcomes_total{reason="low_confidence",task="grounded"}') == 1
         assert metric(url, 'request_seconds_count{route="/v1/check",status="422"}') == 1
         assert {"/v1/pick", "/v1/check"} < httpx.get(f"{url}/openapi.json").json()["paths"].keys()
 

@@ -67,7 +67,7 @@ def test_metrics_show_confidence_and_outcomes_by_task(tiny_reranker):
     assert 'grm_rerank_confidence_count{task="own"} 2.0' in shown
 
 
-def test_a_streams_span_lasts_to_its_end_and_has_the_usual_attributes(scripted, spans):
+def test_a_streams_span_lasts_to_its_end_and_has_the_usual_attributes(reranker, spans):
     def events():
         for event in streamed(f"{SOUND} {SOUND} {SOUND}"):
             if b'"finish_reason": "stop"' in event:
@@ -75,11 +75,11 @@ def test_a_streams_span_lasts_to_its_end_and_has_the_usual_attributes(scripted, 
                 ended.extend(each.name for each in spans())
             yield event
 
-    backend, ended = scripted.pipeline.reader.backend, []
+    backend, ended = reranker.pipeline.reader.backend, []
     backend.reads.clear()
     with (
         stand_in(lambda _: (200, events())) as (upstream, _),
-        serving(scripted, upstream=upstream, n=1, unsupported="drop", thinking=False) as url,
+        serving(reranker, upstream=upstream, n=1, unsupported="drop", thinking=False) as url,
     ):
         asked = ASK | {"stream": True, "temperature": 0.3, "grm_rerank": {"context": HANDBOOK}}
         assert SOUND in httpx.post(f"{url}/v1/chat/completions", json=asked).text

@@ -41,23 +41,17 @@ class ModelFiles:
     def __init__(self, name: str, revision: str | None, device: Device, dtype: Dtype, use: Use) -> None:
         self.name = name
         self.device = choose_device(device)
-        if size := weights_to_download(name, revision):
-            smallest = choose_number_type(dtype, self.device, may_quantise=True)
-            check_memory(name, size / _STORED_BYTES * _LEAST_SHARE_READ, smallest, self.device)
-            logger.warning(
-                "Downloading %s, %.1f GB, to %s. This happens once.", name, size / 1e9, constants.HF_HUB_CACHE
-            )
-        self._folder = own = folder_of(name, revision, [WEIGHTS, *TOKENIZER_FILES])
+        self._folder = own = self._fetched(name, revision, dtype)
         self.revision = own.name if own.parent.name == "snapshots" else None
         self.is_published = self.revision is not None  # Its name and revision say what its weights are.
         self._adapter = adapter = find_adapter(name, revision, own)
         if adapter:
-            self._folder = folder_of(adapter.base, adapter.base_revision, [WEIGHTS, *TOKENIZER_FILES])
+            self._folder = self._fetched(adapter.base, adapter.base_revision, dtype)
         self.tokenizer_home = str(own if any(own.glob("tokenizer*")) else self._folder)
         with loading(f"'{name}'"):
             self.config = _read_config(name, self._folder)
             self.depth: int = self.config.get_text_config().num_hidden_layers
-            may_quantise = use.scores and not adapter and _suits_int8(self.config)
+            may_quantise = use.scores and not adapter and (use.recorded == "int8" or _suits_int8(self.config))
         self.number_type = choose_number_type(
             dtype, self.device, recorded=use.recorded, may_quantise=may_quantise
         )
@@ -65,6 +59,15 @@ class ModelFiles:
             raise InputError(f"dtype int8 needs whole weights, and '{name}' is an adapter; merge it first")
         # With int8, the states between the layers stay in float32.
         self.dtype: torch.dtype = getattr(torch, self.number_type.replace("int8", "float32"))
+
+    def _fetched(self, name: str, revision: str | None, dtype: Dtype) -> Path:
+        if size := weights_to_download(name, revision):
+            smallest = choose_number_type(dtype, self.device, may_quantise=True)
+            check_memory(name, size / _STORED_BYTES * _LEAST_SHARE_READ, smallest, self.device)
+            logger.warning(
+                "Downloading %s, %.1f GB, to %s. This happens once.", name, size / 1e9, constants.HF_HUB_CACHE
+            )
+        return folder_of(name, revision, [WEIGHTS, *TOKENIZER_FILES])
 
     @cached_property
     def digest(self) -> str:

@@ -32,10 +32,10 @@ function showFrame(status) {
       ? [el("progress", total ? { value: done, max: total } : {}), `${stage[0].toUpperCase()}${stage.slice(1)}${total ? `: ${done} of ${total}` : "…"}`]
       : summary,
   );
-  if (status.failure) showBanner("error", `Scoring has stopped: ${status.failure}`);
-  else if (status.has_changed) {
-    showBanner("news", "The log has changed. ", el("button", { onclick: action(() => api("POST", "reload")) }, "Read it again"));
-  } else byId("banner").hidden = true;
+  const again = status.gate && status.has_changed && el("button", { onclick: action(() => api("POST", "reload")) }, "Read it again");
+  if (status.failure) showBanner("error", `Something went wrong: ${status.failure} `, again);
+  else if (again) showBanner("news", "The log has changed. ", again);
+  else byId("banner").hidden = true;
 }
 
 function showBanner(kind, text, button) {

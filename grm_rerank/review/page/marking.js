@@ -104,7 +104,7 @@ async function mark(label, words) {
   if (!current?.sentences) return false;
   const before = current;
   await put(before, label, label === "wrong" ? [...before.wrong_spans, ...(words ? [words] : [])] : []);
-  history.push(before);
+  history.push({ ...before, markedAs: label });
   byId("undo").disabled = false;
   toast(`Row ${before.number}: ${LABELS[label].toLowerCase()}`);
   return true;
@@ -139,6 +139,11 @@ export const keys = {
   u: action(async () => {
     const before = history.at(-1);
     if (!before) return;
+    const { label } = await api("GET", `rows/${before.key}`);
+    if (label !== before.markedAs) {
+      history.pop();
+      throw new Error(`Row ${before.number} has been marked again in another tab, so it was left as it is.`);
+    }
     await put(before, before.label, before.wrong_spans);
     history.pop();
     byId("undo").disabled = !history.length;
@@ -148,7 +153,7 @@ export const keys = {
   n: action(next),
   d: action(async () => {
     const row = await api("POST", "draw");
-    row ? show(row) : toast("There is no unmarked row to draw.");
+    row ? show(row) : toast("There is no row to draw: all are marked, or the next is still being scored.");
   }),
   j: action(() => step(1)),
   k: action(() => step(-1)),

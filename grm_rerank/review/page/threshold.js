@@ -67,8 +67,8 @@ function aboutMarks() {
   const kinds = { drawn: "drawn at random", right: "marked right", wrong: "marked wrong" };
   const lacking = Object.entries(wanted).map(([kind, more]) => el("li", {}, `${more} more ${kinds[kind]}`));
   const drawOne = () => {
+    addEventListener("hashchange", keys.d, { once: true });
     location.hash = "answers";
-    keys.d();
   };
   return el(
     "section",
