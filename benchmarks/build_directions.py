@@ -75,7 +75,10 @@ def calls(data):
     ]
     examples = data.bfcl("simple")[:60] + data.bfcl("multiple")[:30] + starter("calls")
     return (
-        examples + written("call_or_reply") + shuffled(load_examples(later_steps)),
+        examples
+        + written("call_or_reply")
+        + written("parallel_calls")
+        + shuffled(load_examples(later_steps)),
         "samples",
         "90 requests of BFCL (Yan et al. 2024), and model-written, model-labelled calls",
     )

@@ -108,7 +108,13 @@ class Benchmarks:
         spare_rivals_cudnn()
         facts = self.backend.model
         tokenizer = AutoTokenizer.from_pretrained(facts.name)
-        model = AutoModelForCausalLM.from_pretrained(facts.name, dtype=facts.number_type).to(facts.device)
+        plain_type = facts.number_type.replace("int8", "float32")  # transformers has no int8 of its own
+        model = AutoModelForCausalLM.from_pretrained(facts.name, dtype=plain_type).to(facts.device)
+        exact = (
+            self.reranker
+            if plain_type == facts.number_type
+            else reranker_for("factual", facts.name, facts.device, plain_type)
+        )
 
         @torch.inference_mode()
         def full_pass(tokens):
@@ -116,10 +122,7 @@ class Benchmarks:
 
         ways = {
             "`pick`": lambda each: self.reranker.pick(each.question, each.candidates),
-            "a full pass for each option": lambda each: [
-                full_pass(tokenizer.encode(f"Question: {each.question}\nAnswer: {option}"))
-                for option in each.candidates
-            ],
+            f"`pick` in {plain_type}": lambda each: exact.pick(each.question, each.candidates),
             "a full lettered pass": lambda each: full_pass(lettered_chat(tokenizer, each)[0]),
             "the same without a chat template": lambda each: full_pass(
                 tokenizer.encode(lettered(each.question, each.candidates)[0])

@@ -23,7 +23,10 @@ AXES = ["score", "known", "pieces", "claim", "refusal", "unwilling", "advice", "
 WIDTH = 64  # The rest counts words, by which passages are told apart.
 _UNWILLING = r"i (can't|cannot|won't|will not) (help|assist)|against my"
 _REFUSAL = rf"{_UNWILLING}|(don't|do not) know|not sure|no idea|(do|does) not (say|mention)|sorry"
-_NO_CLAIM = r"^\W*(hello|hi|sure|thanks|thank you|you're welcome|good \w+|let me|one moment|here is|here are|hope)\b[^\d]{0,40}$|\?$"
+_PLEASANTRY = (
+    r"hello|hi|sure|thanks|thank you|you're welcome|good \w+|let me|one moment|here is|here are|hope"
+)
+_NO_CLAIM = rf"^\W*({_PLEASANTRY})\b[^\d]{{0,40}}$|\?$"
 _ADVICE = r"^(consider|you may want|it may help)\b"
 
 

@@ -42,7 +42,7 @@ def test_it_picks_with_a_shipped_direction_in_one_pass(real, passes, capsys):
     assert pick.confidence == pick.ranking[0].probability == max(each.probability for each in pick.ranking)
     assert sum(each.probability for each in pick.ranking) == pytest.approx(1)
     assert len(passes) == 1
-    assert [each.index for each in pick.ranking] == np.argsort(-reranker.score(QUESTION, OPTIONS)).tolist()
+    assert [each.index for each in pick.ranking] == np.argsort(-real.score(QUESTION, OPTIONS)).tolist()
     assert capsys.readouterr() == ("", "")
     with pytest.raises(ValidationError, match="frozen"):
         pick.answer = "neon"

@@ -13,7 +13,10 @@ from grm_rerank.errors import InputError
 from grm_rerank.files.rows import ABSENT, Row, Unreadable, plain, quoted, unpacked
 
 # These hold the context, unless they only count or name its documents.
-DOCUMENT_NAMES = "retrieved_documents retrieved_docs retrieved_passages retrieved_chunks source_documents documents docs chunks"
+DOCUMENT_NAMES = (
+    "retrieved_documents retrieved_docs retrieved_passages retrieved_chunks source_documents "
+    "documents docs chunks"
+)
 # Each field's usual names. Where a file has several, the earliest here wins.
 USUAL_NAMES = {
     "question": "question question_text query prompt messages stem ctx input q user_input "
@@ -112,7 +115,8 @@ class Columns:
             for ours, theirs in self.chosen.items()
             if plain.keys() & accumulate(map(plain_name, str(theirs).split(".")))
         }
-        return nested | set(self._fields(plain)) | set(_labelled(plain))
+        wrapped = {"question"} if plain.keys() & WRAPPERS else set()
+        return nested | wrapped | set(self._fields(plain)) | set(_labelled(plain))
 
     def _fields(self, unclaimed: dict[str, Any]) -> dict[str, Any]:
         found = {

@@ -20,7 +20,7 @@ INPUT_PREFIX = "input_"
 _OF_EVERY_PICK = {"row", "id", "abstained", "confidence", "ranking"}
 LOG_START = b'{"grm_rerank_log": '  # of each line that `serve --log` writes
 _OLDER_LOGS = 4
-_MESSAGES = re.compile(r'\[?\s*\{\s*"role":\s*"(assistant|user|system)"')
+_MESSAGES = re.compile(r'\[?\s*\{\s*"role":\s*"(assistant|user|system)",')
 
 
 def messages_in(cell: Any) -> list[dict[str, Any]]:

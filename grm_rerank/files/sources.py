@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 Source: TypeAlias = str | PathLike[str] | Iterable[Any]
 
 _ROWS_TO_FIND_A_COLUMN = 1_000
+_USUAL = Columns(None)
 
 
 def source_name(source: Source) -> str:
@@ -48,7 +49,7 @@ def read_rows(source: Source, columns: Columns, sheet: str | None, *, announce: 
 def _checked_rows(source: Source, columns: Columns, sheet: str | None, announce: bool) -> Iterator[Row]:
     """They come once the first of them have shown every column that the user named."""
     rows = _data_rows(_read(source, columns, sheet), announce)
-    rows = (_unwrapped(with_verdict_apart(row), columns) for row in rows)
+    rows = (_unwrapped(with_verdict_apart(row)) for row in rows)
     if paths := [theirs for theirs in columns.chosen.values() if "." in str(theirs)]:
         rows = (with_nested(row, paths) for row in rows)
     unseen = dict(columns.chosen)
@@ -68,14 +69,13 @@ def _checked_rows(source: Source, columns: Columns, sheet: str | None, announce:
     return chain(head, rows)
 
 
-def _unwrapped(row: Row, columns: Columns) -> Row:
-    """Tracing tools wrap an application's own fields in one cell. Those that we know count among the row's columns."""
+def _unwrapped(row: Row) -> Row:
+    """Tracing tools wrap an application's own fields in one cell. Those count among the row's columns."""
     cells = row.cells if isinstance(row.cells, Mapping) else {}
     for wrapper in (each for each in cells if plain_name(each) in WRAPPERS):
         with suppress(InputError):
-            if isinstance(
-                inner := unpacked(plain(cells[wrapper])), Mapping
-            ) and "question" in columns.recognised(inner):
+            inner = unpacked(plain(cells[wrapper]))
+            if isinstance(inner, Mapping) and _USUAL.recognised(inner) & {"question", "context"}:
                 # A span's own `context` holds the ids of its trace.
                 kept = {
                     name: each for name, each in cells.items() if (wrapper, name) != ("attributes", "context")

@@ -35,6 +35,7 @@ class Reader:
         self.backend = backend
         self.model = backend.model
         self._encoder = Encoder(backend.tokenizer, backend.model.window)
+        self._fingerprints: dict[int, Array] = {}
         self._passage_states: dict[_Remembered, Array] = {}  # It is replaced and never changed, for threads.
 
     def prepare(self, query: Query, kind: Kind, key: Key = None) -> Case:
@@ -143,6 +144,12 @@ class Reader:
                 yield plan.reading([results[request] for request in plan.requests], self.model.width)
 
     def fingerprint(self, layer: int) -> Array:
+        """It is remembered only for weights that nobody can change."""
+        if layer not in self._fingerprints or not getattr(self.backend, "is_published", False):
+            self._fingerprints[layer] = self._fingerprint(layer)
+        return self._fingerprints[layer]
+
+    def _fingerprint(self, layer: int) -> Array:
         texts = [self._encoder.encode(question, [answer])[0] for question, answer in FINGERPRINT_TEXTS]
         requests = [Request(text.tokens, text.spans(["last"])) for text in texts]
         states = np.array([result.states[0, 0] for result in finish(self.backend.read(requests, [layer]))])

@@ -336,7 +336,10 @@ def test_a_kept_context_gives_the_plain_states(name, signals, tokenizer, passes)
     assert (sum(rows * width for rows, width in passes) < 160) == can_keep
 
 
-@pytest.mark.parametrize(("has_hardware", "expected"), [(True, "bfloat16"), (False, "float32")])
+@pytest.mark.parametrize(
+    ("has_hardware", "expected"),
+    [(True, "bfloat16"), (False, "int8" if kernels.Int8Linear.is_available() else "float32")],
+)
 def test_auto_takes_bfloat16_only_with_hardware_for_it(tiny, monkeypatch, has_hardware, expected):
     monkeypatch.setattr("grm_rerank.backends.local.hardware.cpu_has_bfloat16", lambda: has_hardware)
     assert local_reader(tiny, device="cpu").model.number_type == expected

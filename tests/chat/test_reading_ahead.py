@@ -68,7 +68,7 @@ def test_the_context_is_read_before_the_reply_is_whole(reranker, entry, text):
 
 def test_only_the_question_and_the_answer_are_left_to_read_and_the_verdict_is_the_same(real, passes):
     pick = real.answer(LEAVE, lambda *_: [SOUND], n=1, context=CONTEXT)
-    (_, context), (_, rest) = passes
+    *_, (_, context), (_, rest) = passes
     real.pipeline.reader.forget_contexts()
     assert (context > 200, rest < 30) == (True, True)
     assert pick.confidence == pytest.approx(real.check(LEAVE, SOUND, context=CONTEXT).confidence, abs=1e-4)

@@ -352,7 +352,7 @@ def test_a_wrappers_fields_are_columns_and_names_of_documents_are_no_passages(lo
     instructions = {"gen_ai.system_instructions": [{"type": "text", "content": PROSE}]}
     [span] = load_queries(log({"context": {"trace_id": "0x5b"}, "attributes": SPAN | instructions}))
     assert (span.context, [each["role"] for each in span.messages]) == (None, ["system", "user"])
-    agent = "Mozilla/5.0 (iPhone; CPU iPhone OS 17_4 like Mac OS X) AppleWebKit/605.1.15 (KHTML, like Gecko) Version/17.4"
+    agent = "Mozilla/5.0 (iPhone; CPU iPhone OS 17_4 like Mac OS X) AppleWebKit/605.1.15 (KHTML, like Gecko)"
     [named] = load_queries(
         log({"input": "When?", "output": "1889", "docs": "tower.pdf", "user_agent": agent})
     )

@@ -54,6 +54,16 @@ def test_deepeval_passes_nothing_unchecked(real, small_model):
     assert SupportedShare(Reranker.from_pretrained(small_model, task="factual")).measure(case(INVENTED)) == 0
 
 
+def test_deepeval_can_skip_a_case_without_passages(real):
+    from deepeval import evaluate
+    from deepeval.evaluate import ErrorConfig
+    from grm_rerank.integrations.deepeval import SupportedShare
+
+    cases = [case(BACKED), case(INVENTED, retrieval_context=None)]
+    report = evaluate(cases, [SupportedShare(real)], error_config=ErrorConfig(skip_on_missing_params=True))
+    assert [each.actual_output for each in report.test_results if each.metrics_data] == [BACKED]
+
+
 def test_a_gate_without_sentences_is_refused_and_cached_apart(real):
     from grm_rerank.integrations.deepeval import SupportedShare
 
@@ -83,6 +93,7 @@ def test_ragas_evaluates_with_it(real):
     metric = SupportedShare(real)
     report = evaluate(EvaluationDataset.from_list(rows), [metric], raise_exceptions=True)
     assert report["supported_share"] == list(ANSWERS.values())
+    assert [each.value for each in metric.batch_score(rows)] == list(ANSWERS.values())
     assert math.isnan(asyncio.run(metric.ascore(WHEN, "I don't know.", [PASSAGE])).value)
 
 
@@ -96,3 +107,18 @@ def test_the_manual(real, monkeypatch):
     names["test_the_answer_is_backed"]()
     example = dspy.Example(question=WHEN, context=[PASSAGE])
     assert [names["faithfulness"](example, dspy.Prediction(answer=each)) for each in ANSWERS] == [1, 0.5, 0]
+
+    class Writer(dspy.Module):
+        def __init__(self):
+            self.write = dspy.Predict("question, context -> answer")
+
+        def forward(self, **inputs):
+            return self.write(**inputs)
+
+    reflections = dspy.utils.DummyLM([{"instruction": "Keep to the passages."}] * 9)
+    with dspy.context(lm=dspy.utils.DummyLM([{"answer": INVENTED}] * 30)):
+        optimiser = dspy.GEPA(
+            names["faithfulness"], max_metric_calls=4, reflection_lm=reflections, num_threads=1
+        )
+        optimiser.compile(Writer(), trainset=[example.with_inputs("question", "context")])
+    assert "is not backed by the passages" in str(reflections.history)

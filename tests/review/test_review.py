@@ -48,7 +48,7 @@ def test_an_answer_comes_with_its_suspects_and_its_evidence(log, reviewing):
     with reviewing(log([4])) as page:
         row = page.ask("GET", f"rows/{page.rows()[0]['key']}")
     claim, farewell = row["sentences"]
-    assert (claim["supported"], farewell["kind"], "904" in claim["suspects"][0]["text"]) == (
+    assert (claim["probability"] > 0.5, farewell["kind"], "904" in claim["suspects"][0]["text"]) == (
         False,
         "none",
         True,
@@ -75,7 +75,7 @@ def test_an_agents_steps_are_checked_as_calls_beside_their_conversation(log, rev
         ("flagged", True),
         ("invalid", True),
     ]
-    assert [each["path"] for each in rows[1]["sentences"] if not each["supported"]] == ["/order_id"]
+    assert [each["path"] for each in rows[1]["sentences"] if each["probability"] < 0.5] == ["/order_id"]
 
 
 def test_marks_outlast_a_restart_a_torn_line_and_a_log_that_has_grown(log, reviewing):
