@@ -248,7 +248,7 @@ def _texts_in(cell: Any) -> Iterator[str]:
 def _is_long(text: str) -> bool:
     """An address, a digest or a browser's name may be long too, but is not mostly words."""
     words = text.split()
-    is_prose = 2 * sum(each.strip(".,").isalpha() for each in words) >= len(words) >= 8
+    is_prose = sum(each.strip(".,").isalpha() for each in words) >= 0.6 * len(words) >= 5
     return len(text.encode(errors="replace")) >= _LONG_TEXT_BYTES and (is_prose or not text.isascii())
 
 

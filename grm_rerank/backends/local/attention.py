@@ -57,12 +57,11 @@ def in_fixed_blocks(
 def _branches(mask: Tensor) -> list[tuple[slice, Tensor]]:
     """Each run of nodes in which one is the child of the one before, and the keys of the text that it ends."""
     nodes, keys = mask.shape
-    forks = (
-        (mask.diagonal(keys - nodes - 1)[-(nodes - 1) :] != 0).nonzero().flatten() + 1 if nodes > 1 else []
-    )
+    sees_previous = (mask.diagonal(keys - nodes - 1)[-(nodes - 1) :] == 0).tolist()
+    forks = [node for node in range(1, nodes) if not sees_previous[node - 1]]
     return [
         (slice(start, stop), (mask[stop - 1] == 0).nonzero().flatten())
-        for start, stop in pairwise([0, *map(int, forks), nodes])
+        for start, stop in pairwise([0, *forks, nodes])
     ]
 
 

@@ -59,7 +59,8 @@ def weights_to_download(name: str, revision: str | None) -> int:
         )
     except Exception:  # noqa: BLE001 - the download itself will say what is wrong
         return 0
-    size, cache = sum(each.file_size for each in files if each.will_download), Path(constants.HF_HUB_CACHE)
+    size = sum(each.file_size or 0 for each in files if each.will_download)
+    cache = Path(constants.HF_HUB_CACHE)
     free = shutil.disk_usage(next(each for each in (cache, *cache.absolute().parents) if each.exists())).free
     if size > free:
         raise ModelError(
