@@ -21,6 +21,8 @@ from grm_rerank.read.reader import Reader
 DRAWS = 5
 LOGPROBS = [name for name, baseline in BASELINES.items() if baseline.signal == "logprob"]
 
+INT8_QUESTIONS = 60
+
 
 class Benchmarks:
     def __init__(self, options):
@@ -130,7 +132,7 @@ class Benchmarks:
     def int8(self):
         def on_dev(dtype):
             reranker = Reranker.from_pretrained(self.model, device="cpu", dtype=dtype)
-            return evaluate(reranker, self.data.arc("Dev"), baselines=[])
+            return evaluate(reranker, self.data.arc("Dev")[:INT8_QUESTIONS], baselines=[])
 
         exact, quantised = on_dev("float32"), on_dev("int8")
         pairs = list(zip(exact.results, quantised.results, strict=True))

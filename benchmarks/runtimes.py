@@ -27,10 +27,11 @@ class Layers(torch.nn.Module):
     def __init__(self, model, embedded):
         super().__init__()
         self.layers, self.positions = model.layers, model.rotary_emb(embedded, torch.arange(TOKENS)[None])
+        self.mask = torch.full((1, 1, TOKENS, TOKENS), torch.finfo(torch.float32).min).triu(1)
 
     def forward(self, hidden):
         for layer in self.layers:
-            hidden = layer(hidden, position_embeddings=self.positions)
+            hidden = layer(hidden, attention_mask=self.mask, position_embeddings=self.positions)
         return hidden
 
 

@@ -32,7 +32,8 @@ def cancel_order(order_id: str):
 
 tools = {each.__name__: each for each in (find_customer, list_orders, cancel_order)}
 offered = list(tools.values())
-model = AutoModelForCausalLM.from_pretrained(next(iter(sys.argv[1:]), "ibm-granite/granite-3.3-2b-instruct"))
+name = sys.argv[1] if sys.argv[1:] else "ibm-granite/granite-3.3-2b-instruct"
+model = AutoModelForCausalLM.from_pretrained(name, dtype="float32")  # bfloat16 is slow on most CPUs.
 reranker, llm = Reranker.from_pretrained(model), TransformersGenerator(model, temperature=0, max_tokens=80)
 
 instructions = (
