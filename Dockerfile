@@ -1,4 +1,4 @@
-# The server. docs/deployment.md says how to run it.
+# The server. docs/reference/server.md says how to run it.
 FROM python:3.12-slim
 
 # PyPI's torch is a CUDA build of some gigabytes. For a smaller image, give the index of its CPU builds.

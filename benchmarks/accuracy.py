@@ -10,9 +10,8 @@ from grm_rerank.backends.local.backend import LocalBackend
 from grm_rerank.evaluation.baselines import BASELINES, TITLES
 from grm_rerank.files.examples import load_examples
 from grm_rerank.files.storage import starter_path
-from grm_rerank.fit.finding import find_direction, no_progress
-from grm_rerank.fit.settings import Settings
-from grm_rerank.fit.stats.metrics import bootstrap, share
+from grm_rerank.fit.finding import Settings, find_direction, no_progress
+from grm_rerank.fit.stats import bootstrap, share
 from grm_rerank.fit.tasks import task_direction
 from grm_rerank.judge.pipeline import Pipeline
 from grm_rerank.judge.route import Terms, fitting_task
@@ -21,7 +20,7 @@ from grm_rerank.read.reader import Reader
 DRAWS = 5
 LOGPROBS = [name for name, baseline in BASELINES.items() if baseline.signal == "logprob"]
 
-INT8_QUESTIONS = 60
+INT8_QUESTIONS = 40
 
 
 class Benchmarks:

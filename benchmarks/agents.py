@@ -11,7 +11,7 @@ from gate import OURS, Benchmarks, Judged
 from splits import parser, print_table, run_chosen
 
 from grm_rerank import Example
-from grm_rerank.fit.stats.metrics import share
+from grm_rerank.fit.stats import share
 from grm_rerank.read.tools import violation
 from grm_rerank.records.calls import Call, calls_of
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import softmax
 
 from grm_rerank.backends.protocol import Request, Span, finish, shared_lengths
-from grm_rerank.read.background import Background
+from grm_rerank.read.case import Background
 from grm_rerank.read.encoder import lettered
 from grm_rerank.read.units import units_of
 

@@ -5,7 +5,7 @@ from gate import OURS, Benchmarks, Judged
 from splits import WRITTEN, parser, print_table, rows_of, run_chosen
 
 from grm_rerank import Example, load_examples
-from grm_rerank.fit.stats.metrics import auroc, share
+from grm_rerank.fit.stats import auroc, share
 from grm_rerank.judge.opinions import SecondOpinion
 from grm_rerank.judge.route import Terms
 

@@ -7,10 +7,9 @@ from splits import MODELS, WRITTEN, conversations, parser, repeated_pairs, rows_
 from grm_rerank import Direction, load_examples
 from grm_rerank.backends.local.backend import LocalBackend
 from grm_rerank.files.storage import starter_path
-from grm_rerank.fit.finding import find_direction
-from grm_rerank.fit.renewing import renewed, with_sorters
-from grm_rerank.fit.settings import Settings
+from grm_rerank.fit.finding import Settings, find_direction
 from grm_rerank.fit.sorters import unwilling_sorter
+from grm_rerank.fit.tasks import renewed, with_sorters
 from grm_rerank.read.reader import Reader
 from grm_rerank.records.defaults import DEFAULT_MODEL
 

@@ -5,9 +5,8 @@ import argparse
 from splits import MODELS, print_table
 
 from grm_rerank.backends.local.backend import LocalBackend
-from grm_rerank.read.fingerprint import MIN_SIMILARITY, similarity
-from grm_rerank.read.reader import Reader
-from grm_rerank.read.recipe import layer_at
+from grm_rerank.read.reader import MIN_SIMILARITY, Reader, similarity
+from grm_rerank.read.reading import layer_at
 
 
 def fingerprint(model: str, dtype: str):

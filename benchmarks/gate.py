@@ -8,9 +8,9 @@ from splits import WRITTEN, parser, print_table, run_chosen
 
 from grm_rerank import Example, Reranker, load_examples
 from grm_rerank.evaluation.baselines import BASELINES
-from grm_rerank.evaluation.sentences import sentence_figures
+from grm_rerank.evaluation.summary import sentence_figures
 from grm_rerank.fit.labelled import groups_of, label
-from grm_rerank.fit.stats.metrics import auroc, bootstrap, calibration_error, share
+from grm_rerank.fit.stats import auroc, bootstrap, calibration_error, share
 from grm_rerank.judge.route import Route, Terms
 from grm_rerank.judge.verdicts import verdicts_of
 

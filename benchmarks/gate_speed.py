@@ -15,7 +15,7 @@ from machine import hardware
 from splits import parser, print_table, reranker_for, run_chosen
 
 from grm_rerank.fit.labelled import label
-from grm_rerank.fit.stats.metrics import auroc, bootstrap
+from grm_rerank.fit.stats import auroc, bootstrap
 from grm_rerank.read.units import units_of
 
 CHECKER = Path(__file__).with_name("checker.py")
@@ -108,6 +108,7 @@ class Benchmarks:
         passages = [text for each in self.examples for text in each.prompt.passages]
         context = "\n\n".join(passages)
         context = context[: reader._encoder.token_starts(context)[CONTEXT_TOKENS]]
+        reranker.check("Warm?", "It is warm.", context=context[:2_000])
         for each in sorted(self.examples, key=lambda each: len(each.candidates[0]))[
             len(self.examples) // 2 :: 9
         ]:

@@ -11,7 +11,7 @@ from splits import WRITTEN, parser, print_table, run_chosen
 from grm_rerank import Reranker, load_examples
 from grm_rerank.backends.protocol import finish
 from grm_rerank.fit.labelled import label
-from grm_rerank.fit.stats.metrics import auroc, bootstrap, share
+from grm_rerank.fit.stats import auroc, bootstrap, share
 from grm_rerank.judge.route import Terms
 from grm_rerank.judge.verdicts import verdicts_of
 from grm_rerank.records.queries import Query

@@ -10,7 +10,7 @@ from splits import parser, print_table, reranker_for, run_chosen, seeded_part, s
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from grm_rerank import evaluate
-from grm_rerank.fit.stats.metrics import auroc, bootstrap, calibration_error, share
+from grm_rerank.fit.stats import auroc, bootstrap, calibration_error, share
 from grm_rerank.read.encoder import lettered
 
 SUBJECTS = ("biology", "chemistry", "world_history")

@@ -8,7 +8,7 @@ from machine import hardware
 from splits import print_table
 
 from grm_rerank.text.citations import citation_spans
-from grm_rerank.text.escapes import unescaped
+from grm_rerank.text.code import unescaped
 from grm_rerank.text.maths import conclusion_of, is_worked_solution
 from grm_rerank.text.sentences import sentence_spans
 from grm_rerank.text.traces import final_answer

@@ -7,7 +7,7 @@ import numpy as np
 from splits import WRITTEN, parser, print_table
 
 from grm_rerank import Query, Reranker
-from grm_rerank.fit.stats.metrics import share
+from grm_rerank.fit.stats import share
 from grm_rerank.judge.verdicts import verdicts_of
 
 KINDS = ["answer", "unanswering", "none", "refusal", "unwilling"]

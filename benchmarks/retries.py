@@ -13,7 +13,7 @@ import numpy as np
 from splits import MODELS, parser, print_table
 
 from grm_rerank import Reranker
-from grm_rerank.fit.stats.metrics import bootstrap, share
+from grm_rerank.fit.stats import bootstrap, share
 from grm_rerank.generators import TransformersGenerator
 from grm_rerank.generators.base import conversation
 from grm_rerank.read.units import units_of

@@ -15,10 +15,10 @@ from splits import parser, print_table, run_chosen
 from grm_rerank import calibrate
 from grm_rerank.files.queries import scan_queries
 from grm_rerank.fit.labelled import FOLDS, assign_folds, groups_of, label
-from grm_rerank.fit.stats.metrics import auroc, bootstrap
-from grm_rerank.fit.vector import Rows, fit_vectors, unit
-from grm_rerank.review.adapting import confidences
+from grm_rerank.fit.solvers import Rows, fit_vectors, unit
+from grm_rerank.fit.stats import auroc, bootstrap
 from grm_rerank.review.app import review_app
+from grm_rerank.review.estimates import confidences
 from grm_rerank.review.marks import Marks
 from grm_rerank.review.session import Review
 
@@ -95,8 +95,11 @@ class Reviewing(Benchmarks):
         with tempfile.TemporaryDirectory() as folder:
             with (log := Path(folder, "log.jsonl")).open("w") as file:
                 for number in range(LOG_ROWS):
+                    own = rows[number % len(rows)]
                     row = {
-                        name: rows[number % len(rows)][name] for name in ("question", "context", "response")
+                        "question": own["question"],
+                        "context": own["context"],
+                        "response": own["candidates"][0],
                     }
                     verdict["ranking"][0]["text"], verdict["sentences"][0]["probability"] = (
                         row["response"],

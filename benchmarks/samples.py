@@ -7,11 +7,11 @@ from splits import parser, print_table, run_chosen, shuffled
 from grm_rerank import Reranker, evaluate
 from grm_rerank.direction.direction import question_hash
 from grm_rerank.evaluation.baselines import TITLES
-from grm_rerank.evaluation.sentences import is_touched
-from grm_rerank.fit.matching import default_judge
-from grm_rerank.fit.stats.metrics import auroc, bootstrap, calibration_error, share
+from grm_rerank.evaluation.summary import is_touched
+from grm_rerank.fit.labelling import default_judge
+from grm_rerank.fit.stats import auroc, bootstrap, calibration_error, share
 from grm_rerank.judge.pipeline import Pipeline
-from grm_rerank.judge.rounds import stopped_early
+from grm_rerank.judge.ranking import stopped_early
 
 RIVALS = ["chance", "longest", "majority", "agreement"]
 QUESTIONS = 400

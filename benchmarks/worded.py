@@ -7,7 +7,7 @@ import re
 import numpy as np
 
 from grm_rerank.read.units import units_of
-from grm_rerank.text.arithmetic import calculate
+from grm_rerank.text.values import calculate
 
 _NUMBER = re.compile(r"\d[\d,]*(?:\.\d+)?(?<!,)")
 _ASKS_FOR = re.compile(r"What (is|was|are|were) (the .{5,110}?)\s*\?\s*")

@@ -2,7 +2,7 @@
 
     python examples/ray_batch.py [MODEL]
 
-docs/integrations.md says how to keep a local Ray from contacting outside hosts.
+docs/reference/integrations.md says how to keep a local Ray from contacting outside hosts.
 """
 
 import sys

@@ -13,7 +13,7 @@ from grm_rerank.errors import (
 )
 
 if TYPE_CHECKING:
-    from grm_rerank.chat.relay import Correction
+    from grm_rerank.chat.streams import Correction
     from grm_rerank.direction.direction import Direction
     from grm_rerank.evaluation import evaluate
     from grm_rerank.files.examples import load_examples
@@ -21,9 +21,8 @@ if TYPE_CHECKING:
     from grm_rerank.fit.api import calibrate
     from grm_rerank.fit.finding import CertificationError
     from grm_rerank.judge.listener import Chunk
-    from grm_rerank.records.examples import Example
     from grm_rerank.records.picks import Pick, Sentence
-    from grm_rerank.records.queries import Query, Sample
+    from grm_rerank.records.queries import Example, Query, Sample
     from grm_rerank.reranker import Reranker
 
 __all__ = [
@@ -53,9 +52,9 @@ __all__ = [
 _HOMES = {
     "CertificationError": "fit.finding",
     "Chunk": "judge.listener",
-    "Correction": "chat.relay",
+    "Correction": "chat.streams",
     "Direction": "direction.direction",
-    "Example": "records.examples",
+    "Example": "records.queries",
     "Pick": "records.picks",
     "Query": "records.queries",
     "Reranker": "reranker",

@@ -25,16 +25,15 @@ from grm_rerank.direction.direction import digest_of, model_of
 from grm_rerank.errors import needs_extra
 from grm_rerank.files.queries import row_query
 from grm_rerank.judge.awaiting import Meanwhile, in_a_thread
-from grm_rerank.judge.rounds import next_round
+from grm_rerank.judge.ranking import next_round
 from grm_rerank.judge.route import Terms, checks_contexts
-from grm_rerank.records.calls import as_json, calls_of, is_for_the_provider
+from grm_rerank.records.calls import as_json, calls_in, calls_of, is_for_the_provider
 from grm_rerank.records.defaults import FALLBACK, GATE_THRESHOLD, RETRIES, Key, KeyName, Unsupported
-from grm_rerank.records.markup import calls_in
 from grm_rerank.records.picks import Pick
 from grm_rerank.records.queries import Context, Prompt, Question, Sample, Tools
 from grm_rerank.records.tools import function_of
 from grm_rerank.reranker import Reranker
-from grm_rerank.text.addresses import addresses_in
+from grm_rerank.text.citations import addresses_in
 from grm_rerank.text.traces import final_answer, is_all_trace
 
 __all__ = [

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from grm_rerank.integrations._shared import explained
+from grm_rerank.integrations import explained
 
 from grm_rerank import InputError, Pick, Reranker
 from grm_rerank.adapting import check_options, identity_of, needs_extra

@@ -6,7 +6,7 @@ from contextlib import aclosing, closing
 from dataclasses import replace
 from typing import Any
 
-from grm_rerank.integrations._shared import Gate, LogPath, OnVerdict
+from grm_rerank.integrations import Gate, LogPath, OnVerdict
 
 from grm_rerank import Correction, Pick, Reranker
 from grm_rerank.adapting import FALLBACK, RETRIES, Draft, Unsupported, needs_extra, with_addresses

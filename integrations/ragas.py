@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from grm_rerank.integrations._shared import explained
+from grm_rerank.integrations import explained
 
 from grm_rerank import Reranker
 from grm_rerank.adapting import check_options, needs_extra

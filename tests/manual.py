@@ -1,4 +1,4 @@
-"""Run a manual's code as its reader would, but on the 135M model, with a few rows in each file that it names."""
+"""Run a manual's code as its reader would, with a few rows in each file that it names."""
 
 import csv
 import json
@@ -11,15 +11,25 @@ from support import ROOT, completion, python_blocks, serving, stand_in, starter
 
 from grm_rerank import Example
 
-PAGES = [ROOT / "README.md", ROOT / "directions" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # The code blocks of the last release's pages. Replace them at each release.
 RELEASED_PAGES = sorted((ROOT / "tests" / "fixtures" / "release-3" / "manual").iterdir())
 
 
+def is_runnable(page, code):
+    """The code for vLLM, Ray and the metrics runs beside their own tests."""
+    return page.name not in ("vllm.md", "metrics.md") and not re.search(r"VLLMGenerator\(|import ray", code)
+
+
 def runnable_blocks(page):
-    """Those for vLLM, Ray and the metrics run beside their own tests."""
-    blocks = [] if page.name in ("vllm.md", "metrics.md") else python_blocks(page)
-    return [code for code in blocks if not re.search(r"VLLMGenerator\(|import ray", code)]
+    return [code for code in python_blocks(page) if is_runnable(page, code)]
+
+
+def examples_with_output(page):
+    """Each block of Python, with the block of text that follows it."""
+    pattern = r"^```python\n((?:(?!```).*\n)*)```\n(?:\n```text\n((?:(?!```).*\n)*)```)?"
+    found = re.findall(pattern, page.read_text(encoding="utf-8"), re.MULTILINE)
+    return [(code, output) for code, output in found if is_runnable(page, code)]
 
 
 def shell_commands(page):
@@ -74,7 +84,7 @@ def write_files(*, for_a_gate=False):
 def servers(reranker):
     """Yields a function that points the manual's addresses at a stand-in model, and at our server before it."""
     with (
-        stand_in(lambda body: (200, completion("Paris", "Lyon"))) as (upstream, _),
+        stand_in(lambda body: (200, completion("Paris", "Lyon", "Paris"))) as (upstream, _),
         serving(reranker, upstream=upstream) as url,
     ):
         yield lambda text: re.sub(r"(http://)?127.0.0.1:8080", url, text).replace(

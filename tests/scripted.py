@@ -12,8 +12,7 @@ import numpy as np
 
 from grm_rerank import Direction, DirectionError, Reranker
 from grm_rerank.backends.protocol import ModelFacts, Result
-from grm_rerank.direction.heads import Linear
-from grm_rerank.direction.signals import features_of, lone_signals
+from grm_rerank.direction.heads import Linear, features_of, lone_signals
 from grm_rerank.judge.pipeline import Pipeline
 from grm_rerank.judge.route import AUTO_TASKS
 from grm_rerank.read.reader import Reader

@@ -1,29 +1,84 @@
-"""The manual's code and the examples, on the 135M model. Those for vLLM and Ray run beside their own tests."""
+"""The manual against the code: its examples, its commands, its links and its reference."""
 
+import inspect
 import re
+from typing import get_args
 
 import pytest
-from manual import PAGES, RELEASED_PAGES, run_python, runnable_blocks
+import typer
+from manual import PAGES, examples_with_output, servers, shell_commands
 from support import INVENTED, ROOT, SMALL, SOUND, run_example, stand_in, streamed
 
 import grm_rerank
+from grm_rerank import Direction, Pick, Reranker, Sentence, adapting, generators
+from grm_rerank.cli import app
+from grm_rerank.records.picks import Reason
 
-# The code of the others is the last release's, which tests/releases/ runs.
-CHANGED = [page for page in PAGES if runnable_blocks(page) not in [[], *map(runnable_blocks, RELEASED_PAGES)]]
+WITH_EXAMPLES = list(filter(examples_with_output, PAGES))
+OTHER_PAGES = [ROOT / "CHANGELOG.md", *ROOT.glob("[bde]*/**/README.md")]
+DECIMAL = re.compile(r"\d\.\d\d")
+METHODS = "from_pretrained from_server pick answer check check_call check_stream gate_stream score pick_many"
+SIGNATURES = [
+    *(getattr(Reranker, name) for name in METHODS.split()),
+    *(grm_rerank.load_examples, grm_rerank.load_queries, grm_rerank.calibrate, grm_rerank.evaluate),
+    *(Direction.load, Direction.save, Direction.with_threshold),
+    *(generators.OpenAIGenerator, generators.TransformersGenerator, generators.VLLMGenerator),
+]
 
 
-@pytest.fixture(autouse=True)
-def _small_by_default(monkeypatch, tmp_path):
-    monkeypatch.setattr("grm_rerank.reranker.DEFAULT_MODEL", SMALL)
+def text_of(name):
+    return (ROOT / "docs" / name).read_text(encoding="utf-8")
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
+@pytest.fixture
+def outputs(monkeypatch, tmp_path, capsys):
+    """Runs a page's Python in an empty folder. It gives what each block printed, beside what the page says."""
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    load = Reranker.from_pretrained
+
+    def run(page, reranker):
+        def loaded_once(direction=None):
+            return load(direction=direction) if direction else reranker
+
+        monkeypatch.setattr(Reranker, "from_pretrained", loaded_once)
+        names = {}
+        with servers(reranker) as addressed:
+            for code, shown in examples_with_output(page):
+                exec(addressed(code), names)
+                yield capsys.readouterr().out, shown
+
+    return run
 
 
-@pytest.mark.parametrize("page", CHANGED, ids=lambda page: page.name)
-def test_the_code_of_each_page_runs(page, real):
-    assert run_python(page, real)
+@pytest.mark.parametrize("page", [each for each in WITH_EXAMPLES if each.stem != "tuning"], ids=name_of)
+def test_the_code_of_each_page_runs_and_shows_its_output(page, outputs, reranker):
+    for printed, shown in outputs(page, reranker):
+        assert shown or not printed
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+@pytest.mark.default_model
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=name_of)
+def test_each_example_prints_what_its_page_says(page, outputs, default):
+    """Confidences differ a little between number types."""
+    for printed, shown in outputs(page, default):
+        assert DECIMAL.sub("#", printed) == DECIMAL.sub("#", shown)
+        found, said = (list(map(float, DECIMAL.findall(each))) for each in (printed, shown))
+        assert found == pytest.approx(said, abs=0.1)
+
+
+@pytest.mark.parametrize("page", list(filter(shell_commands, PAGES)), ids=name_of)
+def test_each_command_has_the_flags_that_its_page_gives(page):
+    commands = typer.main.get_command(app).commands
+    for program, name, *words in shell_commands(page):
+        assert program == "curl" or commands[name].make_context(name, words).params
+
+
+@pytest.mark.parametrize("page", [*PAGES, *OTHER_PAGES], ids=name_of)
 def test_links_lead_somewhere(page):
     def anchors(file):
         headings = re.findall(r"^#+ (.*)", file.read_text(encoding="utf-8"), re.MULTILINE)
@@ -35,9 +90,44 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), target
 
 
-def test_every_public_name_is_documented():
-    reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    assert [name for name in grm_rerank.__all__ if getattr(grm_rerank, name).__name__ not in reference] == []
+def signature_of(function):
+    """Without its annotations, and with `...` for a default that is a function."""
+    parameters = [
+        each.replace(annotation=each.empty, default=... if inspect.isfunction(each.default) else each.default)
+        for each in inspect.signature(function).parameters.values()
+        if each.name != "self"
+    ]
+    return f"{function.__qualname__}{inspect.Signature(parameters)}".replace("Ellipsis", "...").replace(
+        "'", '"'
+    )
+
+
+@pytest.mark.parametrize("function", SIGNATURES, ids=lambda each: each.__qualname__)
+def test_the_reference_has_each_signature(function):
+    assert signature_of(function) in " ".join(text_of("reference/api.md").split())
+
+
+@pytest.mark.parametrize(
+    ("page", "names"),
+    [
+        ("reference/api.md", [*grm_rerank.__all__, *Pick.model_fields]),
+        ("reference/gate.md", [name for name, field in Sentence.model_fields.items() if not field.exclude]),
+        ("reference/integrations.md", adapting.__all__),
+        ("reference/direction-file.md", Direction.model_fields),
+        ("troubleshooting.md", get_args(Reason)),
+    ],
+)
+def test_every_public_name_is_explained(page, names):
+    assert [name for name in names if not re.search(rf"(`|`\w+\.|\n){name}\b", text_of(page))] == []
+
+
+def test_troubleshooting_quotes_real_messages():
+    source = "".join(each.read_text(encoding="utf-8") for each in (ROOT / "grm_rerank").rglob("*.py"))
+    source = re.sub(r'"\s+f?"', "", source)  # A long message is written as several strings.
+    tables = text_of("troubleshooting.md").partition("## Notices")[2].partition("## Surprises")[0]
+    quoted = re.findall(r"^\| (?!The \w+ says)(.+?) \|", tables, re.MULTILINE)
+    assert len(quoted) > 20
+    assert [part for each in quoted for part in each.split("…") if part.strip() not in source] == []
 
 
 @pytest.mark.slow

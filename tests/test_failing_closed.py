@@ -88,10 +88,15 @@ def test_the_proxy_checks_the_text_beside_a_call_and_the_call_goes_on(reranker, 
     assert (choice["message"].get("content"), choice["message"]["tool_calls"]) == (passed, CALL["tool_calls"])
 
 
-@pytest.mark.parametrize("mark", [" </think> ", "\n</think>\n", " [/THINK] ", "assistantfinal"])
-def test_a_gate_hands_back_only_what_it_judged(reranker, mark):
-    verdict = reranker.check(LEAVE, f"{BAD}{mark}{SOUND}", context=CONTEXT)
-    assert verdict.answer in (None, SOUND)
+@pytest.mark.parametrize(
+    ("mark", "ends_a_trace"),
+    [(" </think> ", False), ("\n</think>\n", True), (" [/THINK] ", False), ("assistantfinal", True)],
+)
+def test_a_gate_hands_back_only_what_it_judged(reranker, mark, ends_a_trace):
+    def answer(first, last):
+        return reranker.check(LEAVE, f"{first}{mark}{last}", context=CONTEXT).answer
+
+    assert (answer(BAD, SOUND), answer(SOUND, BAD)) == (SOUND if ends_a_trace else None, None)
 
 
 @pytest.mark.parametrize("answer", [f"{BAD[:-1]} </think> and 25 days.", f"analysisResult: {BAD}"])

@@ -11,7 +11,7 @@ from support import TOOLS, call, run_example
 
 from grm_rerank import Example, Reranker, calibrate
 from grm_rerank.chat.gating import gated
-from grm_rerank.fit.matching import default_judge
+from grm_rerank.fit.labelling import default_judge
 
 pytestmark = pytest.mark.default_model
 

@@ -1,24 +1,106 @@
-"""The journal: one whole JSON line for each question done, which is all the record of progress that there is."""
+"""A batch's files, and its journal: one whole JSON line for each question that is done."""
 
 import json
 import math
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias, get_args
 
-from grm_rerank.batch.cells import as_value
-from grm_rerank.batch.output import not_ours
-from grm_rerank.errors import GrmError
+from grm_rerank.errors import GrmError, InputError
 from grm_rerank.files.columns import plain_name
 from grm_rerank.files.logs import BATCH_FIELDS, INPUT_PREFIX
 from grm_rerank.files.queries import QueryRow
-from grm_rerank.files.storage import is_torn, mend_last_line
+from grm_rerank.files.rows import Shown, Tidied, Unreadable
+from grm_rerank.files.storage import check_writable, is_torn, locked, mend_last_line, remove_drafts
+from grm_rerank.records.defaults import OutputFormat
 from grm_rerank.records.picks import Pick
+
+_NOT_WRITTEN = (".xls", ".xlsm", ".xlsb", ".ods", ".numbers", ".feather", ".arrow", ".gz", ".zip", ".zst")
 
 Line: TypeAlias = dict[str, Any]
 
 _LINE_START = b'{"row": '
+
+
+@dataclass(frozen=True)
+class Output:
+    path: Path
+    format: OutputFormat
+
+    @classmethod
+    def named(cls, path: Path, wanted: OutputFormat | None) -> Self:
+        """The format is the one that the name says, or else JSON Lines."""
+        suffix = path.suffix.lower()
+        if wanted is None and suffix in _NOT_WRITTEN:
+            raise InputError(f"cannot write a {suffix} file; name a .jsonl, .csv, .xlsx or .parquet one")
+        said: OutputFormat = next((each for each in get_args(OutputFormat) if suffix == f".{each}"), "jsonl")
+        return cls(path, wanted or said)
+
+    @property
+    def journal(self) -> Path:
+        return self.path if self.format == "jsonl" else self._beside("jsonl")
+
+    @property
+    def record(self) -> Path:
+        return self._beside("run")
+
+    @property
+    def files(self) -> set[Path]:
+        return {self.path, self.journal, self.record, self._beside("lock")}
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep other runs off it."""
+        for path in sorted(self.files):
+            check_writable(path)
+        try:
+            with locked(self.path.resolve(), "another run is writing it"):
+                for path in self.files:
+                    remove_drafts(path)
+                yield
+        except OSError as error:
+            raise GrmError(
+                f"cannot write {self.path}: {error.strerror}. The same command goes on from there"
+            ) from error
+
+    def _beside(self, ending: str) -> Path:
+        real = self.path.resolve()
+        return real.with_name(f"{real.name}.{ending}")
+
+
+def has_content(path: Path) -> bool:
+    return path.exists() and path.stat().st_size > 0
+
+
+def not_ours(path: Path) -> InputError:
+    return InputError(
+        f"{path} holds something that this command did not write; name another output, or remove it"
+    )
+
+
+def as_value(cell: Any) -> Any:
+    """What the input itself held: a number and not its digits, and text with its spaces."""
+    if isinstance(cell, Shown | Unreadable):
+        cell = cell.held.value
+    if isinstance(cell, str):
+        return encodable(cell.written if isinstance(cell, Tidied) else cell)
+    if isinstance(cell, Mapping):
+        return {as_value(name): as_value(each) for name, each in cell.items()}
+    return [as_value(each) for each in cell] if isinstance(cell, list) else cell
+
+
+def as_text(cell: Any) -> str:
+    value = str(cell) if isinstance(cell, Shown) else as_value(cell)
+    if isinstance(value, bool | list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return "" if value is None else str(value)
+
+
+def encodable(text: str) -> str:
+    """JSON can hold half an emoji, and UTF-8 cannot."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def encoded(row: QueryRow, outcome: Pick | GrmError, gate: str | None) -> bytes:

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
-from grm_rerank.batch.output import has_content, not_ours
+from grm_rerank.batch.journal import has_content, not_ours
 from grm_rerank.direction.direction import Direction
 from grm_rerank.errors import InputError
 from grm_rerank.files.queries import Joining

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from grm_rerank.batch import journal
-from grm_rerank.batch.output import Output, has_content, not_ours
+from grm_rerank.batch.journal import Output, has_content, not_ours
 from grm_rerank.batch.record import (
     ACCEPT,
     VERSION,
@@ -19,19 +19,16 @@ from grm_rerank.batch.record import (
     in_its_terms,
     load_record,
 )
-from grm_rerank.batch.tables import Table
-from grm_rerank.batch.writers import write_table
+from grm_rerank.batch.tables import Table, write_table
 from grm_rerank.chat.gating import gated
 from grm_rerank.direction.direction import digest_of
 from grm_rerank.errors import DirectionError, GrmError, InputError
 from grm_rerank.files.queries import Joining, QueryRow, scan_queries
 from grm_rerank.files.storage import is_folder, replacing, short_digest, stamp_of
 from grm_rerank.fit.tasks import earlier_direction
-from grm_rerank.judge.calls import as_a_step
 from grm_rerank.judge.decide import applied_threshold
-from grm_rerank.judge.many import pick_each, without_pauses
-from grm_rerank.judge.pipeline import Pipeline
-from grm_rerank.judge.route import Terms
+from grm_rerank.judge.pipeline import Pipeline, pick_each, without_pauses
+from grm_rerank.judge.route import Terms, as_a_step
 from grm_rerank.records.defaults import AUTO, GATE_THRESHOLD, Unsupported
 from grm_rerank.records.picks import Pick
 from grm_rerank.records.queries import Query
@@ -61,12 +58,12 @@ class Batch:
     terms: Terms
     source: list[Path]
     output: Output
-    columns: Mapping[str, str]
-    sheet: str | None
     joining: Joining | None  # if the user has chosen
     unsupported: Unsupported
     accept_new_scores: bool
-    labels: list[str] | None = None
+    columns: Mapping[str, str]
+    sheet: str | None
+    labels: list[str] | None
 
     def run(self, progress: Callable[[int], None]) -> Tally:
         """`progress` is told how many of the source's rows are done."""

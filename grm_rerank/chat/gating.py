@@ -6,8 +6,7 @@ from typing import Any, get_args
 
 from grm_rerank.errors import InputError
 from grm_rerank.judge.shown import indivisible, joined
-from grm_rerank.records.defaults import Unsupported
-from grm_rerank.records.limits import MAX_RETRIES
+from grm_rerank.records.defaults import MAX_RETRIES, Unsupported
 from grm_rerank.records.picks import Pick
 from grm_rerank.text.traces import final_answer
 

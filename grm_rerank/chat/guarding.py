@@ -7,14 +7,12 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 from grm_rerank.chat.gating import checked_retries
 from grm_rerank.chat.plans import Draft, Draw, Judge, Judgement, Plan, Rejection
 from grm_rerank.errors import InputError
-from grm_rerank.judge.calls import call_query
-from grm_rerank.judge.feedback import feedback_on
-from grm_rerank.judge.route import Terms
+from grm_rerank.judge.route import Terms, call_query
+from grm_rerank.judge.shown import feedback_on
 from grm_rerank.read.tools import violation
 from grm_rerank.records.base import checked_threshold
-from grm_rerank.records.calls import as_json
+from grm_rerank.records.calls import as_json, calls_in
 from grm_rerank.records.defaults import RETRIES
-from grm_rerank.records.markup import calls_in
 from grm_rerank.records.messages import calls_by_id
 from grm_rerank.records.picks import Pick
 from grm_rerank.records.queries import Prompt
@@ -40,7 +38,7 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Guard:
-    """What the caller has chosen. docs/agents.md explains each."""
+    """What the caller has chosen. docs/guides/agents.md explains each."""
 
     threshold: float | None = None
     on_fail: OnFail = "retry"

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from grm_rerank.backends.protocol import Steps
-from grm_rerank.chat.checking import Run
-from grm_rerank.chat.relay import Correction
+from grm_rerank.chat.streams import Correction, Run
 from grm_rerank.judge.awaiting import Meanwhile
 from grm_rerank.judge.opinions import Ask, SecondOpinion
 from grm_rerank.judge.pipeline import Pipeline

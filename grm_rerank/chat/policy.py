@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 from grm_rerank.backends.protocol import Steps
 from grm_rerank.chat.gating import (
@@ -17,16 +18,15 @@ from grm_rerank.chat.gating import (
     unvouched,
 )
 from grm_rerank.chat.guarding import Guard, Step
-from grm_rerank.chat.plans import Draft, Draw, Judge, Judgement, Plan, judged
-from grm_rerank.chat.relay import Relay
+from grm_rerank.chat.plans import Draft, Draw, Judge, Judgement, Plan, carried_out, judged
+from grm_rerank.chat.streams import Relay
 from grm_rerank.errors import InputError
-from grm_rerank.generators.base import check_count
+from grm_rerank.generators.base import Generator, check_count, conversation, draw
 from grm_rerank.judge.listener import Chunk, Listener
 from grm_rerank.judge.opinions import SecondOpinion
 from grm_rerank.judge.pipeline import Pipeline
-from grm_rerank.judge.ranking import declining
-from grm_rerank.judge.rounds import next_round
-from grm_rerank.judge.route import Route, Terms, has_passages
+from grm_rerank.judge.ranking import declining, next_round
+from grm_rerank.judge.route import Route, Terms, answer_query, has_passages
 from grm_rerank.read.tools import is_ruled_out
 from grm_rerank.records.defaults import FALLBACK, RETRIES, Unsupported
 from grm_rerank.records.picks import Pick
@@ -38,7 +38,7 @@ _UNFINISHED = {"length", "content_filter", "refusal"}
 
 @dataclass(frozen=True)
 class Policy:
-    """What the caller has chosen. docs/chats.md explains each."""
+    """What the caller has chosen. docs/reference/streams.md explains each."""
 
     terms: Terms
     n: int = 1
@@ -326,3 +326,31 @@ class Exchange:
 def _with_text_beside(call: Pick, beside: Pick) -> Pick:
     """The verdict is the call's, since that goes on whatever becomes of the text."""
     return call.model_copy(update={"sentences": beside.sentences + call.sentences, "ranking": beside.ranking})
+
+
+def checking(
+    pipeline: Pipeline, prompt: Prompt, answer: Any, terms: Terms, unsupported: Unsupported
+) -> Steps[Pick]:
+    """Do the work of `Reranker.check`. The answer is given, so there is nothing to draw."""
+    checked_unsupported(unsupported, can_retry=False)
+    query = answer_query(prompt, answer)
+    plan = judged(query, terms, SecondOpinion(terms, query))
+    return gated((yield from carried_out(plan, pipeline, lambda _: [])), unsupported)
+
+
+def answering(pipeline: Pipeline, prompt: Prompt, generator: Generator, policy: Policy) -> Steps[Pick]:
+    """Do the work of `Reranker.answer`, whose drafts come from a generator."""
+
+    def drafts(asked: Draw) -> list[Draft]:
+        # A seeded generator would give its first samples again in every round.
+        moved_on = getattr(generator, "moved_on", None)
+        writer = moved_on(asked.drawn) if asked.drawn and moved_on else generator
+        messages = conversation(prompt) + (asked.correction.messages if asked.correction else [])
+        [samples] = draw(writer, [messages], asked.wanted, None if asked.correction else prompt.tools)
+        return [Draft(each.text, each.finish_reason) for each in samples]
+
+    # Its samples hold their calls as text, which the caller's own terms judge. Copies of one sample are no votes.
+    policy = replace(policy, chooses_calls=False, n=1 if getattr(generator, "is_greedy", False) else policy.n)
+    outcome = yield from carried_out(Exchange(pipeline, prompt, policy).reply(), pipeline, drafts)
+    assert outcome.pick is not None  # Only a draft with calls can go unjudged.
+    return outcome.pick

@@ -34,7 +34,7 @@ _SHORTEST_KEY = 8  # A shorter one, such as "none", only stands in for a key.
 
 
 class Log:
-    """A line of JSON for each verdict, in a file that only its owner can read. docs/review.md has the format."""
+    """A line of JSON for each verdict, in a private file. docs/reference/review.md has the format."""
 
     def __init__(
         self,

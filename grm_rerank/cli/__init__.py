@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 import typer
 
-from grm_rerank.cli import batch, calibrate, check, directions, evaluate, pick, review, serve
+from grm_rerank.cli import calibrate, directions, pick, serve
+from grm_rerank.cli.options import with_groups
 from grm_rerank.cli.output import say
 from grm_rerank.errors import GrmError, InputError
 
@@ -22,15 +23,15 @@ app = typer.Typer(
 )
 for command in (
     pick.pick,
-    check.check,
+    pick.check,
     pick.answer,
-    batch.batch,
-    review.review,
+    pick.batch,
+    serve.review,
     calibrate.calibrate,
-    evaluate.evaluate,
+    calibrate.evaluate,
     serve.serve,
 ):
-    app.command()(command)
+    app.command()(with_groups(command))
 app.add_typer(directions.app, name="directions")
 
 

@@ -1,22 +1,28 @@
-"""`directions`: the shipped ones, what a file holds, its card, and the paper's studies."""
+"""`directions`: list the shipped ones, describe a file, and write its card."""
 
 import json
+import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from grm_rerank.cli import options, studies
+from grm_rerank.cli import options, paper
 from grm_rerank.cli.output import say, show_rows
 from grm_rerank.errors import GrmError, InputError
 
 if TYPE_CHECKING:
     from grm_rerank.direction.direction import Direction
 
-app = typer.Typer(help="List and inspect directions, and run the paper's studies.", rich_markup_mode=None)
+app = typer.Typer(
+    help="List the shipped directions, describe a direction file, or write its card.", rich_markup_mode=None
+)
 
 # Not a Path, which would turn hf:// into hf:/.
 _File = Annotated[str, typer.Argument(help="A direction file, or hf://owner/repo on the Hugging Face Hub.")]
+
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 
 
 @app.callback(invoke_without_command=True)
@@ -59,7 +65,6 @@ def card(
     out: Annotated[Path, typer.Option("--out", "-o", help="The card, a new file.")] = Path("README.md"),
 ) -> None:
     """Write a direction's card for the Hugging Face Hub."""
-    from grm_rerank.direction.card import card_of
     from grm_rerank.direction.direction import Direction
     from grm_rerank.files.storage import write_atomically
 
@@ -104,4 +109,51 @@ def show_direction(direction: "Direction", as_json: bool) -> None:
     show_rows(["model", direction.model], rows)
 
 
-studies.add_to(app)
+paper.add_to(app)
+
+
+def card_of(direction: "Direction", source: str) -> str:
+    """The text of README.md, for the direction that was loaded from `source`."""
+
+    from huggingface_hub import ModelCardData
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    from grm_rerank.direction.hub import PROTOCOL, hub_uri
+    from grm_rerank.files.storage import public_name
+
+    on_hub = _model_is_on_hub(direction)
+    front = ModelCardData(
+        base_model=direction.model if on_hub else None,
+        base_model_relation="adapter" if on_hub else None,  # The Hub would otherwise list it as a fine-tune.
+        library_name="grm-rerank",
+        tags=["grm-rerank", "direction", f"kind-{direction.kind}"],
+    )
+    templates = Environment(
+        loader=PackageLoader(__package__, "."), undefined=StrictUndefined, trim_blocks=True
+    )
+    templates.filters["code"], uri = _code, hub_uri(source)
+    return templates.get_template("card.md").render(
+        direction.model_dump(),
+        front=front.to_yaml(),
+        name=public_name(direction.model),
+        why_lapsed=direction.why_lapsed,
+        model_is_on_hub=on_hub,
+        is_on_hub=bool(uri),
+        reference=repr(uri or f"{PROTOCOL}OWNER/REPO/{Path(source).name}"),
+    )
+
+
+def _model_is_on_hub(direction: "Direction") -> bool:
+    """A folder has no commit, but neither may a model that the caller loaded by its Hub name."""
+    owner, slash, _ = direction.model.partition("/")
+    may_be_a_folder = direction.model_is_local or (
+        not direction.revision and (not slash or os.path.lexists(owner))
+    )
+    return bool(_HUB_NAME.fullmatch(direction.model)) and not may_be_a_folder
+
+
+def _code(text: str) -> str:
+    """Users' text as a code span, in which Markdown, HTML and links mean nothing."""
+    text = " ".join("".join(each if each.isprintable() else " " for each in text).split())
+    ticks = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"`{text or ' '}`" if ticks == "`" else f"{ticks} {text} {ticks}"

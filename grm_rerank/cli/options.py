@@ -1,166 +1,236 @@
-"""Options that several commands take, and the objects that they stand for."""
+"""The options that several commands take, each declared once, and the objects that they stand for."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from functools import wraps
+from inspect import Signature, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
 from grm_rerank.errors import InputError
-from grm_rerank.records.defaults import CONTEXT_CACHE_GB, DEFAULT_MODEL, Key
-from grm_rerank.records.limits import MAX_CANDIDATES
+from grm_rerank.records.defaults import (
+    CONTEXT_CACHE_GB,
+    DEFAULT_MODEL,
+    MAX_CANDIDATES,
+    MAX_TOKENS,
+    SHORT_ANSWERS,
+    TEMPERATURE,
+    Key,
+)
 
 if TYPE_CHECKING:
     from grm_rerank.files.queries import Joining
     from grm_rerank.fit.finding import Progress
     from grm_rerank.generators import Generator
     from grm_rerank.generators.embedded import OwnModel
-    from grm_rerank.records.examples import Example
+    from grm_rerank.records.queries import Example
     from grm_rerank.reranker import Reranker
 
 _MODEL_FILES = ("model*", "adapter_*", "*config.json", "tokenizer*", "vocab.*", "merges.txt")
 
-Model = Annotated[str | None, Option("--model", help=f"A hub name or a folder.  [default: {DEFAULT_MODEL}]")]
-ScorerUrl = Annotated[
-    str | None,
-    Option(
-        "--scorer-url",
-        help="Score inside this `vllm serve`, with GRM_RERANK_SCORER_API_KEY, not with --model.",
-    ),
-]
-Task = Annotated[
-    str | None,
-    Option(
-        "--task",
-        help="auto (the default: whichever fits), factual, knowledge, truthful, open, reasoning, calls or grounded.",
-    ),
-]
 ContextCache = Annotated[
-    float, Option("--context-cache-gb", min=0, help="Memory for contexts that have been read.")
+    float, Option(min=0, help="Gigabytes in which to keep contexts that have been read.")
 ]
-DirectionFile = Annotated[
-    str | None, Option("--direction", help="A file from `calibrate`, or hf://OWNER/REPO, in place of a task.")
-]
-Device = Annotated[str, Option("--device", help="auto, cpu, cuda, cuda:1 or mps.")]
-Dtype = Annotated[str, Option("--dtype", help="auto, float32, bfloat16, float16 or int8.")]
-Context = Annotated[list[str] | None, Option("--context", help="A passage. Repeat it for more, best first.")]
+Context = Annotated[list[str] | None, Option(help="A passage. Repeat it for more, with the best first.")]
 Threshold = Annotated[
-    float | None, Option("--threshold", help="Abstain below this confidence, from 0 to 1. A gate's is 0.5.")
+    float | None, Option(help="Abstain below this confidence, from 0 to 1. A gate uses 0.5 by default.")
 ]
-KeyName = Annotated[
-    str | None, Option("--key", help="How votes are counted: auto, math, final_line or json.")
-]
+KeyName = Annotated[str | None, Option(help="How votes are counted: auto, math, final_line or json.")]
 Unsupported = Annotated[
     Literal["refuse", "drop"],
-    Option("--unsupported", help="Refuse a failed answer whole, or drop only its unsupported sentences."),
+    Option(help="Refuse a failed answer whole, or drop only its unsupported sentences."),
 ]
 Force = Annotated[
     bool, Option("--force", help="Replace a certified direction, or a file that this command did not write.")
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Seed = Annotated[int, Option("--seed", min=0, help="For every random choice.")]
-Limit = Annotated[int | None, Option("--limit", min=1, help="Use this many questions, drawn with the seed.")]
-
+Seed = Annotated[int, Option(min=0, help="The seed for every random choice.")]
+Limit = Annotated[int | None, Option(min=1, help="Use only this many questions, drawn at random.")]
 Examples = Annotated[
-    list[Path], Argument(help="Labelled examples, or questions with gold answers: files, or a folder.")
+    list[Path], Argument(help="Files, or a folder, of labelled examples or of questions with gold answers.")
 ]
-Right = Annotated[list[str] | None, Option("--right", help="The mark of a right answer. Repeat it for more.")]
-Labels = Annotated[
-    Path | None,
-    Option("--labels", help="A file of labels, one to a line, that are every question's options."),
-]
-Columns = Annotated[
-    list[str] | None, Option("--column", metavar="OURS=THEIRS", help="A column's name, as in question=Frage.")
-]
-JoinRows = Annotated[
-    bool | None,
-    Option(
-        "--join-rows/--each-row",
-        help="Choose among neighbouring rows that ask the same question, or judge each alone.",
-    ),
-]
-IndexBase = Annotated[int | None, Option("--index-base", help="Whether numbered answers count from 0 or 1.")]
-Sheet = Annotated[str | None, Option("--sheet", help="The Excel sheet to read.")]
-
 KindName = Annotated[
-    str | None, Option("--kind", help="options, samples or single.  [default: as they look]")
+    str | None, Option(help="What the examples are: options, samples or single.  [default: as they look]")
 ]
-
-Count = Annotated[int, Option("--n", "-n", min=1, max=MAX_CANDIDATES, help="Samples for each question.")]
-StopEarly = Annotated[
-    bool,
-    Option("--stop-early", help="Sample in rounds, and stop short of --n once one answer is well ahead."),
+Count = Annotated[
+    int, Option("--n", "-n", min=1, max=MAX_CANDIDATES, help="How many samples to draw for each question.")
 ]
-GeneratorName = Annotated[
-    str | None, Option("--generator", help="The model that samples.  [default: the scorer's own]")
-]
-BaseUrl = Annotated[
-    str | None,
-    Option(
-        "--base-url", help="An OpenAI-compatible server for --generator, with GRM_RERANK_GENERATOR_API_KEY."
-    ),
-]
-Vllm = Annotated[bool, Option("--vllm", help="Run --generator with vLLM, not transformers.")]
-Temperature = Annotated[float, Option("--temperature", min=0, help="For sampling.")]
-MaxTokens = Annotated[int, Option("--max-tokens", min=1, help="For each sample.")]
-System = Annotated[str, Option("--system", help='The system message for sampling, or "" for none.')]
-SamplesFile = Annotated[
-    Path | None, Option("--samples", help="Save samples here, and go on from those there.")
-]
+StopEarly = Annotated[bool, Option("--stop-early", help="Stop sampling once one answer is well ahead.")]
+SamplesFile = Annotated[Path | None, Option(help="Save the samples in this file, and reuse any that it has.")]
 
 
-def scorer(model: str | None, url: str | None) -> Any:
-    """What `--model` or `--scorer-url` names, if either is given."""
-    if url is None:
-        return model
-    if model is not None:
-        raise InputError("give --model or --scorer-url, not both: the server scores with its own model")
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Let a command take a dataclass as a parameter. typer sees each of its fields as an option."""
+    own = signature(command).parameters.values()
+    groups: dict[str, Any] = {each.name: each.annotation for each in own if is_dataclass(each.annotation)}
+    members = {name: signature(group).parameters for name, group in groups.items()}
+    flat = [one for each in own for one in members.get(each.name, {each.name: each}).values()]
 
-    from grm_rerank.backends.vllm.remote import RemoteEngine
+    @wraps(command)
+    def flattened(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{member: given.pop(member) for member in members[name]})
+        command(**given)
 
-    return RemoteEngine(url)
-
-
-def open_reranker(
-    model: Any,
-    task: str | None,
-    direction: str | None,
-    device: str,
-    dtype: str,
-    progress: "Progress",
-    context_cache_gb: float = CONTEXT_CACHE_GB,
-) -> "Reranker":
-    from grm_rerank.reranker import Reranker
-
-    return Reranker.from_pretrained(
-        model,
-        task=task,
-        direction=direction,
-        device=device,
-        dtype=dtype,
-        progress=progress,
-        context_cache_gb=context_cache_gb,
-    )
+    vars(flattened)["__signature__"] = Signature([each.replace(kind=each.KEYWORD_ONLY) for each in flat])
+    flattened.__annotations__ = {each.name: each.annotation for each in flat}
+    return flattened
 
 
-def open_generator(
-    name: str | None, base_url: str | None, vllm: bool, device: str, dtype: str, **sampling: Any
-) -> "Generator | OwnModel":
-    if base_url and vllm:
-        raise InputError("give --base-url for a server or --vllm for an engine in this process, not both")
-    if name is None and (base_url or vllm):
-        raise InputError("--base-url and --vllm need --generator, the name of the model that samples")
+@dataclass(frozen=True)
+class Model:
+    model: Annotated[
+        str | None, Option(help=f"The model that scores: a hub name or a folder.  [default: {DEFAULT_MODEL}]")
+    ] = None
+    scorer_url: Annotated[
+        str | None,
+        Option(help="Score inside this `vllm serve` instead. Its key goes in GRM_RERANK_SCORER_API_KEY."),
+    ] = None
+    device: Annotated[str, Option(help="Where the model runs: auto, cpu, cuda, cuda:1 or mps.")] = "auto"
+    dtype: Annotated[str, Option(help="Its number type: auto, float32, bfloat16, float16 or int8.")] = "auto"
 
-    from grm_rerank import generators
-    from grm_rerank.generators.embedded import NO_THINKING, OwnModel
+    def scorer(self) -> Any:
+        """Give what `--model` or `--scorer-url` names, or None if neither is given."""
+        if self.scorer_url is None:
+            return self.model
+        if self.model is not None:
+            raise InputError("give --model or --scorer-url, not both: the server scores with its own model")
 
-    if name is None:
-        return OwnModel(**sampling)
-    sampling |= {"template_options": NO_THINKING}
-    if base_url:
-        return generators.OpenAIGenerator(name, base_url=base_url, **sampling)
-    if vllm:
-        return generators.VLLMGenerator(name, **sampling)
-    return generators.TransformersGenerator(name, device=device, dtype=dtype, **sampling)
+        from grm_rerank.backends.vllm.backend import RemoteEngine
+
+        return RemoteEngine(self.scorer_url)
+
+
+@dataclass(frozen=True)
+class Scoring(Model):
+    task: Annotated[
+        str | None,
+        Option(
+            help="factual, knowledge, truthful, open, reasoning, calls or grounded.  [default: whichever fits]"
+        ),
+    ] = None
+    direction: Annotated[
+        str | None, Option(help="Your own direction, in place of a task: a file, or hf://OWNER/REPO.")
+    ] = None
+
+    def reranker(self, progress: "Progress", context_cache_gb: float = CONTEXT_CACHE_GB) -> "Reranker":
+        from grm_rerank.reranker import Reranker
+
+        return Reranker.from_pretrained(
+            self.scorer(),
+            task=self.task,
+            direction=self.direction,
+            device=self.device,
+            dtype=self.dtype,
+            progress=progress,
+            context_cache_gb=context_cache_gb,
+        )
+
+
+@dataclass(frozen=True)
+class Sampling:
+    n: Count = 8
+    stop_early: StopEarly = False
+    generator: Annotated[
+        str | None, Option(help="The model that writes the samples.  [default: the one that scores]")
+    ] = None
+    base_url: Annotated[
+        str | None,
+        Option(
+            help="The OpenAI-compatible server of --generator. Its key goes in GRM_RERANK_GENERATOR_API_KEY."
+        ),
+    ] = None
+    vllm: Annotated[bool, Option("--vllm", help="Run --generator with vLLM, and not transformers.")] = False
+    temperature: Annotated[float, Option(min=0, help="The temperature for sampling.")] = TEMPERATURE
+    max_tokens: Annotated[int, Option(min=1, help="The most tokens in a sample.")] = MAX_TOKENS
+    system: Annotated[str, Option(help='The system message for sampling, or "" for none.')] = SHORT_ANSWERS
+
+    def writer(self, model: Model, seed: int | None) -> "Generator | OwnModel":
+        if self.base_url and self.vllm:
+            raise InputError("give --base-url for a server or --vllm for an engine in this process, not both")
+        if self.generator is None and (self.base_url or self.vllm):
+            raise InputError("--base-url and --vllm need --generator, the name of the model that samples")
+
+        from grm_rerank import generators
+        from grm_rerank.generators.embedded import NO_THINKING, OwnModel
+
+        own = OwnModel(self.temperature, self.max_tokens, seed, self.system)
+        if self.generator is None:
+            return own
+        settings: dict[str, Any] = vars(own) | {"template_options": NO_THINKING}
+        if self.base_url:
+            return generators.OpenAIGenerator(self.generator, base_url=self.base_url, **settings)
+        if self.vllm:
+            return generators.VLLMGenerator(self.generator, **settings)
+        return generators.TransformersGenerator(
+            self.generator, device=model.device, dtype=model.dtype, **settings
+        )
+
+
+@dataclass(frozen=True)
+class Reading:
+    column: Annotated[
+        list[str] | None,
+        Option(
+            metavar="OURS=THEIRS",
+            help="Name a column of your file, as in question=Frage. Repeat it for more.",
+        ),
+    ] = None
+    labels: Annotated[
+        Path | None, Option(help="A file of labels, one to a line, that are every question's options.")
+    ] = None
+    sheet: Annotated[str | None, Option(help="The Excel sheet to read.")] = None
+
+    def arguments(self) -> dict[str, Any]:
+        """Give the keyword arguments that every reader of a file takes."""
+        from grm_rerank.files.options import read_labels
+
+        for pair in self.column or []:
+            if "=" not in pair:
+                raise InputError(f"--column takes OURS=THEIRS, as in question=Frage, not {pair!r}")
+        columns = {
+            ours.strip(): theirs for ours, _, theirs in (pair.partition("=") for pair in self.column or [])
+        }
+        return {"columns": columns, "sheet": self.sheet, "labels": self.labels and read_labels(self.labels)}
+
+
+@dataclass(frozen=True)
+class ReadingQueries(Reading):
+    join_rows: Annotated[
+        bool | None,
+        Option(
+            "--join-rows/--each-row",
+            help="Choose among neighbouring rows that ask the same question, or judge each row alone.",
+        ),
+    ] = None
+
+    @property
+    def joining(self) -> "Joining | None":
+        return None if self.join_rows is None else "always" if self.join_rows else "never"
+
+
+@dataclass(frozen=True)
+class ReadingExamples(Reading):
+    right: Annotated[
+        list[str] | None, Option(help="The mark that your file gives a right answer. Repeat it for more.")
+    ] = None
+    index_base: Annotated[int | None, Option(help="Whether numbered answers count from 0 or from 1.")] = None
+
+    def examples(
+        self, paths: list[Path], kind: str | None = None, *, are_gold: bool = False
+    ) -> "list[Example]":
+        from grm_rerank.files.examples import load_examples
+
+        return load_examples(
+            paths,
+            index_base=self.index_base,
+            right=self.right,
+            join=kind in ("options", "samples"),
+            answers_are_gold=are_gold,
+            **self.arguments(),
+        )
 
 
 def named_key(name: str | None) -> Key:
@@ -169,48 +239,6 @@ def named_key(name: str | None) -> Key:
     if name is not None and key_named(name) is None:
         raise InputError(f"--key must be auto, math, final_line or json, not {name!r}")
     return key_named(name)
-
-
-def column_names(pairs: list[str] | None) -> dict[str, str]:
-    for pair in pairs or []:
-        if "=" not in pair:
-            raise InputError(f"--column takes OURS=THEIRS, as in question=Frage, not {pair!r}")
-    return {ours.strip(): theirs for ours, _, theirs in (pair.partition("=") for pair in pairs or [])}
-
-
-def joining(join_rows: bool | None) -> "Joining | None":
-    return None if join_rows is None else "always" if join_rows else "never"
-
-
-def labels_in(path: Path | None) -> list[str] | None:
-    from grm_rerank.files.labels import read_labels
-
-    return read_labels(path) if path else None
-
-
-def read_examples(
-    paths: list[Path],
-    columns: list[str] | None,
-    index_base: int | None,
-    sheet: str | None,
-    right: list[str] | None = None,
-    labels: Path | None = None,
-    kind: str | None = None,
-    *,
-    are_gold: bool = False,
-) -> "list[Example]":
-    from grm_rerank.files.examples import load_examples
-
-    return load_examples(
-        paths,
-        columns=column_names(columns),
-        index_base=index_base,
-        sheet=sheet,
-        right=right,
-        labels=labels_in(labels),
-        join=kind in ("options", "samples"),
-        answers_are_gold=are_gold,
-    )
 
 
 def check_not_a_part(out: Path | None, inputs: list[Path]) -> None:
@@ -222,7 +250,7 @@ def check_not_a_part(out: Path | None, inputs: list[Path]) -> None:
 
 
 def check_not_an_input(out: Path, models: list[str | None], *inputs: Path | str | None) -> None:
-    """Not even `--force` writes over what a command reads, which a local model's files and saved samples are too."""
+    """Not even `--force` writes over an input. A local model's files and saved samples count as inputs."""
     from grm_rerank.files.storage import cache_folder
 
     read = [Path(each).expanduser() for each in inputs if each] + list(cache_folder().glob("samples/*.jsonl"))

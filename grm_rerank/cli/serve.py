@@ -1,16 +1,20 @@
-"""`serve`."""
+"""`serve` and `review`: the commands that listen on a port."""
 
 import os
+import secrets
+import sys
+import threading
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
+import typer
 from typer import Option
 
 from grm_rerank.cli import options
 from grm_rerank.cli.output import progress_bars, say
 from grm_rerank.errors import DirectionError, InputError, ModelError
-from grm_rerank.records.defaults import CONTEXT_CACHE_GB, ServerSettings, Unsupported
-from grm_rerank.records.limits import MAX_RETRIES
+from grm_rerank.records.defaults import CONTEXT_CACHE_GB, MAX_RETRIES, ServerSettings, Unsupported
 
 if TYPE_CHECKING:
     from grm_rerank.fit.finding import Progress
@@ -20,15 +24,12 @@ _USUAL = ServerSettings()
 
 
 def serve(
+    *,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8080,
+    port: Annotated[int, Option(min=0, max=65535, help="The port to listen on. 0 takes a free one.")] = 8080,
     allow_host: Annotated[
         list[str] | None, Option(help="A name by which a server with no key may be reached on loopback.")
     ] = None,
-    model: options.Model = None,
-    scorer_url: options.ScorerUrl = None,
-    task: options.Task = None,
-    direction: options.DirectionFile = None,
     threshold: options.Threshold = None,
     forbid_lower_threshold: Annotated[
         bool, Option("--forbid-lower-threshold", help="Let a request raise the threshold, but not lower it.")
@@ -45,7 +46,9 @@ def serve(
     upstream_timeout: Annotated[
         float, Option(min=0, help="Seconds for all of a request's samples.")
     ] = _USUAL.upstream_timeout,
-    refusal: Annotated[str, Option(help="What a chat client gets on abstention.")] = _USUAL.refusal,
+    refusal: Annotated[
+        str, Option(help="The text that a chat client gets in place of a failed answer.")
+    ] = _USUAL.refusal,
     unsupported: Annotated[
         Unsupported,
         Option(
@@ -53,12 +56,14 @@ def serve(
             "first, retry from there, or change nothing and only flag it afterwards."
         ),
     ] = _USUAL.unsupported,
-    retries: Annotated[int, Option(min=0, max=MAX_RETRIES, help="For each answer or call.")] = _USUAL.retries,
+    retries: Annotated[
+        int, Option(min=0, max=MAX_RETRIES, help="The most retries for an answer or a call.")
+    ] = _USUAL.retries,
     thinking: Annotated[
         bool | None,
         Option(
             "--thinking/--no-thinking",
-            help="Whether the upstream's text begins within a reasoning trace. Until that is known, nothing streams.",
+            help="Say whether the upstream's text begins with reasoning. If you do not, answers are held whole.",
         ),
     ] = None,
     include_rejected: Annotated[
@@ -76,7 +81,7 @@ def serve(
     ] = False,
     on_fail: Annotated[
         Literal["retry", "flag"],
-        Option(help="Have the upstream make a call that fails again, or pass it on with its verdict."),
+        Option(help="If a call fails its check, have the upstream try again, or only flag the call."),
     ] = _USUAL.on_fail,
     guarded_tool: Annotated[
         list[str] | None, Option(help="Check the calls of only this tool. Repeat it for more.")
@@ -92,20 +97,21 @@ def serve(
         float, Option(min=0.001, help="The size at which the log is rotated.")
     ] = _USUAL.log_megabytes,
     max_requests: Annotated[
-        int, Option(min=1, help="Requests held at once; more get 429.")
+        int, Option(min=1, help="The most requests to hold at once. More get 429.")
     ] = _USUAL.max_requests,
     max_held_bytes: Annotated[
-        int, Option(min=1, help="The same, for their bodies together.")
+        int, Option(min=1, help="The most bytes of requests to hold at once. More get 429.")
     ] = _USUAL.max_held_bytes,
-    max_body_bytes: Annotated[int, Option(min=1, help="A larger body gets 413.")] = _USUAL.max_body_bytes,
+    max_body_bytes: Annotated[
+        int, Option(min=1, help="The largest request to take. A larger one gets 413.")
+    ] = _USUAL.max_body_bytes,
     grace: Annotated[
         int, Option(min=0, help="Seconds to finish accepted requests after SIGTERM.")
     ] = _USUAL.grace,
     context_cache_gb: options.ContextCache = CONTEXT_CACHE_GB,
-    device: options.Device = "auto",
-    dtype: options.Dtype = "auto",
+    scoring: options.Scoring,
 ) -> None:
-    """Serve picks over HTTP.
+    """Pick and check over HTTP, or gate a chat model as its proxy.
 
     With GRM_RERANK_API_KEY set, clients must send it as a bearer token. GRM_RERANK_UPSTREAM_API_KEY is sent upstream.
     """
@@ -119,7 +125,7 @@ def serve(
         )
     if not check_calls and (on_fail != _USUAL.on_fail or guarded_tool or skip_read_only):
         raise InputError("--on-fail, --guarded-tool and --skip-read-only need --check-calls")
-    if forbid_lower_threshold and threshold is None and direction is None:
+    if forbid_lower_threshold and threshold is None and scoring.direction is None:
         raise InputError("--forbid-lower-threshold needs --threshold, or a direction that has one")
 
     from grm_rerank.backends.clients import checked_url
@@ -161,13 +167,8 @@ def serve(
         Log(log)
     with bind(host, port) as listener:
         with progress_bars() as progress:
-            scorer, reranker = options.scorer(model, scorer_url), None
-            if settings.upstream and (scorer, device, dtype) == (None, "auto", "auto"):
-                reranker = _scoring_upstream(
-                    settings.upstream, settings.upstream_api_key, task, direction, progress
-                )
-            reranker = reranker or options.open_reranker(
-                scorer, task, direction, device, dtype, progress, context_cache_gb
+            reranker = _scoring_upstream(settings, scoring, progress) or scoring.reranker(
+                progress, context_cache_gb
             )
             reranker.pipeline.warm_up()
         app, (host, port) = create_app(reranker, settings), listener.getsockname()[:2]
@@ -176,22 +177,87 @@ def serve(
 
 
 def _scoring_upstream(
-    url: str, api_key: str | None, task: str | None, direction: str | None, progress: "Progress"
+    settings: ServerSettings, scoring: options.Scoring, progress: "Progress"
 ) -> "Reranker | None":
-    """None unless upstream is a vLLM with our plugin, and any direction given is its model's."""
-    from grm_rerank.backends.vllm.remote import RemoteEngine
+    """Score inside the upstream, if no model was named and it is a vLLM with our plugin that fits the direction."""
+    from grm_rerank.backends.vllm.backend import RemoteEngine
     from grm_rerank.reranker import Reranker
 
-    engine = RemoteEngine(url, api_key or "none")  # The upstream gets no key but its own.
+    if not settings.upstream or (scoring.scorer(), scoring.device, scoring.dtype) != (None, "auto", "auto"):
+        return None
+    engine = RemoteEngine(
+        settings.upstream, settings.upstream_api_key or "none"
+    )  # It gets no key but its own.
     try:
         engine.greet()
     except ModelError as error:
         say(f"Scoring with a model of our own: {error}")
         return None
     try:
-        reranker = Reranker.from_pretrained(engine, task=task, direction=direction, progress=progress)
+        reranker = Reranker.from_pretrained(
+            engine, task=scoring.task, direction=scoring.direction, progress=progress
+        )
     except DirectionError as error:
         say(f"Not scoring upstream: {error}")
         return None
     say(f"Scoring inside {engine.name}, with {reranker.pipeline.reader.model.name}")
     return reranker
+
+
+def review(
+    logs: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="LOG...", help="Answers to look at: what `batch` reads or writes, or a `serve --log`."
+        ),
+    ],
+    *,
+    threshold: options.Threshold = None,
+    marks: Annotated[
+        Path | None, typer.Option(help="Where the marks are kept.  [default: LOG.marks]")
+    ] = None,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The port to listen on. 0 takes a free one.")
+    ] = 0,
+    browser: Annotated[bool, typer.Option(help="Open the page, when run in a terminal.")] = True,
+    reading: options.ReadingQueries,
+    scoring: options.Scoring,
+) -> None:
+    """Look at a gate's verdicts on your own answers, mark them, choose a threshold and save the gate."""
+    from grm_rerank.files.logs import older_logs
+    from grm_rerank.files.queries import scan_queries
+    from grm_rerank.files.sources import files_of
+    from grm_rerank.files.storage import check_writable, locked
+    from grm_rerank.records.base import checked_threshold
+    from grm_rerank.review.app import review_app
+    from grm_rerank.review.marks import Marks
+    from grm_rerank.review.session import Review
+    from grm_rerank.server import bind, run
+    from grm_rerank.server.scorer import THREAD_NAME
+
+    def source() -> list[Path]:
+        """List the logs, after the older files into which they have been rotated."""
+        files = files_of(logs)
+        older = [each for log in files for each in older_logs(log) if each.exists() and each not in files]
+        return older + files
+
+    first = logs[0].expanduser().resolve()
+    kept = (marks or first.with_name(f"{first.name}.marks")).expanduser().resolve()
+    if kept.suffix != ".marks":
+        raise InputError("the name for --marks must end in .marks")
+    scan = partial(scan_queries, **reading.arguments(), joining=reading.joining or "if_named", announce=True)
+    token = secrets.token_urlsafe(24)
+    scoring.scorer()  # A wrong one fails now, and not on the page.
+    check_writable(kept)
+    with locked(kept, "another review has it open"), bind("127.0.0.1", port) as listener:
+        session = Review(source, scan, Marks(kept), checked_threshold(threshold))
+        threading.Thread(target=session.work, args=[scoring.reranker], name=THREAD_NAME, daemon=True).start()
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}/{token}/"
+        say(f"Marks are kept in {kept}. Press Ctrl+C when you are done.")
+        typer.echo(address)
+        if browser and sys.stderr.isatty():
+            typer.launch(address)
+        flags = {
+            name: each for name, each in vars(scoring).items() if each and each != "auto" and name != "device"
+        }
+        run(review_app(session, token, flags), listener, grace=1, on_exit=session.close)

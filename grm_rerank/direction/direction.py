@@ -10,8 +10,7 @@ import numpy as np
 from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
 
 from grm_rerank.direction import file
-from grm_rerank.direction.heads import SORTERS, Linear, sorters_among
-from grm_rerank.direction.signals import features_of, lone_signals
+from grm_rerank.direction.heads import SORTERS, Linear, features_of, lone_signals, sorters_among
 from grm_rerank.errors import DirectionError, InputError
 from grm_rerank.files.storage import (
     check_replaceable,
@@ -20,22 +19,21 @@ from grm_rerank.files.storage import (
     remember_folder,
     remembered_folder,
 )
-from grm_rerank.read.recipe import (
+from grm_rerank.read.reading import (
     CONTEXT_TEMPLATE,
     GATE_SIGNALS,
     TEMPLATE,
-    Layout,
     Method,
     Readout,
     Recipe,
     Signal,
     view_of,
 )
+from grm_rerank.read.units import Layout
 from grm_rerank.records.base import Array, Record, checked_threshold
 from grm_rerank.records.defaults import UNQUANTISED
-from grm_rerank.records.examples import Example
 from grm_rerank.records.messages import message_text
-from grm_rerank.records.queries import Kind
+from grm_rerank.records.queries import Example, Kind
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -89,7 +87,7 @@ class Provenance(Record):
 class Direction(Certificate, Provenance):
     """What calibration found: vectors, the recipe for the states that they score, and heads that make probabilities.
 
-    docs/direction-file.md describes each field.
+    docs/reference/direction-file.md describes each field.
     """
 
     model_config = ConfigDict(arbitrary_types_allowed=True)

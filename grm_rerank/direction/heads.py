@@ -1,18 +1,36 @@
-"""Features -> probabilities."""
+"""Features -> probabilities, and the features that each signal gives."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal, TypeAlias
 
 import numpy as np
 from pydantic import FiniteFloat
 from scipy.special import expit, softmax
 
+from grm_rerank.read.reading import Signal
 from grm_rerank.records.base import Array, Record
+from grm_rerank.text.words import Novelty
 
 Form: TypeAlias = Literal["softmax", "softmax_or_none", "logistic"]
 # What a unit is, whether it is right or not. Each has a vector and a head of its name. docs/method.md says what they
 # tell apart.
 SORTERS = ("claim", "refusal", "unwilling", "advice", "derived", "relevance")
+
+FEATURES: dict[Signal, tuple[str, ...]] = {
+    "votes": ("votes", "agreement"),
+    "consensus": ("seconded", "weighted_votes", "agreed_with"),
+    "overlap": ("answer_in_sentence", "question_in_sentence", "question_beside_answer"),
+    "logprob": ("logprob", "logprob_per_token"),
+    "lettered": ("lettered",),
+    "wording": Novelty._fields,
+    "literals": ("new_literal",),
+    "working": ("is_derived", "is_worked"),
+    "place": ("place", "is_in_a_block"),
+    "calls": ("is_of_a_call",),
+    "brief": ("is_brief", "brief"),
+    "pieces": ("pieces",),
+    "listed": ("listed",),
+}
 
 
 class Linear(Record):
@@ -40,3 +58,12 @@ Heads: TypeAlias = Mapping[str, Linear]
 
 def sorters_among(heads: Heads) -> dict[str, Linear]:
     return {name: head for name, head in heads.items() if name in SORTERS}
+
+
+def features_of(signals: Iterable[Signal]) -> list[str]:
+    return ["score", *(feature for signal in signals for feature in FEATURES[signal])]
+
+
+def lone_signals(signals: Iterable[Signal]) -> tuple[Signal, ...]:
+    """Those that mean something for an answer without rivals."""
+    return tuple(signal for signal in signals if signal not in ("votes", "consensus", "lettered", "listed"))

@@ -10,12 +10,11 @@ from scipy.special import log_softmax
 from grm_rerank.errors import InputError
 from grm_rerank.fit.labelled import Labelled
 from grm_rerank.read.case import Case
-from grm_rerank.read.reading import Reading
-from grm_rerank.read.recipe import Signal
+from grm_rerank.read.reading import Reading, Signal
 from grm_rerank.read.units import units_of
 from grm_rerank.records.base import Array
 from grm_rerank.records.queries import Kind
-from grm_rerank.text.overlap import Sources, likeness
+from grm_rerank.text.words import Sources, likeness
 
 BEST_POSITION = "best_position"
 YOURS = "yours"

@@ -9,8 +9,7 @@ import numpy as np
 from sklearn.metrics import roc_curve
 
 from grm_rerank.errors import needs_extra
-from grm_rerank.evaluation.figures import Figures
-from grm_rerank.fit.stats.metrics import auroc, reliability
+from grm_rerank.fit.stats import auroc
 from grm_rerank.records.base import Array
 
 with needs_extra("plots"):
@@ -18,7 +17,7 @@ with needs_extra("plots"):
     from matplotlib.figure import Figure
 
 _CREATOR = "grm-rerank, with Matplotlib"
-_GUIDE: dict[str, Any] = {"color": "grey", "linestyle": ":"}
+GUIDE: dict[str, Any] = {"color": "grey", "linestyle": ":"}
 
 
 def new_figure(rows: int = 1, columns: int = 1) -> tuple[Figure, list[Axes]]:
@@ -51,7 +50,7 @@ def draw_distributions(axes: Axes, right: Array, scores: Array) -> None:
 
 
 def draw_roc(axes: Axes, curves: Mapping[str, tuple[Array, Array]]) -> None:
-    axes.plot([0, 1], [0, 1], **_GUIDE, label="chance")
+    axes.plot([0, 1], [0, 1], **GUIDE, label="chance")
     for name, (right, scores) in curves.items():
         if not np.isnan(area := auroc(right, scores)):
             axes.plot(*roc_curve(right, scores)[:2], label=f"{name} ({area:.2f})")
@@ -73,34 +72,3 @@ def draw_series(
     )
     if len(series) > 1:
         axes.legend(fontsize="small", ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False)
-
-
-def report_figure(report: Figures) -> Figure:
-    figure, (distributions, roc, coverage, calibration) = new_figure(2, 2)
-    answers = [
-        (each.index in result.correct, each.score)
-        for result in report.results
-        for each in result.pick.ranking
-    ]
-    answer_right, scores = (
-        np.array([each[0] for each in answers], bool),
-        np.array([each[1] for each in answers]),
-    )
-    right = np.array([result.right for result in report.results])
-    confidence = np.array([result.pick.confidence for result in report.results])
-
-    draw_distributions(distributions, answer_right, scores)
-    draw_roc(
-        roc, {"the pick, by confidence": (right, confidence), "each answer, by score": (answer_right, scores)}
-    )
-
-    points = [(point.answered, point.error) for point in report.risk_coverage if point.error is not None]
-    answered, errors = zip(*points, strict=True)
-    coverage.plot(answered, errors)
-    coverage.fill_between(answered, [each.low for each in errors], [each.high for each in errors], alpha=0.2)
-    coverage.set(title="Risk and coverage", xlabel="share answered", ylabel="wrong among them", xlim=(0, 1))
-
-    calibration.plot([0, 1], [0, 1], **_GUIDE)
-    calibration.plot(*reliability(right, confidence), marker="o")
-    calibration.set(title="Reliability", xlabel="confidence", ylabel="share right")
-    return figure

@@ -1,18 +1,30 @@
 """Each question's outcome -> the figures of a report, and a sentence on what they mean."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.stats import norm, t
 
-from grm_rerank.evaluation.baselines import BASELINES, CEILING, CONTROL, TITLES, YOURS, credit
-from grm_rerank.evaluation.figures import Comparison, OperatingPoint, QuestionResult
-from grm_rerank.evaluation.report import Report
-from grm_rerank.evaluation.sentences import sentence_figures
+from grm_rerank.evaluation.baselines import (
+    BASELINES,
+    CEILING,
+    CONTROL,
+    TITLES,
+    YOURS,
+    backed_by_words,
+    credit,
+)
+from grm_rerank.evaluation.report import (
+    Comparison,
+    OperatingPoint,
+    QuestionResult,
+    Report,
+    SentenceFigures,
+    is_touched,
+)
 from grm_rerank.fit.labelled import Labelled, groups_of
-from grm_rerank.fit.stats.estimate import Estimate
-from grm_rerank.fit.stats.metrics import auroc, bootstrap, calibration_error, paired_p_value, share
+from grm_rerank.fit.stats import Estimate, auroc, bootstrap, calibration_error, paired_p_value, share
 from grm_rerank.records.base import Array
 from grm_rerank.records.picks import Pick
 from grm_rerank.records.queries import Kind
@@ -210,3 +222,42 @@ def _verdict(comparison: Comparison | None) -> str:
         f"{comparison.difference.shown(style)}, paired p = {comparison.p_value:.2g}."
     )
     return f"{verdict} These questions cannot tell the two apart." if is_tie else verdict
+
+
+def sentence_figures(
+    picks: Sequence[tuple[Labelled, Pick]], groups: Array, seed: int
+) -> SentenceFigures | None:
+    """None unless there are verdicts, and spans that mark some sentences and not others."""
+    rows = [(*row, group) for pair, group in zip(picks, groups, strict=True) for row in _claims(*pair)]
+    right, ours, overlap, shortness, owners = np.array(rows, dtype=float).reshape(-1, 5).T
+    figures = {
+        name: figure
+        for name, values in {"ours": ours, "word_overlap": overlap, "shortest": shortness}.items()
+        if (figure := bootstrap(auroc, right, values, groups=owners, seed=seed)) is not None
+    }
+    return (
+        SentenceFigures(count=len(rows), auroc=figures.pop("ours"), auroc_baselines=figures)
+        if figures
+        else None
+    )
+
+
+def _claims(labelled: Labelled, pick: Pick) -> Iterator[tuple[bool, float, float, int]]:
+    if not pick.sentences or labelled.example.wrong_spans is None:
+        return
+    index = pick.ranking[0].index
+    spans = labelled.example.wrong_spans[index]
+    if not spans and not labelled.is_right(index):
+        return
+    sources = labelled.case.sources
+    for sentence in pick.sentences:
+        if sentence.step and any(end <= sentence.start for _, end in spans):
+            return  # Only a solution's first wrong step is marked.
+        is_wrong = is_touched(sentence, spans)
+        if sentence.kind == "claim" or is_wrong:  # A wrong one that went unchecked is a miss.
+            yield (
+                not is_wrong,
+                sentence.probability,
+                backed_by_words(sentence.text, sources),
+                -len(sentence.text),
+            )

@@ -8,12 +8,11 @@ from typing import Any
 from grm_rerank.errors import InputError
 from grm_rerank.files.columns import Columns
 from grm_rerank.files.entry import Entry, Summary, question_keys
-from grm_rerank.files.labels import checked_labels
-from grm_rerank.files.options import settle
+from grm_rerank.files.options import checked_labels, settle
 from grm_rerank.files.rows import VERDICTS, as_mark, column_option, is_tick, quoted
 from grm_rerank.files.shapes import Draft, draft_of
 from grm_rerank.files.sources import Source, read_rows, source_name
-from grm_rerank.records.examples import Example
+from grm_rerank.records.queries import Example
 from grm_rerank.text.maths import is_worked_solution
 
 logger = logging.getLogger(__name__)

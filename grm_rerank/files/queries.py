@@ -9,11 +9,10 @@ from typing import Any, Literal, Self, TypeAlias
 from grm_rerank.errors import InputError
 from grm_rerank.files.columns import Columns
 from grm_rerank.files.entry import Entry, RowId, Summary, UnreadContextError, question_keys
-from grm_rerank.files.labels import checked_labels
-from grm_rerank.files.options import read_options
+from grm_rerank.files.options import checked_labels, read_options
 from grm_rerank.files.rows import Place, Row
 from grm_rerank.files.sources import Source, read_rows
-from grm_rerank.records.limits import MAX_CANDIDATES
+from grm_rerank.records.defaults import MAX_CANDIDATES
 from grm_rerank.records.queries import Query, Sample
 
 # Whether neighbouring rows that hold one answer each to the same question are its candidates. By default they are

@@ -13,7 +13,7 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from grm_rerank.errors import InputError
-from grm_rerank.records.limits import MAX_QUERY_CHARACTERS
+from grm_rerank.records.defaults import MAX_QUERY_CHARACTERS
 
 _brief = reprlib.Repr()
 _brief.maxstring, _brief.maxlist, _brief.maxlevel = 60, 12, 2

@@ -9,7 +9,6 @@ from pydantic import TypeAdapter, ValidationError
 from grm_rerank.errors import InputError
 from grm_rerank.files.columns import GOLD_NAMES, GOLD_OPTION_NAMES, SCORE_NAMES, plain_name
 from grm_rerank.files.entry import Entry
-from grm_rerank.files.labels import right_labels
 from grm_rerank.files.logs import messages_in
 from grm_rerank.files.options import (
     POSITIONS,
@@ -20,6 +19,7 @@ from grm_rerank.files.options import (
     possible_readings,
     read_baseline,
     read_options,
+    right_labels,
 )
 from grm_rerank.files.rows import Place, Tidied, as_list, as_text, column_option, plain, quoted, unpacked
 

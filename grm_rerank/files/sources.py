@@ -14,7 +14,7 @@ from grm_rerank.errors import InputError, first_line
 from grm_rerank.files.columns import WRAPPERS, Columns, plain_name, refuse_repeats, with_nested
 from grm_rerank.files.logs import with_verdict_apart
 from grm_rerank.files.rows import ABSENT, Place, Row, Skipped, column_option, plain, quoted, unpacked
-from grm_rerank.files.tables import read_delimited
+from grm_rerank.files.tables import read_delimited, read_excel
 from grm_rerank.files.text_files import read_json
 from grm_rerank.records.base import Record
 
@@ -120,8 +120,6 @@ def _read_file(path: Path, columns: Columns, sheet: str | None) -> Iterator[Row 
         case ".parquet":
             return _read_parquet(path)
         case ".xlsx" | ".xlsm":
-            from grm_rerank.files.excel import read_excel
-
             return read_excel(path, columns, sheet)
     raise InputError(f"{path}: unknown format; save it as .jsonl, .json, .csv, .tsv, .parquet or .xlsx")
 

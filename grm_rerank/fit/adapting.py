@@ -12,10 +12,10 @@ from grm_rerank.direction.heads import Form, Linear
 from grm_rerank.fit.judged import Judged
 from grm_rerank.fit.labelled import Read, label
 from grm_rerank.fit.shipped import starter_examples
-from grm_rerank.fit.vector import unit
-from grm_rerank.judge.features import capped
+from grm_rerank.fit.solvers import unit
+from grm_rerank.judge.verdicts import capped
 from grm_rerank.read.reader import Reader
-from grm_rerank.read.recipe import Recipe
+from grm_rerank.read.reading import Recipe
 from grm_rerank.records.base import Array
 from grm_rerank.records.queries import Kind
 

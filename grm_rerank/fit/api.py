@@ -4,27 +4,28 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from grm_rerank.backends.opening import open_backend
 from grm_rerank.direction.direction import Direction
 from grm_rerank.errors import InputError
 from grm_rerank.files.storage import shipped_paths
-from grm_rerank.fit.finding import Progress, find_direction, no_progress
+from grm_rerank.fit.finding import NamedSignal, Progress, Settings, find_direction, no_progress
 from grm_rerank.fit.labelled import as_examples, infer_kind
-from grm_rerank.fit.made import with_made_errors
-from grm_rerank.fit.matching import Judge
+from grm_rerank.fit.labelling import Judge, with_made_errors
 from grm_rerank.fit.sampling import with_samples
-from grm_rerank.fit.settings import NamedSignal, Settings
 from grm_rerank.fit.shipped import check_match, shipped_direction
 from grm_rerank.fit.tasks import STARTER_TASKS, completed, task_direction
 from grm_rerank.generators.base import Generator, check_count
 from grm_rerank.generators.embedded import OwnModel, resolved
 from grm_rerank.judge.pipeline import Pipeline
-from grm_rerank.read.reader import Reader
-from grm_rerank.read.recipe import Method
-from grm_rerank.records.defaults import AUTO, Key
-from grm_rerank.records.examples import Example
-from grm_rerank.records.limits import MAX_CALIBRATION_CANDIDATES, MAX_CALIBRATION_OPTIONS, MAX_LISTED
-from grm_rerank.records.queries import Kind
+from grm_rerank.read.reader import Reader, open_backend
+from grm_rerank.read.reading import Method
+from grm_rerank.records.defaults import (
+    AUTO,
+    MAX_CALIBRATION_CANDIDATES,
+    MAX_CALIBRATION_OPTIONS,
+    MAX_LISTED,
+    Key,
+)
+from grm_rerank.records.queries import Example, Kind
 from grm_rerank.text.keys import check_key
 
 if TYPE_CHECKING:

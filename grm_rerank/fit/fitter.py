@@ -7,22 +7,18 @@ from itertools import compress
 
 import numpy as np
 
-from grm_rerank.direction.heads import Form, Heads, Linear
-from grm_rerank.direction.signals import features_of, lone_signals
+from grm_rerank.direction.heads import Form, Heads, Linear, features_of, lone_signals
 from grm_rerank.fit.adapting import Start
 from grm_rerank.fit.judged import Judged
 from grm_rerank.fit.labelled import Read, assign_folds, check_contrast, groups_of
-from grm_rerank.fit.linear import fit_linear
+from grm_rerank.fit.solvers import fit_linear, fit_vectors, out_of_fold
 from grm_rerank.fit.sorters import Sorters
-from grm_rerank.fit.stats.bound import Outcomes
-from grm_rerank.fit.vector import fit_vectors, out_of_fold
-from grm_rerank.judge.features import answer_features, weighed
+from grm_rerank.fit.stats import Outcomes
 from grm_rerank.judge.ranking import decliners_prevail, lacks_rivals, none_is_right, rank, votes_by_kind
-from grm_rerank.judge.verdicts import Verdicts
-from grm_rerank.read.recipe import Recipe, View
+from grm_rerank.judge.verdicts import Verdicts, answer_features, weighed
+from grm_rerank.read.reading import Recipe, View
 from grm_rerank.records.base import Array
-from grm_rerank.records.examples import Example
-from grm_rerank.records.queries import Kind
+from grm_rerank.records.queries import Example, Kind
 
 logger = logging.getLogger(__name__)
 

@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from grm_rerank.fit.labelled import Labelled
-from grm_rerank.fit.vector import Rows
+from grm_rerank.fit.solvers import Rows
 from grm_rerank.judge.verdicts import Verdicts
-from grm_rerank.read.reading import Views
-from grm_rerank.read.recipe import View, view_of
+from grm_rerank.read.reading import View, Views, view_of
 from grm_rerank.read.units import Unit
 from grm_rerank.records.base import Array
-from grm_rerank.text.blocks import Span
+from grm_rerank.text.sentences import Span
 
 _MOST_WRONG_OPTIONS = 25  # of a question, which a vector learns from
 _PIECES_OF_A_CLAIM = 3  # that a sound one gives, and that a faulty one weighs

@@ -16,17 +16,15 @@ from grm_rerank.direction.direction import question_hash
 from grm_rerank.direction.heads import Form
 from grm_rerank.errors import InputError
 from grm_rerank.files.examples import load_examples
-from grm_rerank.files.labels import checked_labels, with_labels
+from grm_rerank.files.options import checked_labels, with_labels
 from grm_rerank.judge.route import are_worked, has_votes
-from grm_rerank.read.background import Background
-from grm_rerank.read.case import Case, prepare
+from grm_rerank.read.case import Background, Case, prepare
 from grm_rerank.read.reading import Reading
 from grm_rerank.read.units import Unit
 from grm_rerank.records.base import Array
+from grm_rerank.records.calls import calls_in
 from grm_rerank.records.defaults import Key
-from grm_rerank.records.examples import Example
-from grm_rerank.records.markup import calls_in
-from grm_rerank.records.queries import Kind, Query
+from grm_rerank.records.queries import Example, Kind, Query
 
 logger = logging.getLogger(__name__)
 

@@ -9,9 +9,8 @@ from grm_rerank.direction.direction import Direction
 from grm_rerank.errors import DirectionError
 from grm_rerank.files.examples import load_examples
 from grm_rerank.files.storage import shipped_paths, starter_path
-from grm_rerank.read.fingerprint import MIN_SIMILARITY, similarity
-from grm_rerank.read.reader import Reader
-from grm_rerank.records.examples import Example
+from grm_rerank.read.reader import MIN_SIMILARITY, Reader, similarity
+from grm_rerank.records.queries import Example
 
 _Row = TypeVar("_Row")
 

@@ -15,12 +15,11 @@ from grm_rerank.direction.heads import Linear
 from grm_rerank.errors import ModelError
 from grm_rerank.files.storage import starter_path
 from grm_rerank.fit.labelled import FOLDS, Read
-from grm_rerank.fit.linear import fit_linear
 from grm_rerank.fit.shipped import spread
-from grm_rerank.fit.vector import Rows, fit_vectors, out_of_fold
+from grm_rerank.fit.solvers import Rows, fit_linear, fit_vectors, out_of_fold
 from grm_rerank.read.reader import Reader
-from grm_rerank.read.recipe import Layout, Recipe
-from grm_rerank.read.units import Unit
+from grm_rerank.read.reading import Recipe
+from grm_rerank.read.units import Layout, Unit
 from grm_rerank.records.base import Array
 from grm_rerank.records.queries import Query
 

@@ -14,7 +14,7 @@ from pydantic import Field, PositiveInt
 from grm_rerank.errors import GeneratorError, GrmError, GrmWarning, InputError, first_line
 from grm_rerank.files.storage import short_digest
 from grm_rerank.records.base import Record
-from grm_rerank.records.limits import MAX_CANDIDATES
+from grm_rerank.records.defaults import MAX_CANDIDATES
 from grm_rerank.records.messages import Message, message_has_more_than_text, message_text
 from grm_rerank.records.queries import Prompt, Sample, Tools, candidate_text
 from grm_rerank.records.tools import in_openai_form

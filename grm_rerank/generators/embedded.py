@@ -4,8 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from grm_rerank.backends.protocol import Backend
-from grm_rerank.backends.vllm.backend import VLLMBackend
-from grm_rerank.backends.vllm.remote import RemoteEngine
+from grm_rerank.backends.vllm.backend import RemoteEngine, VLLMBackend
 from grm_rerank.generators.base import Generator
 from grm_rerank.generators.openai import OpenAIGenerator
 from grm_rerank.generators.vllm import VLLMGenerator

@@ -1,8 +1,10 @@
 """Samples from any server that speaks OpenAI's chat API: `vllm serve`, Ollama, llama.cpp or a hosted one."""
 
 import asyncio
+import logging
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -17,12 +19,22 @@ from grm_rerank.generators.base import (
     generating,
     options_digest,
 )
-from grm_rerank.generators.completions import Completions, moved_on
-from grm_rerank.generators.parameters import Parameters
+from grm_rerank.generators.replies import Completion, complaint, completion_of, merged
 from grm_rerank.records.queries import Sample, Tools
+from grm_rerank.text.traces import final_answers
+
+logger = logging.getLogger(__name__)
 
 CONCURRENT_REQUESTS = 8
 API_KEY = "GRM_RERANK_GENERATOR_API_KEY"
+
+_DISPENSABLE = ("max_tokens", "chat_template_kwargs", "seed", "top_p", "temperature")
+# Not "too large" or "out of range": a wrong value is the caller's to mend.
+_NOT_TAKEN = re.compile(
+    r"unsupported|not support|unrecognized|unknown|unexpected|not (?:permitted|allowed)|cannot both|deprecated",
+    re.IGNORECASE,
+)
+_OVER_THE_WINDOW = re.compile(r"maximum context length|max_model_len", re.IGNORECASE)
 
 
 class OpenAIGenerator(EngineGenerator):
@@ -120,3 +132,116 @@ def _client_of(base_url: str | None, api_key: str | None, **options: Any) -> Any
         return stranger(openai.OpenAI, url, api_key or os.environ.get(API_KEY), **options)
     api_key = api_key or os.environ.get("OPENAI_API_KEY") or os.environ.get(API_KEY) or NO_KEY
     return openai.OpenAI(base_url=url, api_key=api_key.strip(), **options)
+
+
+def is_rejection(error: Exception) -> bool:
+    return getattr(error, "status_code", None) in (400, 422)
+
+
+def moved_on(request: dict[str, Any], drawn: int) -> dict[str, Any]:
+    """vLLM seeds sample i with seed + i; the same seed would repeat one."""
+    return request if request.get("seed") is None else request | {"seed": request["seed"] + drawn}
+
+
+class Completions:
+    """`post` sends one request's body, and gives the reply's JSON."""
+
+    def __init__(self, post: Callable[[dict[str, Any]], Awaitable[Any]]) -> None:
+        self._post = post
+        self._models_without_n: set[str] = set()
+
+    async def sample(self, request: dict[str, Any], n: int, deadline: float | None = None) -> Completion:
+        """`n` choices, less any that fail or miss the `deadline` on the loop's clock. It raises if all do."""
+        together, given = await self._together(request, n, deadline)
+        calls = [self._alone(moved_on(request, number), deadline) for number in range(given, n)]
+        outcomes = [*together, *await asyncio.gather(*calls, return_exceptions=True)]
+        completions = [each for each in outcomes if isinstance(each, Completion)]
+        if not completions:
+            raise next(each for each in outcomes if isinstance(each, BaseException))
+        if n > 1 and given <= 1:  # Had they failed one at a time too, `n` was not the trouble.
+            self._models_without_n.add(str(request.get("model")))
+        completion = merged(completions)
+        return completion.model_copy(update={"choices": completion.choices[:n]})
+
+    async def _together(
+        self, request: dict[str, Any], n: int, deadline: float | None
+    ) -> tuple[list[Completion], int]:
+        """The first reply, if one is needed to find out what `n` does, and how many samples it accounts for."""
+        if n == 1 or str(request.get("model")) in self._models_without_n:
+            return [], 0
+        try:
+            async with asyncio.timeout_at(deadline):
+                reply = await self._post(request | {"n": n})
+        except Exception as error:
+            if not is_rejection(error):
+                raise
+            return [await self._alone(request, deadline)], 1
+        return [completion_of(reply)], len(reply["choices"])
+
+    async def _alone(self, request: dict[str, Any], deadline: float | None) -> Completion:
+        async with asyncio.timeout_at(deadline):
+            completion = completion_of(await self._post(request))
+        return completion.model_copy(update={"choices": completion.choices[:1]})
+
+
+class Parameters:
+    """`post` sends one request's body, and gives the reply's JSON."""
+
+    def __init__(self, post: Callable[[dict[str, Any]], Any], thinking_tokens: int) -> None:
+        self._post = post
+        self._thinking_tokens = thinking_tokens
+        self._refused: set[str] = set()
+        self._thinks = False
+
+    def post(self, request: dict[str, Any]) -> Any:
+        has_room = self._thinks
+        reply = self._accepted(request)
+        has_room = has_room or "max_tokens" in self._refused
+        if has_room or not (self._thinking_tokens and "max_tokens" in request and _is_starved(reply)):
+            return reply
+        logger.info("The model thinks first, so a sample may take %d more tokens", self._thinking_tokens)
+        self._thinks = True
+        return self._accepted(request)
+
+    def _accepted(self, request: dict[str, Any]) -> Any:
+        refused = self._refused.copy()
+        while True:
+            body = self._mended(request, refused)
+            try:
+                reply = self._post(body)
+                break
+            except Exception as error:
+                said = complaint(getattr(error, "body", None)) if is_rejection(error) else ""
+                if name := refused_name(said, body):
+                    refused.add(name)
+                elif self._thinks and "max_tokens" in body and _OVER_THE_WINDOW.search(said):
+                    # The room to think does not fit, so the window is the tighter limit.
+                    request = {name: value for name, value in request.items() if name != "max_tokens"}
+                else:
+                    raise
+        for name in sorted(refused - self._refused):  # Only a success shows that they were the trouble.
+            logger.info("The model does not take %s, so it is no longer sent", name)
+        self._refused.update(refused)
+        return reply
+
+    def _mended(self, request: dict[str, Any], refused: set[str]) -> dict[str, Any]:
+        body = {name: value for name, value in request.items() if name not in refused}
+        if "max_tokens" in request and "max_tokens" in refused:  # The mark of OpenAI's reasoning models
+            body["max_completion_tokens"] = request["max_tokens"] + self._thinking_tokens
+        elif "max_tokens" in request and self._thinks:
+            body["max_tokens"] += self._thinking_tokens
+        return body
+
+
+def refused_name(said: str, body: dict[str, Any]) -> str | None:
+    named = [name for name in _DISPENSABLE if name in body and re.search(rf"\b{name}\b", said)]
+    if not named or not _NOT_TAKEN.search(said):
+        return None
+    # Of two that may not go together, keep top_p only if it does something.
+    return "temperature" if named == ["top_p", "temperature"] and body["top_p"] != 1 else named[0]
+
+
+def _is_starved(reply: Any) -> bool:
+    """Whether the limit ended a sample before its answer began."""
+    samples = [choice.sample for choice in completion_of(reply).choices]
+    return any(sample.cut_off and not final_answers([sample.text], [True])[0] for sample in samples)

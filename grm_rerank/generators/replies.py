@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from grm_rerank.errors import GeneratorError
 from grm_rerank.records.base import Text
-from grm_rerank.records.markup import before_any_call, calls_in
+from grm_rerank.records.calls import before_any_call, calls_in
 from grm_rerank.records.messages import as_tool_call
 from grm_rerank.records.queries import Sample, Tools, candidate_text
 from grm_rerank.text.traces import final_answer

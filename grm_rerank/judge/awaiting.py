@@ -3,15 +3,47 @@
 import asyncio
 import threading
 from collections import deque
-from collections.abc import AsyncIterator, Generator, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import update_wrapper
+from inspect import signature, unwrap
 from itertools import takewhile
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, ParamSpec, Self, TypeVar, get_args
 
-from grm_rerank.backends.protocol import Steps
+from grm_rerank.backends.protocol import Steps, finish
 
 Value = TypeVar("Value")
+_Arguments = ParamSpec("_Arguments")
+
+
+def blocking(method: Callable[_Arguments, Steps[Value]]) -> Callable[_Arguments, Value]:
+    """Make a method that is written in steps run them all, and return their result."""
+
+    def finished(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> Value:
+        return finish(method(*arguments, **options))
+
+    own = signature(method)
+    result = get_args(own.return_annotation)[-1]
+    # `help` must show what the caller gets, and not the steps.
+    vars(update_wrapper(finished, method))["__signature__"] = own.replace(return_annotation=result)
+    finished.__annotations__ = method.__annotations__ | {"return": result}
+    return finished
+
+
+def awaitable(method: Callable[_Arguments, Value]) -> Callable[_Arguments, Coroutine[Any, Any, Value]]:
+    """Make the `async` twin of a `blocking` method. It runs in a thread, and no pass begins once it is cancelled."""
+
+    def steps(*arguments: Any, **options: Any) -> Steps[Value]:
+        value: Value = yield from unwrap(method)(*arguments, **options)
+        return value
+
+    async def awaited(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> Value:
+        return await in_a_thread(steps(*arguments, **options))
+
+    update_wrapper(awaited, method)
+    awaited.__name__ = awaited.__qualname__ = f"a{method.__name__}"
+    return awaited
 
 
 class Awaited(Generic[Value]):

@@ -14,11 +14,10 @@ from grm_rerank.judge.pipeline import Pipeline
 from grm_rerank.judge.route import Terms
 from grm_rerank.judge.verdicts import verdicts_of
 from grm_rerank.read.case import Case, prepare
-from grm_rerank.read.growing import whole_units
 from grm_rerank.read.plan import Growing
 from grm_rerank.read.reading import Reading
-from grm_rerank.read.units import Unit, units_of
-from grm_rerank.records.limits import MAX_STREAMED_LINES, MAX_TEXT_CHARACTERS
+from grm_rerank.read.units import Unit, units_of, whole_units
+from grm_rerank.records.defaults import MAX_STREAMED_LINES, MAX_TEXT_CHARACTERS
 from grm_rerank.records.picks import Pick, Sentence
 from grm_rerank.records.queries import Prompt, Sample
 from grm_rerank.text.traces import answer_span, is_all_trace, was_opened_by_template
@@ -181,3 +180,9 @@ class Listener:
             self._unanswered, query=query, texts=[self.text[first : units[-1].whole[1]]], offset=first
         )
         return case, [unit.moved(-first) for unit in units]
+
+
+def sentence_listener(pipeline: Pipeline, prompt: Prompt, terms: Terms, thinking: bool) -> Listener:
+    if not (listener := Listener(pipeline, prompt, terms, thinking)).judges_sentences:
+        raise InputError("a stream is checked sentence by sentence, which needs a context; give context=")
+    return listener

@@ -13,10 +13,9 @@ from typing import Any
 from scipy.special import logit
 
 from grm_rerank.generators.base import Conversation, as_samples
-from grm_rerank.judge.feedback import feedback_on
 from grm_rerank.judge.route import Terms
-from grm_rerank.judge.shown import joined
-from grm_rerank.read.background import Background
+from grm_rerank.judge.shown import feedback_on, joined
+from grm_rerank.read.case import Background
 from grm_rerank.records.picks import Pick, Sentence
 from grm_rerank.records.queries import Prompt
 from grm_rerank.text.traces import final_answer

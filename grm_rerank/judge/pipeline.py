@@ -2,38 +2,38 @@
 
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
 from grm_rerank.backends.protocol import Steps, finish
 from grm_rerank.direction.direction import Direction, digest_of
-from grm_rerank.direction.signals import lone_signals
-from grm_rerank.errors import GrmError, GrmWarning
-from grm_rerank.judge.calls import call_query, violations
-from grm_rerank.judge.decide import decide
+from grm_rerank.direction.heads import lone_signals
+from grm_rerank.errors import GrmError, GrmWarning, InputError
+from grm_rerank.judge.decide import decide, kind_mismatch
 from grm_rerank.judge.ranking import decliners_prevail, declining, votes_by_kind
 from grm_rerank.judge.route import (
     AUTO_TASKS,
     Route,
     Terms,
+    call_query,
     checks_calls,
     checks_contexts,
     fitting_task,
     has_passages,
     needs_a_gate,
+    violations,
 )
-from grm_rerank.judge.trust import kind_mismatch
 from grm_rerank.judge.verdicts import Verdicts, scores_of, verdicts_of
 from grm_rerank.read.case import Case
 from grm_rerank.read.plan import Plan
 from grm_rerank.read.reader import Reader
 from grm_rerank.read.reading import Reading
 from grm_rerank.records.base import Array
+from grm_rerank.records.calls import calls_in
 from grm_rerank.records.defaults import AUTO, Key
-from grm_rerank.records.markup import calls_in
 from grm_rerank.records.picks import Pick, RankedAnswer
 from grm_rerank.records.queries import Prompt, Query, Sample
 from grm_rerank.text.keys import key_named
@@ -48,6 +48,12 @@ _ABSTAINING: dict[str, Any] = dict.fromkeys(("answer", "index", "label")) | {
     "selected": [],
     "sentences": [],
 }
+
+OnError: TypeAlias = Literal["raise", "return"]
+
+# Several passes' worth are read ahead, so that few passes end half full.
+_PASSES_AHEAD = 6
+_MOST_QUERIES_AHEAD = 128
 
 
 @dataclass(frozen=True)
@@ -313,3 +319,80 @@ def _replies_among(query: Query) -> set[int]:
 
 def _mostly_replies(query: Query) -> bool:
     return 2 * len(_replies_among(query)) > len(query.samples) > 1
+
+
+def picking_many(
+    pipeline: Pipeline, queries: Any, terms: Terms, on_error: OnError
+) -> Iterator[Pick | GrmError | None]:
+    if on_error not in get_args(OnError):
+        raise InputError(f"on_error must be 'raise' or 'return', not {on_error!r}")
+    if isinstance(queries, str | Query | Mapping) or not isinstance(queries, Iterable):
+        raise InputError(f"queries must be an iterable of Query, not one {type(queries).__name__}")
+    outcomes = pick_each(pipeline, queries, terms)
+    return _raising(outcomes) if on_error == "raise" else outcomes
+
+
+def pick_each(
+    pipeline: Pipeline,
+    queries: Iterable[Any],
+    terms: Terms,
+    asked: Callable[[Query, Terms], tuple[Query, Terms]] | None = None,
+    passes_ahead: int = _PASSES_AHEAD,
+) -> Iterator[Pick | GrmError | None]:
+    """A pick or an error for each query, and None at each pause between passes.
+
+    An error among the queries keeps its place among the picks. `asked` may change what is asked of each.
+    """
+    waiting: list[Job | GrmError] = []
+    tokens = 0
+    source = iter(queries)
+    while True:
+        try:
+            query = next(source)
+        except StopIteration:
+            break
+        except Exception:  # Say, a bad row in a file: the rows before it still get their picks.
+            yield from _picked(pipeline, waiting)
+            raise
+        try:
+            query = _as_query(query)
+            job = pipeline.job(*asked(query, terms)) if asked else pipeline.job(query, terms)
+        except GrmError as error:
+            waiting.append(error)
+        else:
+            waiting.append(job)
+            tokens += job.plan.size
+        if (
+            tokens >= passes_ahead * pipeline.reader.backend.pass_tokens
+            or len(waiting) >= _MOST_QUERIES_AHEAD
+        ):
+            yield from _picked(pipeline, waiting)
+            waiting, tokens = [], 0
+    yield from _picked(pipeline, waiting)
+
+
+def _as_query(query: Any) -> Query:
+    if isinstance(query, GrmError):
+        raise query
+    if isinstance(query, Mapping):
+        return Query(**{str(name): value for name, value in query.items()})
+    if not isinstance(query, Query):
+        raise InputError(f"a query must be a Query or a dict of its fields, not {type(query).__name__}")
+    return query
+
+
+def _picked(pipeline: Pipeline, waiting: list[Job | GrmError]) -> Iterator[Pick | GrmError | None]:
+    picks = iter((yield from pipeline.outcomes([each for each in waiting if isinstance(each, Job)])))
+    for each in waiting:
+        yield next(picks) if isinstance(each, Job) else each
+
+
+def _raising(outcomes: Iterable[Pick | GrmError | None]) -> Iterator[Pick | None]:
+    for outcome in outcomes:
+        if isinstance(outcome, GrmError):
+            raise outcome
+        yield outcome
+
+
+def without_pauses(outcomes: Iterable[Pick | GrmError | None]) -> Iterator[Pick | GrmError]:
+    return (outcome for outcome in outcomes if outcome is not None)

@@ -1,17 +1,21 @@
-"""Which words of a unit are in doubt, and what its source says. Neither takes another pass."""
+"""Where a unit is wrong: the faults of its form, the words in doubt, and what its source says."""
 
 import re
 from collections.abc import Iterator
 
 import numpy as np
 
-from grm_rerank.read.background import Source
-from grm_rerank.read.case import Case
+from grm_rerank.read.case import Case, Source
 from grm_rerank.read.units import Unit
 from grm_rerank.records.base import Array
 from grm_rerank.records.picks import Evidence, Stretch
-from grm_rerank.text.blocks import Span
-from grm_rerank.text.escapes import unescaped
+from grm_rerank.text.citations import invented, linked
+from grm_rerank.text.code import unescaped
+from grm_rerank.text.sentences import Span
+from grm_rerank.text.working import sums_in
+
+_FENCE = re.compile(r"(?:\S{1,4} +)?(?:```|~~~)")
+_LINK_OR_WORD = re.compile(r"[^\s()<>\[\]]+")
 
 _AS_DOUBTFUL = 1.0  # in logits, as the worst piece
 _MOST_SUSPECTS, _MOST_PIECES = 5, 50
@@ -21,6 +25,25 @@ _UNSPACED = r"\u3040-\u9fff"
 _WORD = re.compile(
     rf"[$€£-]{{0,2}}[^\W{_UNSPACED}](?>(?:[-.,:/'\u2019]?[^\W{_UNSPACED}])*)%?|[^\s*`.,;:!?()\"]"
 )
+
+
+def faults(case: Case, text: str, unit: Unit) -> list[Span] | None:
+    """None if it has none. Else their places in what it has `said`, though a citation's lies outside that."""
+    if unit.block and _FENCE.match(text, unit.block.start):
+        return None  # No link in code is followed, and `=` is no sum there.
+    keys = (unit.path or "").replace("/", " ").replace("~1", "/")
+    has_invented = invented(linked(f"{keys} {text[unit.start : unit.end]}"), case.addresses)
+    slips = [
+        (each.result, each.end)
+        for each in sums_in("" if unit.form == "whole" else unit.said)
+        # One that the user or a source wrote may be quoted, to say that it is wrong.
+        if not (each.is_right or case.sources.holds(unit.said[each.start : each.end].strip()))
+    ]
+    if not has_invented:
+        return slips or None
+    return [
+        each.span() for each in _LINK_OR_WORD.finditer(unit.said) if invented(linked(each[0]), case.addresses)
+    ] + slips
 
 
 def doubted(unit: Unit, pieces: list[Span], logits: Array) -> list[Span]:

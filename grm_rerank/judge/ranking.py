@@ -1,4 +1,4 @@
-"""Verdicts on units -> a question's answers, best first."""
+"""Verdicts on units -> a question's answers, best first; and how many more samples could change that."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,17 +7,20 @@ import numpy as np
 from scipy.special import expit
 
 from grm_rerank.direction.heads import Heads, Linear
-from grm_rerank.judge.features import answer_features, capped
-from grm_rerank.judge.verdicts import Verdicts
-from grm_rerank.read.case import Case
+from grm_rerank.judge.verdicts import Verdicts, answer_features, capped
+from grm_rerank.read.case import Case, prepare
 from grm_rerank.records.base import Array
+from grm_rerank.records.defaults import Key
 from grm_rerank.records.picks import RankedAnswer, ReplyKind
-from grm_rerank.records.queries import Kind, Sample
+from grm_rerank.records.queries import Example, Kind, Prompt, Sample
 
 # A majority is large with this share of the votes, and this many more than the runner-up.
 _LARGE_SHARE = 0.75
 _LARGE_LEAD = 4
 _SURE = 0.5  # what a claim must reach, where most samples make none
+
+_SURE_LEAD = 3  # votes over the runner-up
+_ENOUGH_TO_GIVE_UP = 4  # samples, or half of `n` if that is more
 
 
 def lacks_rivals(case: Case, kind: Kind) -> bool:
@@ -112,4 +115,32 @@ def _large_majority(case: Case) -> int | None:
     first, second, *_ = sorted([*votes, 0], reverse=True)
     return (
         votes.index(first) if first >= _LARGE_SHARE * sum(votes) and first - second >= _LARGE_LEAD else None
+    )
+
+
+def next_round(prompt: Prompt, samples: Sequence[Sample], n: int, key: Key) -> int:
+    """How many more to draw, of at most `n` in all: the fewest that could end the sampling."""
+    if not samples:
+        return min(n, _SURE_LEAD)
+    case = prepare(prompt.answered_by(samples), "samples", key or "auto")
+    votes = [len(answer.indices) for answer in case.answers if not answer.is_unfinished]
+    first, second, *_ = sorted([*votes, 0, 0], reverse=True)
+    # While no two agree the model is guessing, and more guesses seldom help.
+    most = min(n, max(_ENOUGH_TO_GIVE_UP, n // 2)) if first < 2 else n
+    return max(0, min(_SURE_LEAD - (first - second), most - len(samples)))
+
+
+def stopped_early(example: Example, key: Key) -> Example:
+    """With only the samples that would have been drawn."""
+    samples, drawn = example.query().samples, 0
+    while count := next_round(example.prompt, samples[:drawn], len(samples), key):
+        drawn += count
+    return example.model_copy(
+        update={
+            "candidates": example.candidates[:drawn],
+            "correct": [index for index in example.correct if index < drawn],
+            "cut_off": [index for index in example.cut_off if index < drawn],
+            "wrong_spans": example.wrong_spans and example.wrong_spans[:drawn],
+            "baseline": example.baseline and example.baseline[:drawn],
+        }
     )

@@ -13,9 +13,9 @@ from tokenizers import Encoding, Tokenizer
 
 from grm_rerank.backends.protocol import Span, Tokens
 from grm_rerank.errors import InputError, ModelError
-from grm_rerank.read.background import Background
-from grm_rerank.read.recipe import TEMPLATE, Readout
-from grm_rerank.records.limits import MAX_CONTEXT_TOKENS, MAX_LISTED
+from grm_rerank.read.case import Background
+from grm_rerank.read.reading import TEMPLATE, Readout
+from grm_rerank.records.defaults import MAX_CONTEXT_TOKENS, MAX_LISTED
 from grm_rerank.text.sentences import sentence_spans
 
 _BEFORE_QUESTION = len("Question: ")

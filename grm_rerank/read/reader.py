@@ -1,33 +1,45 @@
-"""Prepare and read: the one door to a back end."""
+"""The one door to a back end: open it, prepare a query, and read it."""
 
 import math
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate, islice, takewhile
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from grm_rerank.backends.cache import StateCache
 from grm_rerank.backends.protocol import Backend, Request, Result, Span, Steps, finish
+from grm_rerank.backends.vllm.backend import RemoteEngine, VLLMBackend, try_out
 from grm_rerank.errors import InputError
-from grm_rerank.read.background import Background
-from grm_rerank.read.case import Case, prepare
+from grm_rerank.read.case import Background, Case, prepare
 from grm_rerank.read.encoder import Encoder
-from grm_rerank.read.fingerprint import FINGERPRINT_TEXTS
-from grm_rerank.read.passages import PassageSpans
-from grm_rerank.read.plan import Growing, Plan
-from grm_rerank.read.reading import Reading
-from grm_rerank.read.recipe import Recipe
+from grm_rerank.read.plan import Growing, PassageSpans, Plan
+from grm_rerank.read.reading import Reading, Recipe
 from grm_rerank.read.units import units_of
 from grm_rerank.records.base import Array
-from grm_rerank.records.defaults import Key
+from grm_rerank.records.defaults import CONTEXT_CACHE_GB, Key
 from grm_rerank.records.queries import Kind, Prompt, Query
+
+if TYPE_CHECKING:
+    from grm_rerank.backends.local.hardware import Device, Dtype
 
 _CASES_PER_SAVE = 16
 _CONTEXTS_REMEMBERED = 32  # by their passages' states, which take up to some 10 MB
 
 _Remembered = tuple[PassageSpans, tuple[int, ...]]  # and the layers
+
+# Part of file format 1: stored fingerprints are the states of exactly these texts.
+FINGERPRINT_TEXTS = (
+    ("2 + 2?", "4"),
+    ("Is ice hot?", "Yes"),
+    ("Capital of Peru?", "Lima"),
+    ("Who are you?", "I cannot say."),
+)
+
+MIN_SIMILARITY = 0.97
 
 
 class Reader:
@@ -164,3 +176,50 @@ class Reader:
             cache.put(request, recipe.layers, result)
             results[request] = result
         return results
+
+
+def similarity(first: Array, second: Array) -> float:
+    """The cosine of two fingerprints. They are mean-centred, since all states share a large common part."""
+    if first.shape != second.shape:
+        return 0.0
+    return float(np.vdot(first, second) / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-12))
+
+
+def is_url(model: Any) -> bool:
+    return isinstance(model, str) and model.lower().startswith(("http://", "https://"))
+
+
+def open_backend(
+    model: Any,
+    *,
+    device: "Device" = "auto",
+    dtype: "Dtype" = "auto",
+    revision: str | None = None,
+    tokenizer: Any = None,
+    context_cache_gb: float = CONTEXT_CACHE_GB,
+    recorded: str | None = None,
+) -> Backend:
+    """`recorded` is the number type that "auto" should be, for weights that we load ourselves."""
+    model = RemoteEngine(model) if is_url(model) else model
+    is_llm = "vllm" in sys.modules and isinstance(model, sys.modules["vllm"].LLM)
+    if not (is_llm or isinstance(model, RemoteEngine)):
+        from grm_rerank.backends.local.backend import LocalBackend
+
+        return LocalBackend(
+            model,
+            device=device,
+            dtype=dtype,
+            revision=revision,
+            tokenizer=tokenizer,
+            context_cache_gb=context_cache_gb,
+            recorded=recorded,
+        )
+    if (device, dtype, revision, tokenizer) != ("auto", "auto", None, None):
+        raise InputError("a vLLM engine has its own device, dtype, revision and tokenizer; leave those out")
+    if is_llm:
+        from grm_rerank.backends.vllm.offline import OfflineEngine
+
+        model = OfflineEngine(model)
+    backend = VLLMBackend(model)
+    try_out(backend)
+    return backend

@@ -10,8 +10,7 @@ from jsonschema import Draft7Validator, Draft202012Validator, ValidationError, v
 from referencing import Registry
 
 from grm_rerank.errors import InputError, first_line
-from grm_rerank.records.calls import BROKEN, Call, dumped
-from grm_rerank.records.markup import calls_in
+from grm_rerank.records.calls import BROKEN, Call, calls_in, dumped
 from grm_rerank.records.tools import Tool, function_of, schema_of, schemas_by_name, without_references
 
 # Schemas that were made from Python signatures often keep Python's names.

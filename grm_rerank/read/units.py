@@ -4,17 +4,17 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import takewhile
 from typing import Literal, NamedTuple, TypeAlias
 
-from grm_rerank.read.recipe import Layout
-from grm_rerank.records.calls import dumped, written
-from grm_rerank.records.markup import calls_in
+from grm_rerank.records.calls import calls_in, dumped, written
 from grm_rerank.records.picks import Block
-from grm_rerank.text.blocks import Span, Value, cells, json_values, regions
 from grm_rerank.text.citations import without_citations
 from grm_rerank.text.code import without_json
-from grm_rerank.text.sentences import sentence_spans
+from grm_rerank.text.sentences import Span, Value, cells, json_values, regions, sentence_spans
 
+# An answer is one unit, as it is written or as the calls that it makes; or each sentence or step is one.
+Layout: TypeAlias = Literal["whole", "calls", "sentences", "steps"]
 # "markup" holds a table or code together, and claims nothing. A "tool" is the name in a call.
 Form: TypeAlias = Literal["whole", "step", "sentence", "cell", "field", "code", "tool", "argument", "markup"]
 
@@ -26,6 +26,13 @@ _TICKS = dict.fromkeys("✓✔✅☑", "yes") | dict.fromkeys("✗✘❌✖", "n
 _LONGEST_NAME = 80  # of a row, a column or a key, as it is read before a value
 _MOST_NAMES = 4
 _DEEPEST_INDENT = 16
+
+# A unit is whole if it is the same before each of these: a line that goes on, and closes any quotation or aside; a
+# citation, followed by a new sentence; and the rest of a table.
+_ENDINGS = ('x"\u201d\u201c)\uff09」》` x', "[1] X", "|-|\n|-|\n|x|")
+_UNFINISHED_WORD = re.compile(r"(?<![^\s\u3000-\u9fff\uff01-\uff60])[^\s\u3041-\u9fff]*+\Z")
+_MARK_BEGUN = r"[ ,;]*+[\[(【<\uff08\uff3b][^\])】>\uff09\uff3d\n]{0,600}+"
+_OPEN_MARK = re.compile(rf"(?:{_MARK_BEGUN}.){{0,20}}{_MARK_BEGUN}\Z")  # after any that are closed
 
 
 class Unit(NamedTuple):
@@ -194,3 +201,17 @@ def _unquoted(value: str) -> str:
         if value.startswith('"'):
             return str(json.loads(value)).encode().decode()
     return value
+
+
+def whole_units(text: str) -> list[Unit]:
+    """The first of a gate's units of any text that begins so."""
+    if unfinished := _UNFINISHED_WORD.search(text):
+        text = text[: unfinished.start()]
+    text = text.removesuffix("\r")  # The rest of a line's end is still to come.
+
+    def is_whole(versions: tuple[Unit, ...]) -> bool:
+        _, end = versions[0].whole
+        return len(set(versions)) == 1 and end < len(text) and not _OPEN_MARK.match(text, end)
+
+    endings = zip(*(units_of(text + ending, "sentences") for ending in _ENDINGS), strict=False)
+    return [versions[0] for versions in takewhile(is_whole, endings)]

@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from grm_rerank.errors import InputError
-from grm_rerank.records.limits import MAX_TEXT_CHARACTERS
+from grm_rerank.records.defaults import MAX_TEXT_CHARACTERS
 
 Array: TypeAlias = NDArray[Any]
 

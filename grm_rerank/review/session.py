@@ -19,10 +19,8 @@ from grm_rerank.fit.finding import Progress
 from grm_rerank.records.base import Array
 from grm_rerank.records.defaults import GATE_THRESHOLD
 from grm_rerank.reranker import Reranker
-from grm_rerank.review.adapting import Adaptation, adapted
-from grm_rerank.review.estimates import Marked
-from grm_rerank.review.items import NEVER_PASSES, Item, Scoring, items_of
-from grm_rerank.review.marks import Label, Mark, Marks
+from grm_rerank.review.estimates import Adaptation, Marked, adapted
+from grm_rerank.review.marks import NEVER_PASSES, Item, Label, Mark, Marks, Scoring, items_of
 
 logger = logging.getLogger(__name__)
 

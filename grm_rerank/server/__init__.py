@@ -3,7 +3,6 @@
 from grm_rerank.errors import needs_extra
 
 with needs_extra("server"):
-    from grm_rerank.server.app import create_app
-    from grm_rerank.server.running import bind, run
+    from grm_rerank.server.app import bind, create_app, run
 
 __all__ = ["bind", "create_app", "run"]

@@ -1,11 +1,16 @@
-"""The routes."""
+"""The routes, and the socket that they are served on."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import os
+import signal
+import socket
+import threading
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
 from typing import Any, Literal
 
+import uvicorn
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
@@ -16,23 +21,19 @@ from starlette.exceptions import HTTPException
 from grm_rerank.chat.gating import gated
 from grm_rerank.chat.plans import Judgement
 from grm_rerank.errors import GeneratorError, GrmError, InputError
-from grm_rerank.judge.calls import answer_query, call_query
-from grm_rerank.judge.route import Terms
+from grm_rerank.judge.route import Terms, answer_query, call_query
 from grm_rerank.records.base import Text, describe
 from grm_rerank.records.defaults import KeyName, ServerSettings
 from grm_rerank.records.picks import Pick
 from grm_rerank.records.queries import Prompt, Query, Sample
 from grm_rerank.reranker import Reranker
-from grm_rerank.server.chat import chat_routes
 from grm_rerank.server.errors import UpstreamError, error_response
 from grm_rerank.server.guard import Guard
-from grm_rerank.server.metrics import Metrics, Timed
+from grm_rerank.server.openai import chat_routes, responses_routes
 from grm_rerank.server.proxy import Proxy
-from grm_rerank.server.responses import responses_routes
-from grm_rerank.server.scorer import Scorer, Task, Threshold
-from grm_rerank.server.tracing import NO_FASTAPI_TELEMETRY, Traced
+from grm_rerank.server.scorer import THREAD_NAME, Scorer, Task, Threshold, WorkerStoppedError
+from grm_rerank.server.telemetry import NO_FASTAPI_TELEMETRY, Metrics, Timed, Traced
 from grm_rerank.server.upstream import Upstream
-from grm_rerank.server.worker import WorkerStoppedError
 
 _STATUSES = {InputError: 422, GeneratorError: 502, WorkerStoppedError: 503, GrmError: 500}
 
@@ -140,3 +141,29 @@ async def _on_error(_: Request, error: Exception) -> Response:
     return error_response(
         next(status for kind, status in _STATUSES.items() if isinstance(error, kind)), str(error)
     )
+
+
+def bind(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except OSError as error:
+        raise GrmError(f"cannot listen on {host}, port {port}: {error.strerror}") from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def run(
+    app: FastAPI, listener: socket.socket, grace: int, on_exit: Callable[[], None] = lambda: None
+) -> None:
+    # Having finished its requests, uvicorn raises the signal again. That was a clean end, not a failure.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    config = uvicorn.Config(app, access_log=False, log_level="warning", timeout_graceful_shutdown=grace)
+    with suppress(KeyboardInterrupt):
+        uvicorn.Server(config).run([listener])
+    on_exit()
+    for worker in [thread for thread in threading.enumerate() if thread.name.startswith(THREAD_NAME)]:
+        worker.join(1)
+        if worker.is_alive():  # A pass cannot be interrupted, and Python aborts if it exits during one.
+            os._exit(0)

@@ -1,8 +1,11 @@
 """What a request to /v1 must pass before any work is done for it, and what ends that work if its client leaves."""
 
 import asyncio
+from collections.abc import Collection
 from contextlib import suppress
 from hmac import compare_digest
+from ipaddress import ip_address
+from urllib.parse import urlsplit
 
 from fastapi import Request, Response
 from starlette.requests import ClientDisconnect
@@ -10,7 +13,6 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from grm_rerank.records.defaults import ServerSettings
 from grm_rerank.server.errors import error_response
-from grm_rerank.server.hosts import comes_from_a_web_page
 
 
 class Guard:
@@ -109,3 +111,34 @@ class Guard:
             self._requests -= 1
             serving.cancel()
             leaving.cancel()
+
+
+def comes_from_a_web_page(request: Request, allowed: Collection[str]) -> bool:
+    server = request.scope.get("server")
+    if not (server and _is_loopback(server[0])):
+        return False
+    host, origin = _name_in(f"//{request.headers.get('host', 'localhost')}"), request.headers.get("origin")
+    allowed = {_name_in(f"//{name}") for name in allowed} - {""}
+    # A page cannot point an address elsewhere, as it can a name.
+    if not (host in allowed or _is_loopback(host) or _is_address(host)):
+        return True
+    return origin is not None and not (_name_in(origin) in {host, *allowed} or _is_loopback(_name_in(origin)))
+
+
+def _name_in(url: str) -> str:
+    try:
+        return (urlsplit(url).hostname or "").removesuffix(".")
+    except ValueError:
+        return ""
+
+
+def _is_address(name: str) -> bool:
+    try:
+        ip_address(name)
+    except ValueError:
+        return False
+    return True
+
+
+def _is_loopback(name: str) -> bool:
+    return ip_address(name).is_loopback if _is_address(name) else f".{name}".endswith(".localhost")

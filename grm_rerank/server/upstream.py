@@ -12,12 +12,11 @@ from opentelemetry import trace
 
 from grm_rerank.backends.clients import stranger, without_keys
 from grm_rerank.errors import GeneratorError
-from grm_rerank.generators.completions import Completions, is_rejection
-from grm_rerank.generators.parameters import refused_name
+from grm_rerank.generators.openai import Completions, is_rejection, refused_name
 from grm_rerank.generators.replies import Completion, checked_reply, complaint, completion_of, part_of
 from grm_rerank.records.defaults import ServerSettings
 from grm_rerank.server.errors import UpstreamError
-from grm_rerank.server.tracing import onward_headers, request_attributes, response_attributes, span
+from grm_rerank.server.telemetry import onward_headers, request_attributes, response_attributes, span
 
 # Only the client can shorten a prompt, name another model or slow down. A 401 is the operator's.
 _FOR_THE_CLIENT = (400, 404, 413, 422, 429)

@@ -1,7 +1,9 @@
-"""Where a text holds code, or JSON that has no fence."""
+"""Where a text holds code or JSON, and JSON as a model reads it best."""
 
+import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 _CODE = re.compile(
     r"""^[ \t]*+ (?: (?:[-*+]|\d{1,3}[.)]) [ ]++ )?
@@ -17,6 +19,9 @@ _OPENS_JSON = re.compile(
     re.VERBOSE,
 )
 _STRING_OR_BRACKET = re.compile(r'"(?>(?:[^"\\\n]++|\\.)*)"?|[][{}]')
+
+_ESCAPES = re.compile(r"\\\\|(?:\\u[0-9a-fA-F]{4})+")
+_MUST_STAY_ESCAPED = re.compile(r'[\x00-\x1f"\\\ud800-\udfff]')
 
 
 def code_blocks(text: str, *, if_all_close: bool = False) -> list[tuple[int, int]]:
@@ -51,3 +56,16 @@ def json_spans(text: str) -> Iterator[tuple[int, int]]:
                 end = token.end()
                 break
         yield opening.end(), end
+
+
+def unescaped(text: str) -> str:
+    """The same JSON value. Text that is no JSON object or array stays as it is."""
+    with suppress(ValueError, RecursionError):
+        if "\\u" in text and isinstance(json.loads(text), dict | list):
+            return _ESCAPES.sub(_letters, text)
+    return text
+
+
+def _letters(escapes: re.Match[str]) -> str:
+    letters: str = json.loads(f'"{escapes[0]}"')
+    return _MUST_STAY_ESCAPED.sub(lambda letter: json.dumps(letter[0])[1:-1], letters)

@@ -10,12 +10,11 @@ from grm_rerank.text.values import (
     LONGEST_FORMULA,
     RELATION,
     SCALE,
-    SCALES,
     Value,
     canonical_value,
     units_in,
 )
-from grm_rerank.text.words import uncapitalised
+from grm_rerank.text.words import SCALES, uncapitalised
 
 _ENDING = 20_000  # characters searched for a result, which bounds the time
 _LONGEST_PROBLEM = 6  # sentences

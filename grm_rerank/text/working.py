@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from itertools import pairwise, product
 from typing import NamedTuple
 
-from grm_rerank.text.arithmetic import calculate
 from grm_rerank.text.code import without_code
-from grm_rerank.text.values import SCALES
+from grm_rerank.text.values import calculate
+from grm_rerank.text.words import SCALES
 
 _SIGNS = str.maketrans("\u00d7\u22c5\u00b7\u2715\u2217\u00f7\u2212\u2013[]\u00a0\u202f", "*****/--()  ")
 # Bold type, LaTeX's escapes and a bullet.

@@ -4,9 +4,8 @@ from grm_rerank.adapting import needs_extra
 
 with needs_extra("langchain"):
     from grm_rerank.integrations.langchain.best_of_n import BestOfN
-    from grm_rerank.integrations.langchain.gate import AnswerGate
     from grm_rerank.integrations.langchain.guard import ToolGuardMiddleware
     from grm_rerank.integrations.langchain.middleware import AnswerGateMiddleware
-    from grm_rerank.integrations.langchain.picker import AnswerPicker
+    from grm_rerank.integrations.langchain.runnables import AnswerGate, AnswerPicker
 
 __all__ = ["AnswerGate", "AnswerGateMiddleware", "AnswerPicker", "BestOfN", "ToolGuardMiddleware"]

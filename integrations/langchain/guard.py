@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import reduce
 from typing import Any
 
-from grm_rerank.integrations._shared import LogPath, OnVerdict
+from grm_rerank.integrations import LogPath, OnVerdict
 from grm_rerank.integrations.langchain.middleware import Refusing, chat_of, reply_in
 from langchain.agents.middleware import ExtendedModelResponse, ModelRequest, ModelResponse, ToolCallRequest
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage

@@ -1,12 +1,11 @@
-"""LangChain's values as ours."""
+"""LangChain's values as ours, and calls to its models that no stream or callback hears."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from grm_rerank.integrations.langchain.unheard import invoked
 from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, BaseMessage, convert_to_openai_messages
-from langchain_core.runnables import Runnable
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from grm_rerank import Chunk, InputError, Sample
@@ -21,6 +20,8 @@ _FILTERED = {"content_filter", "content_filtered", "guardrail_intervened", "refu
 
 _CALL_FIELDS = ("tool_calls", "function_call", "parsed")
 _CALL_PARTS = ("tool_use", "tool_call", "function_call")
+
+UNHEARD: RunnableConfig = {"callbacks": [], "tags": ["nostream"]}
 
 
 def field(given: Any, name: str) -> Any:
@@ -168,3 +169,29 @@ def as_context(context: Any) -> Any:
     if isinstance(context, Document):
         return with_addresses(context.page_content, context.metadata)
     return [as_context(passage) for passage in context] if isinstance(context, list | tuple) else context
+
+
+def invoked(call: Callable[[Any], Any], given: Any) -> Any:
+    return RunnableLambda(lambda given: call(given)).invoke(given, UNHEARD)
+
+
+async def ainvoked(call: Callable[[Any], Awaitable[Any]], given: Any) -> Any:
+    async def enclosed(given: Any) -> Any:
+        return await call(given)
+
+    return await RunnableLambda(enclosed).ainvoke(given, UNHEARD)
+
+
+def streamed(runnable: Runnable[Any, Any], given: Any) -> Iterator[Any]:
+    def enclosed(given: Any) -> Iterator[Any]:
+        yield from runnable.stream(given)
+
+    return RunnableLambda(enclosed).stream(given, UNHEARD)
+
+
+def astreamed(runnable: Runnable[Any, Any], given: Any) -> AsyncIterator[Any]:
+    async def enclosed(given: Any) -> AsyncIterator[Any]:
+        async for each in runnable.astream(given):
+            yield each
+
+    return RunnableLambda(enclosed).astream(given, UNHEARD)

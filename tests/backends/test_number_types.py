@@ -57,7 +57,7 @@ def test_auto_keeps_to_a_certificate_and_never_quantises_a_writer(without_bfloat
 
 
 def test_without_our_kernels_half_precision_weights_stay_as_they_are_stored(tokenizer, tmp_path, monkeypatch):
-    monkeypatch.setattr(kernels, "_has", lambda *_: False)
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "DEFAULT")
     (model := tiny_model().bfloat16()).save_pretrained(tmp_path)
     ours = local_reader(tmp_path, tokenizer=tokenizer, device="cpu", dtype="float32")
     layers = ours.backend.load([4], head=False).module.layers
@@ -112,7 +112,8 @@ def test_cudnn_attention_is_put_back_when_threads_overlap():
 def test_a_download_that_will_not_do_is_not_begun(tmp_path, monkeypatch, disk, memory, cause):
     monkeypatch.setattr(hub.constants, "HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=disk))
-    monkeypatch.setattr(hardware, "_memory", lambda: memory)
+    for kind in ("virtual", "swap"):
+        monkeypatch.setattr(f"psutil.{kind}_memory", lambda: SimpleNamespace(total=memory / 2))
     with pytest.raises(ModelError, match=cause):
         Reranker.from_pretrained(PLAIN, device="cpu")
     assert not list(tmp_path.rglob("*.safetensors"))

@@ -11,7 +11,7 @@ from grm_rerank import InputError, ModelError, Query, Reranker
 from grm_rerank.backends.local import attention, kernels
 from grm_rerank.backends.local.taps import TappedModel
 from grm_rerank.read.case import prepare
-from grm_rerank.read.recipe import Recipe
+from grm_rerank.read.reading import Recipe
 
 READOUTS = ("last", "mean", "newline")
 QUERIES = [
@@ -107,25 +107,30 @@ def test_the_real_model_matches_in_one_pass_of_only_the_layers_read(small_model,
     assert_matches(reader, small_model, small_tokenizer, Recipe((30,), READOUTS, ("logprob",)))
 
 
-def test_a_long_text_matches_though_its_mlp_runs_in_pieces(tiny, tokenizer, monkeypatch):
-    monkeypatch.setattr(kernels, "_TOKENS_IN_A_PIECE", 192)
-    query = Query(question="When?", candidates=["1889"], context=PASSAGE * 10)
-    [reading] = read(local_reader(tiny, device="cpu", dtype="float32"), Recipe((4,), READOUTS), [query])
-    assert len(tokenizer.encode(query.context)) > kernels._TOKENS_IN_A_PIECE
-    np.testing.assert_allclose(reading.states, plain(tiny_model(), tokenizer, query, (4,))[0], atol=1e-4)
+def test_a_long_text_matches_though_its_mlp_runs_in_pieces(tokenizer, tmp_path, passes):
+    (model := tiny_model(max_position_embeddings=1024)).save_pretrained(tmp_path)
+    query = Query(
+        question="When?",
+        candidates=["1889", "Not before the spring of that year" * 6],
+        context=PASSAGE * 27,
+    )
+    reader = local_reader(tmp_path, tokenizer=tokenizer, device="cpu", dtype="float32")
+    [reading] = read(reader, Recipe((4,), READOUTS), [query])
+    assert max(length for _, length in passes) > kernels._TOKENS_IN_A_PIECE
+    np.testing.assert_allclose(reading.states, plain(model, tokenizer, query, (4,))[0], atol=1e-4)
 
 
 def test_without_the_packed_kernel_the_plain_one_runs(tiny, tokenizer, monkeypatch):
-    monkeypatch.setattr(kernels, "_has", lambda *_: False)
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "DEFAULT")
     reader = local_reader(tiny, device="cpu", dtype="int8")
     assert reader.model.number_type == "float32"
     assert_matches(reader, tiny_model(), tokenizer, Recipe((4,), READOUTS))
 
 
 @pytest.mark.skipif(not kernels.Int8Linear.is_available(), reason="there is no int8 kernel")
-@pytest.mark.parametrize("tokens_first", [True, False])
-def test_int8_is_close_and_no_neighbour_changes_a_token(tokens_first, monkeypatch):
-    monkeypatch.setattr(kernels, "_keeps_its_layout", lambda: tokens_first)
+@pytest.mark.parametrize("capability", ["AVX512", "AVX2"])
+def test_int8_is_close_and_no_neighbour_changes_a_token(capability, monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
     torch.manual_seed(0)
     linear, inputs = torch.nn.Linear(192, 64), torch.randn(1, 5, 192)
     inputs[..., 3] *= 30

@@ -12,10 +12,9 @@ from support import stand_in
 
 from grm_rerank import Direction, DirectionError, InputError, ModelError, Reranker
 from grm_rerank.backends.protocol import ModelFacts
-from grm_rerank.backends.vllm.identity import digest_of
 from grm_rerank.backends.vllm.internals import limited
-from grm_rerank.backends.vllm.pooling import Piece, Pooling
 from grm_rerank.backends.vllm.wire import Greeting, Order, first_needed, pack
+from grm_rerank.backends.vllm.worker import Piece, Pooling, digest_of
 
 WIDTH = 4
 ENGINE = Greeting(

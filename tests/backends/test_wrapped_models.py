@@ -15,7 +15,7 @@ from transformers import AutoModelForCausalLM
 from grm_rerank import InputError, ModelError, Query
 from grm_rerank.generators.transformers import TransformersGenerator
 from grm_rerank.read.case import prepare
-from grm_rerank.read.recipe import Recipe
+from grm_rerank.read.reading import Recipe
 
 KEPT = 140  # tokens of context
 
@@ -136,7 +136,7 @@ def test_an_adapter_beside_whole_weights_is_refused(adapter):
 
 
 def test_an_adapters_folder_without_peft_says_so(adapter, monkeypatch):
-    monkeypatch.setattr("grm_rerank.backends.local.adapters.is_peft_available", lambda: False)
+    monkeypatch.setattr("grm_rerank.backends.local.altered.is_peft_available", lambda: False)
     with pytest.raises(ModelError, match="pip install peft"):
         backend_of(adapter)
 

@@ -250,7 +250,7 @@ def test_long_rows_are_saved_one_by_one_and_a_killed_runs_draft_is_removed(
     command, reranker, source, tmp_path, monkeypatch
 ):
     out, saved = tmp_path / "out.csv", []
-    monkeypatch.setattr("grm_rerank.cli.options.open_reranker", lambda *_: reranker)
+    monkeypatch.setattr("grm_rerank.Reranker.from_pretrained", lambda *_, **__: reranker)
     journal = tmp_path / "out.csv.jsonl"
     monkeypatch.setattr(
         reranker.pipeline.reader.backend, "before_a_pass", lambda: saved.append(len(lines(journal)))

@@ -3,6 +3,7 @@
 import json
 from functools import wraps
 from typing import NamedTuple
+from unittest.mock import patch
 
 import openai
 import pytest
@@ -156,7 +157,8 @@ def by_haystack(reranker, case):
     gate = haystack_adapter.AnswerGate(
         threshold=case.threshold, unsupported=case.unsupported, fallback=FALLBACK
     )
-    gate._reranker = reranker
+    with patch("grm_rerank.Reranker.from_pretrained", return_value=reranker):
+        gate.warm_up()
     replies = list(map(ChatMessage.from_assistant, case.samples))
     return gate.run(case.question, replies, [Document(content=each) for each in case.context])["replies"][
         0

@@ -6,7 +6,7 @@ from markdown_it import MarkdownIt
 from support import ROOT, SMALL
 
 from grm_rerank import Direction
-from grm_rerank.direction.card import card_of
+from grm_rerank.cli.directions import card_of
 
 FILE = ROOT / "tests/fixtures/release-1/options.safetensors"
 

@@ -78,7 +78,7 @@ def test_calibrating_from_gold_answers(make, small_model):
 
 def test_the_manual(llm, monkeypatch, capsys):
     reuse(llm, monkeypatch)
-    [code] = [code for code in python_blocks(ROOT / "docs" / "generators.md") if "VLLMGenerator(" in code]
+    [code] = [code for code in python_blocks(ROOT / "docs/reference/samples.md") if "VLLMGenerator(" in code]
     exec(code, {})
     assert capsys.readouterr().out.count("(confidence 0.") == 1
 

@@ -10,7 +10,7 @@ from support import PASSAGE, ROOT, SMALL, TOOLS, WHEN, call, in_pieces, marked, 
 
 from grm_rerank import DirectionError, Example, InputError, ModelError, Reranker, calibrate
 from grm_rerank.backends.protocol import Request, Span, finish
-from grm_rerank.backends.vllm.pooling import Pooling
+from grm_rerank.backends.vllm.worker import Pooling
 
 pytestmark = [pytest.mark.vllm, pytest.mark.chat_model]
 
@@ -194,7 +194,7 @@ def test_an_interrupt_leaves_nothing_behind(llm, offline, real, monkeypatch):
     [
         ("grm_rerank.backends.vllm.internals._Tap._on_state", "layer 3 showed no state"),
         ("grm_rerank.backends.vllm.internals._Shortened", "from a cache"),
-        ("grm_rerank.backends.vllm.pooling.Pooling.add", "out of memory"),
+        ("grm_rerank.backends.vllm.worker.Pooling.add", "out of memory"),
     ],
 )
 def test_a_fault_in_a_step_is_an_error_and_never_a_state(fault, message, llm, offline, monkeypatch):
@@ -254,7 +254,7 @@ def test_the_example_and_the_manual(llm, scoring_server, monkeypatch, capsys):
     reuse(llm, monkeypatch)
     monkeypatch.setenv("GRM_RERANK_SCORER_API_KEY", "secret")
     run_example("vllm_best_of_n", SMALL)
-    blocks = python_blocks(ROOT / "docs" / "vllm.md")
+    blocks = python_blocks(ROOT / "docs/reference/vllm.md")
     for code in blocks:
         exec(code.replace("http://127.0.0.1:8000", scoring_server), {})
     assert capsys.readouterr().out.count("(confidence ") == 2 + len(blocks)

@@ -11,9 +11,9 @@ from safetensors.torch import save_file
 from support import ROOT, tiny_model
 
 from grm_rerank import ModelError
-from grm_rerank.backends.opening import open_backend
 from grm_rerank.backends.protocol import Request, Span
-from grm_rerank.backends.vllm.pooling import Pooling
+from grm_rerank.backends.vllm.worker import Pooling
+from grm_rerank.read.reader import open_backend
 
 pytestmark = pytest.mark.vllm
 

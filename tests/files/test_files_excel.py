@@ -6,7 +6,7 @@ import openpyxl
 import pytest
 
 from grm_rerank.errors import InputError
-from grm_rerank.files import excel
+from grm_rerank.files import tables
 from grm_rerank.files.examples import load_examples
 
 
@@ -124,6 +124,6 @@ def test_damaged_and_oversized_workbooks(path, monkeypatch):
     rewrite_sheet(path, "</sheetData>", "")
     with pytest.raises(InputError, match="is not a readable"):
         load_examples(path)
-    monkeypatch.setattr(excel, "MAX_UNPACKED_BYTES", 1_000)
+    monkeypatch.setattr(tables, "MAX_UNPACKED_BYTES", 1_000)
     with pytest.raises(InputError, match="unpacks to over"):
         load_examples(path)

@@ -10,7 +10,7 @@ import pytest
 from grm_rerank.errors import InputError
 from grm_rerank.files.examples import load_examples
 from grm_rerank.files.queries import load_queries
-from grm_rerank.records.examples import Example
+from grm_rerank.records.queries import Example
 
 EXAMPLES = [
     Example(

@@ -5,8 +5,7 @@ import pytest
 
 from grm_rerank.errors import InputError
 from grm_rerank.files.queries import load_queries, scan_queries
-from grm_rerank.records.examples import Example
-from grm_rerank.records.queries import Query, Sample
+from grm_rerank.records.queries import Example, Query, Sample
 
 
 def test_lettered_columns_become_a_mapping_and_ids_are_kept(tmp_path):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from grm_rerank.errors import InputError
 from grm_rerank.files.examples import load_examples
-from grm_rerank.records.examples import Example
+from grm_rerank.records.queries import Example
 
 CITIES = ["Lyon", "Paris", "Nice"]
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from grm_rerank.fit.stats.bound import Outcomes, certify, groups_needed
+from grm_rerank.fit.stats import Outcomes, certify, groups_needed
 
 TRIALS = 1000
 ACCURACY = 0.8

@@ -6,11 +6,10 @@ import torch
 from support import local_reader, marked, starter, tiny_model
 
 from grm_rerank import CertificationError, Example, GrmWarning, InputError, Reranker, calibrate, evaluate
-from grm_rerank.fit.finding import find_direction
+from grm_rerank.fit.finding import Settings, find_direction
 from grm_rerank.fit.fitter import Fitter
 from grm_rerank.fit.labelled import assign_folds, halves, infer_kind, label
-from grm_rerank.fit.settings import Settings
-from grm_rerank.read.recipe import layer_at
+from grm_rerank.read.reading import layer_at
 
 
 def singles(count):
@@ -59,8 +58,8 @@ def test_the_layers_of_each_method(tiny):
     assert [layer_at(0.7, depth) for depth in (1, 24, 90)] == [1, 16, 63]
 
 
-def test_a_model_that_calibrates_itself_keeps_the_layers_that_do_best(tiny, monkeypatch):
-    reader, losses = local_reader(tiny), {}
+def test_a_model_that_calibrates_itself_keeps_the_layers_that_do_best(tokenizer, monkeypatch):
+    reader, losses = local_reader(tiny_model(num_hidden_layers=10), tokenizer=tokenizer), {}
     fit = Fitter.fit
 
     def recorded(*arguments):
@@ -69,9 +68,8 @@ def test_a_model_that_calibrates_itself_keeps_the_layers_that_do_best(tiny, monk
         return found
 
     monkeypatch.setattr(Fitter, "fit", recorded)
-    monkeypatch.setattr("grm_rerank.fit.settings._LAYERS_IN_A_BAND", 2)
     direction = find_direction(reader, marked(40, noise=5), Settings(chooses_layers=True))
-    assert direction.layers == [[2, 3], [3, 4]][list(losses).index(min(losses))]
+    assert direction.layers == [[4, 5, 6], [5, 6, 7]][list(losses).index(min(losses))]
     assert (direction.vector == losses[min(losses)]).all()
 
 

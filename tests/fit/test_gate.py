@@ -6,9 +6,8 @@ import pytest
 from support import starter
 
 from grm_rerank import Direction, Example, InputError, Reranker, calibrate, evaluate
-from grm_rerank.fit.made import with_made_errors
-from grm_rerank.fit.vector import Rows, fit_vectors, unit
-from grm_rerank.text.changes import changed_fact
+from grm_rerank.fit.labelling import changed_fact, with_made_errors
+from grm_rerank.fit.solvers import Rows, fit_vectors, unit
 
 
 def stocktaking(number, *, wrong, spans=True):

@@ -14,7 +14,7 @@ from grm_rerank import (
     evaluate,
     load_examples,
 )
-from grm_rerank.fit.matching import default_judge
+from grm_rerank.fit.labelling import default_judge
 from grm_rerank.generators import OpenAIGenerator
 
 GOLD = [Example(question=f"Item {number}?", answers=[str(number)]) for number in range(12)]

@@ -8,7 +8,7 @@ import pytest
 from support import completion, stand_in
 
 from grm_rerank import GeneratorError, Sample
-from grm_rerank.cli.options import open_generator
+from grm_rerank.cli.options import Model, Sampling
 from grm_rerank.generators import OpenAIGenerator
 
 ASK = [{"role": "user", "content": "What is the capital of France?"}]
@@ -141,7 +141,7 @@ def test_a_failed_sample_is_drawn_again_with_a_new_seed():
 
 def test_the_commands_turn_thinking_off_on_a_server():
     with stand_in(lambda body: (200, completion("Paris"))) as (url, requests):
-        open_generator("m", url, False, "auto", "auto", max_tokens=32)(ASK, 1)
+        Sampling(generator="m", base_url=url).writer(Model(), None)(ASK, 1)
     assert requests[0]["chat_template_kwargs"] == {"enable_thinking": False}
 
 
@@ -149,5 +149,5 @@ def test_the_commands_turn_thinking_off_in_vllm(monkeypatch):
     llm = Mock(model_config=SimpleNamespace(model="m"))
     llm.chat.return_value = [SimpleNamespace(outputs=[SimpleNamespace(text="Paris", finish_reason="stop")])]
     monkeypatch.setitem(sys.modules, "vllm", SimpleNamespace(LLM=lambda name: llm, SamplingParams=dict))
-    assert open_generator("m", None, True, "auto", "auto")(ASK, 1) == [PARIS]
+    assert Sampling(generator="m", vllm=True).writer(Model(), None)(ASK, 1) == [PARIS]
     assert llm.chat.call_args.kwargs["chat_template_kwargs"] == {"enable_thinking": False}

@@ -102,7 +102,7 @@ def test_the_manual(real, monkeypatch):
 
     monkeypatch.setattr(Reranker, "from_pretrained", lambda: real)
     names = {}
-    for code in python_blocks(ROOT / "docs" / "metrics.md"):
+    for code in python_blocks(ROOT / "docs/reference/metrics.md"):
         exec(code, names)
     names["test_the_answer_is_backed"]()
     example = dspy.Example(question=WHEN, context=[PASSAGE])

@@ -8,8 +8,8 @@ import pytest
 from support import SMALL, TOOLS, WHERE, as_message, call, local_reader, serving
 
 from grm_rerank import Example, InputError, Reranker, evaluate
-from grm_rerank.judge.calls import call_query
-from grm_rerank.read.recipe import Recipe
+from grm_rerank.judge.route import call_query
+from grm_rerank.read.reading import Recipe
 from grm_rerank.records.queries import Prompt
 
 RIGHT, INVENTED = (call("get_order", order_id=number) for number in (41, 987))

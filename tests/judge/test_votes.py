@@ -11,12 +11,11 @@ from hypothesis import strategies as st
 from support import TOOLS, call, completion, marked, stand_in
 
 from grm_rerank import Example, Query, Reranker, Sample, calibrate, evaluate
-from grm_rerank.direction.heads import Linear
-from grm_rerank.direction.signals import features_of
+from grm_rerank.direction.heads import Linear, features_of
 from grm_rerank.generators import OpenAIGenerator
-from grm_rerank.judge.features import answer_features
 from grm_rerank.judge.pipeline import Pipeline
 from grm_rerank.judge.ranking import decliners_prevail
+from grm_rerank.judge.verdicts import answer_features
 from grm_rerank.read.case import prepare
 
 FRANCE = "What is the capital of France?"

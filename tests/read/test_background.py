@@ -2,7 +2,7 @@ import json
 
 from support import TOOLS
 
-from grm_rerank.read.background import Background
+from grm_rerank.read.case import Background
 from grm_rerank.records.queries import Prompt
 
 

@@ -3,7 +3,7 @@ import pytest
 
 from grm_rerank import InputError, Query
 from grm_rerank.read.case import prepare
-from grm_rerank.text.overlap import likeness, overlaps
+from grm_rerank.text.words import likeness, overlaps
 
 
 def case(candidates, kind="options", key=None, question="Why?"):

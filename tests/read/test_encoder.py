@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from tokenizers.processors import TemplateProcessing
 
 from grm_rerank import InputError
-from grm_rerank.read.background import Background
+from grm_rerank.read.case import Background
 from grm_rerank.read.encoder import Encoder, lettered
 from grm_rerank.records.queries import Prompt
 

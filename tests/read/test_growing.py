@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from grm_rerank.read.growing import whole_units
-from grm_rerank.read.units import units_of
+from grm_rerank.read.units import units_of, whole_units
 
 PIECES = [
     *(

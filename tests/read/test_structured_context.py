@@ -7,7 +7,7 @@ import pytest
 from support import serving
 
 from grm_rerank import Example, InputError, Query, load_examples, load_queries
-from grm_rerank.read.background import Background
+from grm_rerank.read.case import Background
 
 ORDER = {"name": "Zoë", "total": 19.5, "refunded": False, "lines": [{"sku": 7}]}
 AS_TEXT = '{"name": "Zoë", "total": 19.5, "refunded": false, "lines": [{"sku": 7}]}'

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from support import WHERE, as_message, call
 
 from grm_rerank import InputError, Query
-from grm_rerank.read.background import Background
+from grm_rerank.read.case import Background
 from grm_rerank.read.tools import described, violation
 from grm_rerank.records.calls import Call, calls_of
 from grm_rerank.records.queries import Prompt

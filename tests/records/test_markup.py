@@ -5,8 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from grm_rerank.read.tools import is_ruled_out
-from grm_rerank.records.calls import BROKEN, Call
-from grm_rerank.records.markup import calls_in
+from grm_rerank.records.calls import BROKEN, Call, calls_in
 from grm_rerank.text.traces import final_answer
 
 

@@ -51,7 +51,7 @@ def _a_smaller_starter_set(monkeypatch, tmp_path):
     for name in ("factual", "grounded", "open", "reasoning", "calls", "refusals", "matching"):
         rows = starter_path(name).read_bytes().splitlines(keepends=True)
         (folder / f"{name}.jsonl").write_bytes(b"".join(rows[:20]))
-    for module in ("tasks", "sorters", "shipped", "matching"):
+    for module in ("tasks", "sorters", "shipped", "labelling"):
         monkeypatch.setattr(f"grm_rerank.fit.{module}.starter_path", lambda name: folder / f"{name}.jsonl")
 
 

@@ -143,7 +143,7 @@ def test_only_verdicts_of_the_same_gate_spare_the_scoring(log, reviewing, tokeni
 def test_batchs_output_is_reviewed_with_its_verdicts(
     log, reviewing, reranker, command, monkeypatch, tmp_path, name
 ):
-    monkeypatch.setattr("grm_rerank.cli.options.open_reranker", lambda *_: reranker)
+    monkeypatch.setattr("grm_rerank.Reranker.from_pretrained", lambda *_, **__: reranker)
     rows = [
         {"question": LEAVE, "context": HANDBOOK, "answer": each} for each in (SOUND, f"{SOUND} It is 90.")
     ]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import HANDBOOK, LEAVE, serving, stand_in, streamed
 
 from grm_rerank import GeneratorError
-from grm_rerank.server.deltas import Assembly
+from grm_rerank.server.transcript import Assembly
 
 SIGNATURE = {"extra_content": {"google": {"thought_signature": "c2lnbmVk"}}}
 CALLS = [

@@ -1,6 +1,6 @@
 import pytest
 
-from grm_rerank.text.addresses import held_by, invented, linked
+from grm_rerank.text.citations import held_by, invented, linked
 
 SOURCES = [
     "Apply at https://hr.acme.example/leave. Or (https://en.wikipedia.org/wiki/A_(b)), or write to hr@acme.example.",

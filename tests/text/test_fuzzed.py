@@ -9,12 +9,11 @@ from support import ROOT
 
 from grm_rerank.read.units import units_of
 from grm_rerank.text.citations import citation_spans, without_citations
-from grm_rerank.text.escapes import unescaped
+from grm_rerank.text.code import unescaped
 from grm_rerank.text.maths import conclusion_of
-from grm_rerank.text.overlap import Sources
 from grm_rerank.text.sentences import sentence_spans
 from grm_rerank.text.traces import final_answer
-from grm_rerank.text.words import words
+from grm_rerank.text.words import Sources, words
 
 PIECES = [
     *" \n\r.,?。\"'()[]{}`|*$%/^=-+\\²é\u0301",

@@ -1,7 +1,7 @@
 import pytest
 
 from grm_rerank.read.units import units_of
-from grm_rerank.text.overlap import Sources
+from grm_rerank.text.words import Sources
 
 
 @pytest.mark.parametrize(

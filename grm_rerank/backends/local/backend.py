@@ -12,20 +12,22 @@ from typing import Any
 import numpy as np
 import torch
 
-from grm_rerank.backends.local.exactness import longest_exact_tree, rope_switch, takes_a_trees_mask
-from grm_rerank.backends.local.files import Use
-from grm_rerank.backends.local.forward import Pass
+from grm_rerank.backends.local.forward import Pass, Piece, joined
 from grm_rerank.backends.local.hardware import Device, Dtype, token_budget
-from grm_rerank.backends.local.pieces import Piece, joined
 from grm_rerank.backends.local.prefixes import SHORTEST_PREFIX, Prefix, PrefixCache
 from grm_rerank.backends.local.taps import TappedModel
-from grm_rerank.backends.local.tree import padded_rows, tree_rows
-from grm_rerank.backends.local.weights import Model, open_model
+from grm_rerank.backends.local.tree import (
+    longest_exact_tree,
+    padded_rows,
+    rope_switch,
+    takes_a_trees_mask,
+    tree_rows,
+)
+from grm_rerank.backends.local.weights import Model, Use, open_model
 from grm_rerank.backends.protocol import ModelFacts, Request, Result, Span, Steps, Tokens
 from grm_rerank.errors import InputError, ModelError, first_line
 from grm_rerank.records.base import Array
-from grm_rerank.records.defaults import CONTEXT_CACHE_GB
-from grm_rerank.records.limits import MAX_WINDOW
+from grm_rerank.records.defaults import CONTEXT_CACHE_GB, MAX_WINDOW
 
 logger = logging.getLogger(__name__)
 

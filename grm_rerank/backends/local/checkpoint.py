@@ -1,17 +1,23 @@
-"""A folder of weights -> a model of only its first layers, with every weight of those accounted for."""
+"""A folder of weights -> a model of only its first layers, which is never held twice on the way."""
 
 import copy
+import ctypes
+import mmap
 import re
+import sys
+from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import safe_open
+from torch import Tensor, nn
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING, MODEL_MAPPING
 from transformers.utils.import_utils import is_accelerate_available
 
-from grm_rerank.backends.local.quantised import OTHER_RELEASE, quantisation
-from grm_rerank.backends.local.taps import find_layers
-from grm_rerank.backends.local.widening import leave_as_stored, stored_half
+from grm_rerank.backends.local.altered import OTHER_RELEASE, quantisation
+from grm_rerank.backends.local.taps import find_layers, is_plain
 from grm_rerank.errors import ModelError
 
 # Stored with some layers, and no part of their weights: masks, frequencies, and scales for rounding activations.
@@ -19,6 +25,8 @@ _NOT_WEIGHTS = re.compile(
     r"\.((attn|attention)\.(masked_)?bias|causal_mask|inv_freq"
     r"|([qkv]|kv|prob|input|output|activation)_(scale|zero_point))$"
 )
+
+_HALVES = {"BF16": torch.bfloat16, "F16": torch.float16}
 
 
 def load_checkpoint(
@@ -118,3 +126,51 @@ def _check_report(name: str, model: Any, report: dict[str, Any], layers: int) ->
         raise ModelError(
             f"'{name}' has {key} in shape {list(stored)}, and its config.json says {list(expected)}"
         )
+
+
+def stored_half(folder: Path) -> torch.dtype | None:
+    """The half-precision type of all its matrices, if they have one. A config may say otherwise than the files."""
+    types = set()
+    for path in folder.glob("model*.safetensors"):
+        with safe_open(path, framework="pt") as file:
+            tensors = map(file.get_slice, file.keys())
+            types |= {each.get_dtype() for each in tensors if len(each.get_shape()) == 2}
+    return _HALVES.get(types.pop()) if len(types) == 1 else None
+
+
+def plain_linears(layers: nn.Module) -> list[str]:
+    """Their paths. A quantiser may leave a linear layer its class, and give it another `forward`."""
+    return [path for path, module in layers.named_modules() if type(module) is nn.Linear and is_plain(module)]
+
+
+def leave_as_stored(layers: nn.Module, dtype: torch.dtype) -> None:
+    """For a model that has no weights yet. transformers then only maps these from their file."""
+    for path in plain_linears(layers):
+        weight = layers.get_parameter(f"{path}.weight")
+        weight.data = weight.data.to(dtype)
+
+
+def convert(
+    layers: nn.Module, kernel: Callable[[nn.Linear, str], nn.Module], *, keeps_them: bool = False
+) -> None:
+    """Replace each linear layer with `kernel(linear, its name)`. Unless that `keeps_them`, its weights are let go."""
+    users = Counter(each.data_ptr() for _, each in layers.named_parameters(remove_duplicate=False))
+    for path in plain_linears(layers):
+        linear = layers.get_submodule(path)
+        assert isinstance(linear, nn.Linear)
+        stored = linear.weight.detach()
+        layers.set_submodule(path, kernel(linear, path.rpartition(".")[2]))
+        if not keeps_them and stored.dtype != torch.float32 and users[stored.data_ptr()] == 1:
+            _give_back(stored)
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)  # The float32 copies leave holes in glibc's heap, of up to a gigabyte in all.
+
+
+def _give_back(weight: Tensor) -> None:
+    """Its pages of a mapped file would stay resident until the file's last tensor had gone."""
+    if sys.platform != "linux" or not weight.is_contiguous():
+        return
+    start = weight.data_ptr() + -weight.data_ptr() % mmap.PAGESIZE
+    length = (weight.data_ptr() + weight.nbytes - start) // mmap.PAGESIZE * mmap.PAGESIZE
+    if length > 0:
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_DONTNEED)

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from grm_rerank.backends.local.checkpoint import convert
 from grm_rerank.backends.local.taps import Stand, dense_mlp
-from grm_rerank.backends.local.widening import convert
 
 _TOKENS_IN_A_PIECE = 576
 _NUMBERS_IN_THE_CACHE = 2**18

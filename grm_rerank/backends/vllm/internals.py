@@ -15,11 +15,10 @@ from typing import Any, NamedTuple
 from unittest.mock import patch
 
 from grm_rerank.backends.protocol import ModelFacts
-from grm_rerank.backends.vllm.identity import digest_of, folder_of
-from grm_rerank.backends.vllm.pooling import Piece, Pooling
 from grm_rerank.backends.vllm.wire import PLUGIN, Greeting, Order, first_needed, pack
+from grm_rerank.backends.vllm.worker import Piece, Pooling, digest_of, folder_of
 from grm_rerank.errors import ModelError, first_line
-from grm_rerank.records.limits import MAX_WINDOW
+from grm_rerank.records.defaults import MAX_WINDOW
 
 _CACHE_LIMIT = "max_cache_hit_length"  # an argument from 0.33 on
 _FIRST_NORMS = ("input_layernorm", "attention_norm", "ln_1", "norm")

@@ -1,1 +1,0 @@
-"""Figures of merit, their intervals, and the bound on the error rate."""
