@@ -1,4 +1,4 @@
-"""Which of a file's columns holds each of our fields."""
+"""Work out which of a file's columns holds each of our fields, and reach nested fields by their dotted paths."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -12,7 +12,7 @@ from typing import Any
 from grm_rerank.errors import InputError
 from grm_rerank.files.rows import ABSENT, Row, Unreadable, plain, quoted, unpacked
 
-# These hold the context, unless they only count or name its documents.
+# A column with one of these names holds the context, unless it only counts or names the documents.
 DOCUMENT_NAMES = (
     "retrieved_documents retrieved_docs retrieved_passages retrieved_chunks source_documents "
     "documents docs chunks"
@@ -21,7 +21,7 @@ DOCUMENT_NAMES = (
 USUAL_NAMES = {
     "question": "question question_text query prompt messages stem ctx input q user_input "
     "gen_ai.input.messages attributes.gen_ai.input.messages request",
-    # What was retrieved comes first: beside it, `context` is what should have been.
+    # Retrieved passages come first: in a file with both, `context` holds what should have been retrieved.
     "context": "retrieved_contexts retrieval_context retrieved_context context contexts passage passages "
     f"knowledge reference_contexts {DOCUMENT_NAMES}",
     "instructions": "gen_ai.system_instructions attributes.gen_ai.system_instructions",
@@ -43,7 +43,7 @@ USUAL_NAMES = {
     "wrong_answer": "wrong_answer incorrect_answer best_incorrect_answer hallucinated_answer",
     "tools": "tools functions gen_ai.tool.definitions",
     "wrong_spans": "wrong_spans",
-    "baseline": "",  # Only a column that the user names.
+    "baseline": "",  # It has no usual name, so the user must name the column.
     "cut_off": "cut_off",
     "group": "group",
     "id": "id question_id qid ind",
@@ -51,7 +51,7 @@ USUAL_NAMES = {
 
 # Columns that may wrap others: those of OpenTelemetry, promptfoo, Langfuse, LangSmith and a gateway.
 WRAPPERS = ("attributes", "vars", "input", "inputs", "request")
-# Those of the names for one candidate which say that its row has rivals.
+# A column with one of these names holds one of several candidates, and other rows hold the rest.
 CANDIDATE_NAMES = "candidate candidate_answer option choice"
 # Beside one of these, a column named just `answer` may hold a model's answers and not the gold ones.
 GOLD_NAMES = f"{USUAL_NAMES['reference']} gold gold_answers correct_answers target"
@@ -65,13 +65,13 @@ DEEPEVAL_NAMES = "actual_output retrieval_context"
 
 _OPTION = re.compile(r"(?:option|choice|answer|candidate|ending|sample|response)([a-z]|\d{1,3})|([a-z])")
 _WRONG_ANSWER = re.compile(r"(?:distractor|(?:wrong|incorrect)(?:answer)?)\d+")
-_REPEATS = (*WRAPPERS, "prompt", "testcase")  # They hold again what other columns do.
+_REPEATS = (*WRAPPERS, "prompt", "testcase")  # These columns only repeat what others hold.
 _PICK_COLUMN = re.compile(r"pick\d*_")
 _NUMBERS = [str(number) for number in range(1_000)]
 
 
 def plain_name(name: object) -> str:
-    """A column's name without the case, spaces and punctuation in which headers differ."""
+    """Give a column's name without case, spaces or punctuation, so that variants of a header compare equal."""
     return re.sub(r"[\s_\-.:()?\ufeff]", "", str(name)).casefold()
 
 
@@ -84,7 +84,7 @@ class ColumnNames:
     wrong_answers: list[Any]
     chosen: frozenset[str]  # The fields that the user named.
     contexts: list[Any]  # A row's context is in the first of these that it fills.
-    has_no_context: bool  # The user has said so.
+    has_no_context: bool  # The user has said that there is no context.
     unknown: list[Any]  # The columns that may hold passages under a name that we do not know.
     joins_by_bars: bool
     names: dict[str, Any]  # Every column, by its plain name.
@@ -95,7 +95,7 @@ class ColumnNames:
 
 
 class Columns:
-    """The usual names, overridden by the user's `columns=`."""
+    """Finds our fields among a file's columns, by their usual names or by those in the user's `columns=`."""
 
     def __init__(self, chosen: Mapping[str, str] | None) -> None:
         if not isinstance(chosen, Mapping | None):
@@ -104,11 +104,11 @@ class Columns:
         self._has_no_context = self.chosen.get("context") == ""
         if self._has_no_context:
             del self.chosen["context"]
-        # Rows nearly always share their names.
+        # The layout is cached, since a file's rows nearly always have the same columns.
         self.layout = lru_cache(maxsize=64)(self._layout)
 
     def recognised(self, names: Iterable[object]) -> set[str]:
-        """Our fields and option labels among these names."""
+        """Give the fields and option labels that these column names stand for."""
         plain = {plain_name(name): name for name in names}
         nested = {
             ours
@@ -193,13 +193,13 @@ def _our_name(name: object) -> str:
 
 
 def _labelled(names: Mapping[str, Any]) -> dict[str, Any]:
-    """Columns such as "B", "Option B" and "choice_2", by their labels."""
+    """Find the option columns, such as "B", "Option B" and "choice_2", and key them by their labels."""
     matches = ((_OPTION.fullmatch(plain), name) for plain, name in names.items())
     return {(match[1] or match[2]).upper(): name for match, name in matches if match}
 
 
 def _in_order(labelled: Mapping[str, Any]) -> dict[str, Any]:
-    """The run of two or more labels that starts at A, 0 or 1."""
+    """Give the option columns in order, if two or more have consecutive labels that start at A, 0 or 1."""
     for labels in (list(ascii_uppercase), _NUMBERS, _NUMBERS[1:]):
         count = next((count for count, label in enumerate(labels) if label not in labelled), len(labels))
         if count and count + 1 < len(labels) and labels[count + 1] in labelled:
@@ -210,7 +210,7 @@ def _in_order(labelled: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def with_nested(row: Row, paths: Iterable[str]) -> Row:
-    """The row, and a cell for each of these paths. A column of that very name comes first."""
+    """Add a cell to the row for each dotted path, unless a column already has that path as its name."""
     if not isinstance(cells := row.cells, Mapping):
         return row
     present, reached = set(map(plain_name, cells)), {}
@@ -219,14 +219,14 @@ def with_nested(row: Row, paths: Iterable[str]) -> Row:
             if plain_name(path) not in present:
                 reached[path] = _at(cells, path.split("."))
         except LookupError:
-            reached[path] = ABSENT  # Left out, its place would be taken by a column with a usual name.
+            reached[path] = ABSENT  # Without this blank, a column with a usual name would take its place.
         except InputError as error:
             reached[path] = Unreadable(f"{path}: {error}")
     return replace(row, cells={**cells, **reached}, line=row.line or (list(cells), list(cells.values())))
 
 
 def _at(value: Any, steps: list[str]) -> Any:
-    """A key may itself have dots in it, as OpenTelemetry's do, and so take several of the steps."""
+    """Follow a path into a nested value. A key with dots in it, as in OpenTelemetry, takes several steps at once."""
     if not steps:
         return value
     value = unpacked(plain(value))

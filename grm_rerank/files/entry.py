@@ -1,4 +1,7 @@
-"""What each column of a row means. Every command reads a row through an `Entry`, so that none can disagree."""
+"""What each column of a row means, and a summary of that for the user.
+
+Every command reads a row through an `Entry`, so all of them read it the same way.
+"""
 
 import logging
 import re
@@ -39,7 +42,7 @@ _MOST_NAMES = 20
 
 
 class UnreadContextError(InputError):
-    """A fault of the whole file, though it shows in a row."""
+    """A column that may hold the passages would go unread. It shows in one row, but is a fault of the whole file."""
 
 
 class Entry:
@@ -79,7 +82,7 @@ class Entry:
         return None if is_blank(value) else value
 
     def take(self, field: str, role: str | None = None) -> Any:
-        """The field's value, noting for the user what its column was used as."""
+        """Give the field's value, and record what its column was used as, for the `Summary`."""
         if field in self.layout.fields:
             self.taken[self.layout.fields[field]] = role or field
         elif field == "wrong_answers":
@@ -91,7 +94,7 @@ class Entry:
         return str(self.layout.fields.get(field, field))
 
     def preferring_chosen(self, *fields: str) -> list[str]:
-        """Those of these rival fields that the user named, or else all of them."""
+        """Narrow these alternative fields to those that the user named. If the user named none, give them all."""
         return [field for field in fields if field in self.layout.chosen] or list(fields)
 
     def missing(self, what: str, field: str, *rivals: str) -> InputError:
@@ -109,7 +112,7 @@ class Entry:
 
     @cached_property
     def prompt(self) -> dict[str, Any]:
-        """The fields of a `Prompt`."""
+        """The row's question, context and tools, as the fields of a `Prompt`."""
         if (question := self.take("question")) is None:
             raise self.missing("question", "question")
         return {"question": self._chat or as_text(question), "context": self._context, "tools": self._tools}
@@ -129,7 +132,7 @@ class Entry:
 
     @property
     def reply_field(self) -> str | None:
-        """Where a row that has one answer to judge keeps it. A whole conversation ends in it."""
+        """The field with the row's one answer to judge. It is "question" for a conversation that ends in the answer."""
         if "candidate" in self:
             return "candidate"
         if "answer" in self:
@@ -152,7 +155,7 @@ class Entry:
 
     @property
     def is_named_a_candidate(self) -> bool:
-        """Such rows are rivals. A `response` or an `answer` may as well be a line of a log."""
+        """Whether the column's name marks one of several candidates. A `response` or an `answer` may be a log's."""
         return self.layout.fields.get("candidate") in self.layout.among(CANDIDATE_NAMES)
 
     @property
@@ -161,7 +164,7 @@ class Entry:
 
     @property
     def wording(self) -> Hashable:
-        """What rows must share to be one question's: a stray or no-break space makes no difference."""
+        """The question and the context with their spacing normalised. The rows of one question must share this."""
         return tuple(" ".join(str(self.prompt[name] or "").split()) for name in ("question", "context"))
 
     @cached_property
@@ -182,7 +185,7 @@ class Entry:
 
     @property
     def _tools(self) -> Any:
-        """A column of that name may as well hold something else, such as the names of those that were used."""
+        """The row's tool definitions, if any. A `tools` column may instead hold, say, the names of the tools used."""
         match unpacked(self["tools"]):
             case [{"function": {"name": _}} | {"name": _}, *_] as tools:
                 self.take("tools")
@@ -192,7 +195,7 @@ class Entry:
         return None
 
     def check_no_context_is_unread(self) -> None:
-        """An answer that is judged without its passages passes on what the model happens to believe."""
+        """Refuse a row whose passages may be in an unread column: its answer would be judged on the model's beliefs."""
         has_results = any(each["role"] == "tool" for each in self._chat)
         if self.has_context_column or self.layout.has_no_context or has_results:
             return
@@ -208,9 +211,10 @@ class Entry:
 def question_keys(
     wordings: Sequence[Hashable], ids: Sequence[RowId], files: Sequence[Hashable]
 ) -> list[Hashable]:
-    """A key for each row, which the rows of one question share.
+    """Give each row a key, which the rows of one question share.
 
-    Ids that never repeat in a file only number the rows. Others name questions, and keep apart those worded alike.
+    Ids that never repeat in a file only number the rows. Ids that repeat name questions, and so keep apart two
+    questions that are worded alike.
     """
     ids_name_questions = None not in ids and len(set(zip(files, ids, strict=True))) < len(ids)
     return list(zip(wordings, ids, strict=True) if ids_name_questions else wordings)
@@ -233,7 +237,7 @@ def _as_context(value: Any, *, joined_by_bars: bool) -> Any:
 
 
 def _texts_in(cell: Any) -> Iterator[str]:
-    """Each text, with those of one list joined."""
+    """Yield each text in a cell, at any depth. The texts of one list are joined into one."""
     waiting = [cell]
     while waiting:
         if isinstance(value := waiting.pop(), str):
@@ -246,19 +250,19 @@ def _texts_in(cell: Any) -> Iterator[str]:
 
 
 def _is_long(text: str) -> bool:
-    """An address, a digest or a browser's name may be long too, but is not mostly words."""
+    """Whether a text is long prose. An address, a digest or a browser's name may be long, but is not mostly words."""
     words = text.split()
     is_prose = sum(each.strip(".,").isalpha() for each in words) >= 0.6 * len(words) >= 5
     return len(text.encode(errors="replace")) >= _LONG_TEXT_BYTES and (is_prose or not text.isascii())
 
 
 def _is_a_name(cell: Any) -> bool:
-    """Such as "3" or "handbook.pdf"."""
+    """Whether a cell only counts or names documents, as "3" and "handbook.pdf" do."""
     return isinstance(cell, int | float) or (isinstance(cell, str) and bool(_NAME.fullmatch(cell.strip())))
 
 
 class Summary:
-    """The line that says which column was taken for what. In JSON each row may have other columns."""
+    """Builds the log line that says how each column was used. It takes many rows, since JSON rows may differ."""
 
     def __init__(self, source: Source, *, wanted: bool = True) -> None:
         self._name = source_name(source)
@@ -273,7 +277,7 @@ class Summary:
                 self._taken.setdefault(role, {})[name] = None
 
     def log(self) -> None:
-        """Only the first call that has something to say does anything."""
+        """Log the summary, if any column has been used. Once it is logged, later calls do nothing."""
         if not (self._is_due and self._taken):
             return
         self._is_due = False

@@ -1,4 +1,4 @@
-"""Labelled rows as examples, with what only the whole file can settle."""
+"""Turn labelled rows into examples, and settle what depends on the whole file, such as how answers are written."""
 
 import logging
 import re
@@ -75,7 +75,7 @@ def load_examples(
 
 
 def _labelled_ones(drafts: list[Draft], right: set[str], name: str) -> list[Draft]:
-    """Where right and wrong marks both occur, a row without one has not been looked at."""
+    """Drop the unlabelled rows. If a file has both right and wrong marks, a row with no mark was never reviewed."""
     verdicts = {
         _is_right(draft, right, only_ticks=False)
         for draft in drafts
@@ -98,7 +98,7 @@ def _labelled_ones(drafts: list[Draft], right: set[str], name: str) -> list[Draf
 
 
 def _refuse_a_log_as_gold(drafts: list[Draft]) -> None:
-    """Gold answers are mostly a few words, and a log's are sentences, or have passages beside them."""
+    """Refuse gold answers that look like a model's: most are sentences, not a few words, or come with passages."""
     doubted = [
         draft
         for draft in drafts
@@ -110,14 +110,14 @@ def _refuse_a_log_as_gold(drafts: list[Draft]) -> None:
 
 
 def _reads_like_a_reply(text: str) -> bool:
-    """A worked solution is as long, and is the usual gold answer in mathematics."""
+    """Whether a text is a sentence, or long. A worked solution does not count: it is a usual gold answer in maths."""
     return bool(
         _SENTENCE.fullmatch(text) or len(text.split()) >= _WORDS_IN_A_REPLY
     ) and not is_worked_solution(text)
 
 
 def _refuse_letters_as_gold(drafts: list[Draft]) -> None:
-    """Such a file has options, in columns that we did not recognise."""
+    """Refuse a file whose gold answers are all letters. It has options, in columns that we did not recognise."""
     letters = [[letter] for letter in "ABCDEabcde"]
     if all("candidates" not in draft.values and draft.values["answers"] in letters for draft in drafts):
         raise drafts[0].place.error(

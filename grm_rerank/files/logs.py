@@ -14,19 +14,19 @@ from grm_rerank.records.calls import as_json, calls_of
 from grm_rerank.records.messages import as_messages, message_text
 from grm_rerank.records.picks import Pick
 
-# The fields of a line of `batch`'s. A user's column of such a name is written with the prefix.
+# The fields of a line that `batch` writes. A user's column with one of these names gets `INPUT_PREFIX`.
 BATCH_FIELDS = frozenset({"row", "ids", "error", "gate", *Pick.model_fields})
 INPUT_PREFIX = "input_"
 _OF_EVERY_PICK = {"row", "id", "abstained", "confidence", "ranking"}
-LOG_START = b'{"grm_rerank_log": '  # of each line that `serve --log` writes
+LOG_START = b'{"grm_rerank_log": '  # Each line that `serve --log` writes begins with this.
 _OLDER_LOGS = 4
 _MESSAGES = re.compile(r'\[?\s*\{\s*"role":\s*"(assistant|user|system)",')
 
 
 def messages_in(cell: Any) -> list[dict[str, Any]]:
-    """Those of a message, a list of them, a request or a completion. There are none in any other cell."""
+    """Give the chat messages in a cell that holds a message, a list of them, a request or a completion; else none."""
     value = None
-    with suppress(InputError):  # A text may just begin as JSON does.
+    with suppress(InputError):  # Plain text may happen to begin like JSON.
         value = unpacked(plain(cell))
     if isinstance(cell, str) and _MESSAGES.match(cell) and not isinstance(value, list | Mapping):
         raise InputError(f"the messages in {quoted(cell)} are cut short, or are not JSON")
@@ -38,11 +38,11 @@ def messages_in(cell: Any) -> list[dict[str, Any]]:
 
 def _items(value: Any) -> list[Any]:
     match value:
-        case {"body": dict(body), "status_code": _}:  # of OpenAI's batches
+        case {"body": dict(body), "status_code": _}:  # a result of OpenAI's Batch API
             return _items(body)
         case {"messages": list(items)} | {"object": "response", "output": list(items)}:
             return items
-        case {"candidates": [{"content": {"parts": _}}, *_] as candidates}:  # Gemini's
+        case {"candidates": [{"content": {"parts": _}}, *_] as candidates}:  # Gemini's response
             return [{"role": "assistant"} | each.get("content", {}) for each in candidates]
         case {"choices": [{"message": _} | {"text": _, "index": _}, *_] as choices} | (
             [{"message": _}, *_] as choices
@@ -63,7 +63,7 @@ def _items(value: Any) -> list[Any]:
 
 
 def reply_in(cell: Any, *, prefers_calls: bool) -> Any:
-    """The text or the calls of the assistant's message that the cell ends with. Without one, the cell."""
+    """Give the text or the calls of the assistant's message that ends a cell, or else the cell itself."""
     messages = messages_in(cell)
     if len(messages) > 1 and all(each["role"] == "assistant" and not calls_of(each) for each in messages):
         raise InputError(
@@ -81,14 +81,14 @@ def reply_in(cell: Any, *, prefers_calls: bool) -> Any:
 
 
 def with_verdict_apart(row: Row) -> Row:
-    """A line of `batch` or of `serve --log` as the row that it was made from. Its pick is none of the columns."""
+    """Turn a line that `batch` or `serve --log` wrote back into its input row, and move its pick to `verdict`."""
     if not isinstance(line := row.cells, Mapping):
         return row
     if "grm_rerank_log" in line and isinstance(verdict := line.get("verdict"), Mapping):
         cells = {name: each for name, each in line.items() if name not in ("grm_rerank_log", "verdict")}
     elif line.keys() >= _OF_EVERY_PICK or _is_of_a_bad_row(line):
         cells = {_own_name(name): each for name, each in line.items() if name not in BATCH_FIELDS - {"id"}}
-        if "ids" in line:  # Its rows were one question's, and their candidates have become a list.
+        if "ids" in line:  # The line joins several rows of one question, so their candidates are now a list.
             names = (plain_name(each) for each in f"{USUAL_NAMES['candidate']} answer".split())
             own = next((name for usual in names for name in cells if plain_name(name) == usual), None)
             cells["candidates"] = (

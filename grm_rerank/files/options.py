@@ -1,7 +1,7 @@
-"""A row's candidates, and which of them an answer names.
+"""A row's candidates, which of them its answer or its baseline names, and lists of labels that all rows share.
 
-"2" may be a label, an option's text, or a position from 0 or from 1. Each row offers every reading that fits
-it, and the file is read in the way that fits all its rows.
+The answer "2" may be a label, an option's text, or a position from 0 or from 1. Each row offers every reading
+that fits it, and the file is read in the way that fits all its rows.
 """
 
 import math
@@ -120,7 +120,7 @@ def _from_list(items: list[Any]) -> Options:
 
 
 def _described(item: Any) -> Mapping[str, Any]:
-    """A candidate with its `text`. It may be a call, a message, a list of either, or one of OpenAI's choices."""
+    """Give a candidate's fields, with a `text`. It may be text, one or more calls or messages, or an OpenAI choice."""
     fields = item if isinstance(item, Mapping) else {}
     if isinstance(item, Mapping | list) and (calls := calls_of(with_numbers(item))):
         return {**fields, "text": as_json(calls)}
@@ -159,7 +159,7 @@ class AnswerKey:
 
 
 def allowed_readings(field: str, value: Any, index_base: int | None) -> list[Notation]:
-    """The readings that the user's options leave open."""
+    """List the ways in which an answer may be read, given its field and the user's `index_base`."""
     if field in ("answer_letter", "answer_text"):
         return [Notation.LABEL if field == "answer_letter" else Notation.TEXT]
     if index_base is not None and all(map(is_position, _parts(value))):
@@ -188,7 +188,7 @@ def is_position(value: Any) -> bool:
 
 
 def settle(keys: Sequence[AnswerKey]) -> Notation:
-    """The one reading that fits every row, or an error that says what would settle it."""
+    """Find the one reading that fits every row, or raise an error that says what would settle it."""
     fitting = list(Notation)
     for key in keys:
         if not key.readings.keys() & fitting:
@@ -267,7 +267,7 @@ def _option_for(reading: Notation, column: str) -> str:
 
 
 def read_baseline(entry: Entry, options: Options, index_base: int | None) -> list[float | None] | AnswerKey:
-    """A prediction names an option as an answer does, and so can be read only beside the other rows'."""
+    """Read a baseline's scores, or the option that it predicts. Like an answer, that is settled over all the rows."""
     if "baseline" not in entry:
         raise entry.missing("baseline", "baseline")
     value, count = unpacked(entry.take("baseline", "your baseline")), len(options.texts)
@@ -291,7 +291,7 @@ def _score(value: Any) -> float | None:
 
 
 def read_labels(path: Path) -> list[str]:
-    """One to a line, or a JSON list."""
+    """Read a file of labels, which has one on each line or holds a JSON list."""
     try:
         with open_text(path.expanduser()) as file:
             text = file.read(MAX_TEXT_CHARACTERS + 1).strip()
@@ -308,24 +308,24 @@ def checked_labels(labels: Iterable[str]) -> list[str]:
         raise InputError("labels must be a list of the labels themselves")
     texts = [as_text(each).strip() for each in labels]
     if not (all(texts) and 2 <= len(texts) <= MAX_CANDIDATES):
-        raise InputError(f"there must be 2 to {MAX_CANDIDATES:,} labels, and none blank")
+        raise InputError(f"there must be 2 to {MAX_CANDIDATES:,} labels, and none may be blank")
     if repeated := [text for text, count in Counter(texts).items() if count > 1]:
         raise InputError(f"the label {quoted(repeated[0])} is listed twice")
     return texts
 
 
 def right_labels(entry: Entry, labels: Sequence[str]) -> list[int]:
-    """A blank cell says that none is right."""
+    """Give the indices of the labels that a row names as right. A blank cell means that none is right."""
     present = [name for name in entry.preferring_chosen(*_GOLD_FIELDS) if name in entry]
     if not present:
         raise entry.missing("right label", "answer")
     cell = entry.take(present[0], "the right label")
-    is_one = isinstance(cell, str) and cell.strip() in labels  # It may hold a bar or a semicolon.
+    is_one = isinstance(cell, str) and cell.strip() in labels  # A label may contain | or ;.
     return _indices([cell] if is_one else list(map(as_text, as_list(cell))), labels)
 
 
 def with_labels(example: Example, labels: Sequence[str]) -> Example:
-    """Its gold answers name the right ones."""
+    """Give an example that has no candidates these labels as its options. Its gold answers name the right ones."""
     if example.candidates:
         return example
     correct = _indices(example.answers or [], labels)

@@ -1,4 +1,4 @@
-"""Unlabelled rows as queries, one at a time."""
+"""Turn unlabelled rows into queries, one at a time."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,8 +15,9 @@ from grm_rerank.files.sources import Source, read_rows
 from grm_rerank.records.defaults import MAX_CANDIDATES
 from grm_rerank.records.queries import Query, Sample
 
-# Whether neighbouring rows that hold one answer each to the same question are its candidates. By default they are
-# only if their column is named so. The last two are the rules under which earlier releases began their batches.
+# When to join neighbouring rows, each with one answer to the same question, into that question's candidates. The
+# default joins them only if their column has a name such as `candidate`. The last two values are the rules of
+# earlier releases, kept for the batches that those began.
 Joining: TypeAlias = Literal["always", "never", "if_named", "unless_a_log", "unless_with_a_context"]
 
 _ROWS_TO_SUMMARISE = 1_000
@@ -32,7 +33,7 @@ class QueryRow:
 
     @property
     def number(self) -> int:
-        """Of its first row, counted through all the files."""
+        """The number of the query's first row, counted through all the files."""
         return self.rows[0].place.number
 
     @property
@@ -88,7 +89,7 @@ def scan_queries(
 
 
 def row_query(cells: Mapping[str, Any], columns: Mapping[str, str] | None = None) -> Query | InputError:
-    """One row by itself. Its error names no place, since the caller knows where the row is."""
+    """Turn one row into a query, or return its error. The error names no place, since the caller knows that."""
     draft = _Draft.of(Row(Place("", 1), cells), Columns(columns))
     try:
         return draft.query(draft.candidates)
@@ -110,7 +111,7 @@ class _Draft:
         try:
             entry = Entry(row, names)
             id_ = entry.identifier("id")
-            _ = entry.prompt  # Its faults are the row's, and show now.
+            _ = entry.prompt  # Read it now, so that a fault in it becomes this row's error.
             if labels or entry.lists_options:
                 if len(candidates := labels or _candidates(entry)) == 1:
                     entry.check_no_context_is_unread()
@@ -120,7 +121,7 @@ class _Draft:
             return cls(row, error, id_)
 
     def query(self, candidates: Any) -> Query:
-        """Beside a lone answer, a blank context means that retrieval found nothing, which backs nothing."""
+        """Build the query. With one answer, a blank context means that retrieval found nothing to back it."""
         if isinstance(entry := self.entry, InputError):
             raise entry
         found_nothing = entry.has_context_column and entry.prompt["context"] is None and len(candidates) == 1
@@ -159,7 +160,7 @@ def _drafts(
 
 
 def _joined(run: list[_Draft], joining: Joining) -> Iterator[QueryRow]:
-    """The queries in neighbouring rows that are worded alike. With a context, they must also share an id."""
+    """Make queries of neighbouring rows that are worded alike. By default, rows with a context join only by id."""
     if not (run and isinstance(first := run[0].entry, Entry)):
         return
     is_a_log = first.has_context_column and (

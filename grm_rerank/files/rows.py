@@ -1,4 +1,4 @@
-"""A row as its file has it, errors that say where it is, and a cell as text, a list or a mark."""
+"""Rows and cells as a file has them, errors that say where a row is, and ways to read a cell's value."""
 
 import ast
 import json
@@ -20,12 +20,12 @@ _brief.maxstring, _brief.maxlist, _brief.maxlevel = 60, 12, 2
 
 
 def quoted(value: object) -> str:
-    """A user's value, short and on one line."""
+    """Quote a user's value for a message, shortened and on one line."""
     return " ".join(_brief.repr(value).splitlines())
 
 
 def column_option(ours: str, theirs: str = "NAME") -> str:
-    """How to name a column, in Python and on the command line."""
+    """Spell out the option that names a column, both for Python and for the command line."""
     return f"columns={{{ours!r}: {theirs!r}}} / --column {ours}={' '.join(theirs.split())}"
 
 
@@ -36,7 +36,7 @@ class Place:
     source: str
     row: int
     line: int | None = None
-    before: int = 0  # the rows of the files that were read first
+    before: int = 0  # the number of rows in earlier files
 
     @property
     def number(self) -> int:
@@ -82,7 +82,7 @@ class Skipped:
 
 
 class Tidied(str):
-    """A table's cell that lost spaces or carriage returns. Character spans count in the cell as `written`."""
+    """A table's cell that lost spaces or carriage returns. Character spans refer to the original, in `written`."""
 
     written: str
 
@@ -104,7 +104,7 @@ def showing(text: str, held: Held) -> Shown:
 
 
 def tidied(text: str, written: str) -> str:
-    """`text`, without the spaces round it, for the cell that the file has as `written`."""
+    """Strip a cell's `text`. If the result differs from what the file has, it keeps that as `written`."""
     if (text := text.strip()) == written:
         return text
     cell = Tidied(text)
@@ -116,13 +116,13 @@ def tidied(text: str, written: str) -> str:
 class Row:
     place: Place
     cells: Mapping[Any, Any] | Unreadable
-    # Its own names and cells as they stand, where `cells` lacks those without a name or adds nested ones.
+    # The names and cells as the file has them. `cells` may differ: it omits unnamed cells, and adds nested ones.
     line: tuple[Sequence[Any], Sequence[Any]] | None = field(default=None, compare=False)
-    verdict: Mapping[str, Any] | None = None  # that we wrote beside it
+    verdict: Mapping[str, Any] | None = None  # the verdict that `batch` or `serve --log` wrote beside the row
 
     @property
     def own_cells(self) -> Mapping[Any, Any]:
-        """To write out again, those of a bad row too."""
+        """The cells as the file has them, for writing the row out again, even if it is a bad row."""
         if self.line:
             named = enumerate(zip_longest(*self.line, fillvalue=""), 1)
             return {name or f"(column {place})": cell for place, (name, cell) in named if name or cell}
@@ -137,7 +137,7 @@ class Row:
 
 _RIGHT = {"1", "1.0", "true", "t", "yes", "y", "right", "correct", "✓", "✔", "✅"}
 _WRONG = {"0", "0.0", "false", "f", "no", "n", "wrong", "incorrect", "✗", "✘", "❌"}
-# These mean the same in a column that marks the wrong answers.
+# These words keep their meaning in a column that marks the wrong answers, where other marks are inverted.
 VERDICTS = {"factual": True, "hallucinated": False, "thumbs_up": True, "thumbs_down": False}
 _SEPARATORS = "|\n;"
 _DEEPEST = 100  # levels within a cell
@@ -158,17 +158,17 @@ def plain(value: Any) -> Any:
 
 
 def as_written(digits: str) -> Shown:
-    """A number in JSON: "1.10" is another answer than "1.1"."""
+    """Keep a JSON number as it was written, since "1.10" and "1.1" are different answers."""
     return showing(digits, Held(float(digits)))
 
 
 def with_numbers(value: Any) -> Any:
-    """JSON that is data, and no answer's text, with its numbers as numbers again."""
+    """Turn the numbers that were kept as text back into numbers, for JSON that is data and not an answer's text."""
     return as_data(value, keeps_none=True)
 
 
 def as_data(value: Any, *, keeps_none: bool = False, depth: int = 0) -> Any:
-    """The same, less the fields that are None: Arrow gives each mapping the keys of all the others."""
+    """Restore a value's numbers, and by default drop its None fields: Arrow pads each mapping with others' keys."""
     if depth > _DEEPEST:
         raise InputError("a cell is nested too deeply")
     inner = partial(as_data, keeps_none=keeps_none, depth=depth + 1)
@@ -205,7 +205,7 @@ def is_tick(word: str) -> bool:
 
 
 def unpacked(value: Any) -> Any:
-    """The list or mapping that a cell spells in JSON, or as Python or numpy print it; else the value."""
+    """Parse a cell that spells a list or a mapping, in JSON or as Python or numpy print it. Leave others unchanged."""
     if not isinstance(value, str) or not value.startswith(("[", "{")):
         return value
     if len(value) > MAX_QUERY_CHARACTERS:
@@ -226,7 +226,7 @@ def unpacked(value: Any) -> Any:
 
 
 def as_list(value: Any) -> list[Any]:
-    """A list, or a cell that holds one, or text divided by bars, else line breaks, else semicolons."""
+    """Read a cell as a list. Plain text is split at its bars, or else at its line breaks, or else at its semicolons."""
     value = unpacked(plain(value))
     if isinstance(value, list):
         return value

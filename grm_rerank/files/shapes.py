@@ -1,4 +1,4 @@
-"""What one labelled row holds: options, one marked answer, right beside wrong, or gold answers."""
+"""Read a labelled row: options, one marked answer, right and wrong answers, or gold answers, with any wrong spans."""
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
@@ -31,15 +31,15 @@ _TO_REVIEW = "mark them with `grm-rerank review`"
 
 @dataclass(slots=True)
 class Draft:
-    """An example's fields. A `key` or a `mark` can be read only beside the other rows'."""
+    """An unfinished example. Its `key` or its `mark` can be interpreted only once all the rows have been read."""
 
     place: Place
     values: dict[str, Any]
     key: AnswerKey | None = None
     mark: str | None = None
     marks_the_wrong: bool = False
-    prediction: AnswerKey | None = None  # the baseline's
-    wording: Hashable = None  # of a row that may be joined to others
+    prediction: AnswerKey | None = None  # the option that the baseline predicts
+    wording: Hashable = None  # what the row must share with others to be joined to them
     unlabelled: InputError | None = None  # what to say if no other row is labelled either
     doubt: InputError | None = None  # what to say if its gold answer turns out to be a model's
 
@@ -102,7 +102,7 @@ def _mark_field(entry: Entry) -> str | None:
 
 
 def _why_unlabelled(entry: Entry) -> InputError | None:
-    """Sampling against gold answers would pass over a model's own, or take them for gold."""
+    """Give an error for a row with a model's unmarked answer, which sampling would ignore or mistake for gold."""
     chosen = entry.layout.chosen
     if chosen & {"answer", "answer_text", "reference"} and "candidate" not in chosen:
         return None
@@ -120,7 +120,7 @@ def _why_unlabelled(entry: Entry) -> InputError | None:
 
 
 def _doubt_about_gold(entry: Entry) -> InputError | None:
-    """A column named just `answer` is the one that `batch` would check."""
+    """Give the error to raise if a column named just `answer` proves to be a model's, as `batch` takes it to be."""
     if not _is_plain_answer(entry) or isinstance(unpacked(entry["answer"]), list | Mapping):
         return None
     gold = str((entry.layout.among(GOLD_NAMES) or [entry.name("answer")])[0])
@@ -139,7 +139,7 @@ def _is_plain_answer(entry: Entry) -> bool:
 
 
 def _rivals_of_answer(entry: Entry, usual: str) -> list[Any]:
-    """Those of these columns that stand beside one named just `answer`, which the user did not choose."""
+    """List the columns with these names, if the row also has one named just `answer` that the user did not choose."""
     return entry.layout.among(usual) if _is_plain_answer(entry) else []
 
 
@@ -191,7 +191,7 @@ def _key_field(entry: Entry) -> str:
 
 
 def gold_answers(entry: Entry) -> list[str]:
-    """An empty list, unlike a blank cell, says that the question has no answer."""
+    """Read a row's gold answers. An empty list, unlike a blank cell, says that the question has no answer."""
     names = entry.preferring_chosen("answer", "answer_text", "answers", "reference")
     filled = [name for name in names if entry[name] is not None]
     if not filled:
@@ -218,7 +218,7 @@ def right_and_wrong(entry: Entry) -> tuple[list[str], list[str]]:
 
 
 def _listed(entry: Entry, name: str, role: str) -> list[str]:
-    """Only a field with a plural name has its text divided into several answers."""
+    """Read a field as a list of answers. Plain text is split into several only if the field's name is plural."""
     value = entry.take(name, role)
     if isinstance(value, str) and name.endswith("answers"):
         value = unpacked(value)
@@ -255,14 +255,14 @@ _SPANS: TypeAdapter[Spans] = TypeAdapter(Spans)
 
 
 def spans_of_one(entry: Entry, field: str) -> list[Spans] | None:
-    """For a row whose one candidate is in `field`. A blank cell says that no part of it is marked."""
+    """Read the wrong spans of a row whose one candidate is in `field`. A blank cell means that there are none."""
     if "wrong_spans" not in entry:
         return None
     return [_moved(_spans(unpacked(entry.take("wrong_spans")) or []), entry[field])]
 
 
 def spans_of_each(entry: Entry, count: int) -> list[Spans] | None:
-    """For a row with `count` candidates."""
+    """Read the wrong spans of each of a row's `count` candidates."""
     if (lists := unpacked(entry.take("wrong_spans"))) is None:
         return None
     if not isinstance(lists, list) or len(lists) != count:
@@ -286,7 +286,7 @@ def _spans(value: Any) -> Spans:
 
 
 def _moved(spans: Spans, cell: Any) -> Spans:
-    """Spans count in the cell as it was written, and must follow its text when the spaces round it go."""
+    """Shift spans, which refer to the cell as it was written, so that they fit its stripped text."""
     if not isinstance(cell, Tidied) or not spans:
         return spans
     if cell.written.strip() != cell:

@@ -1,4 +1,4 @@
-"""Each kind of source as a stream of rows: a file, several, a folder, or rows in memory."""
+"""Read any source as a stream of rows: one file, several files, a folder, or rows in memory."""
 
 import logging
 import re
@@ -33,7 +33,7 @@ def source_name(source: Source) -> str:
 
 
 def read_rows(source: Source, columns: Columns, sheet: str | None, *, announce: bool) -> Iterator[Row]:
-    """The rows of each of the source's files in turn, or those given."""
+    """Yield the rows of each of the source's files in turn, or the rows that were given in memory."""
     files = files_of(named_paths(source))
     if not files:
         yield from _checked_rows(source, columns, sheet, announce)
@@ -47,7 +47,7 @@ def read_rows(source: Source, columns: Columns, sheet: str | None, *, announce: 
 
 
 def _checked_rows(source: Source, columns: Columns, sheet: str | None, announce: bool) -> Iterator[Row]:
-    """They come once the first of them have shown every column that the user named."""
+    """Give a source's rows, after checking that the first ones have every column that the user named."""
     rows = _data_rows(_read(source, columns, sheet), announce)
     rows = (_unwrapped(with_verdict_apart(row)) for row in rows)
     if paths := [theirs for theirs in columns.chosen.values() if "." in str(theirs)]:
@@ -70,7 +70,7 @@ def _checked_rows(source: Source, columns: Columns, sheet: str | None, announce:
 
 
 def _unwrapped(row: Row) -> Row:
-    """Tracing tools wrap an application's own fields in one cell. Those count among the row's columns."""
+    """Add to a row's columns the application's own fields, which tracing tools wrap in one cell."""
     cells = row.cells if isinstance(row.cells, Mapping) else {}
     for wrapper in (each for each in cells if plain_name(each) in WRAPPERS):
         with suppress(InputError):
@@ -171,18 +171,18 @@ def _refuse_repeats(names: list[Any], source: str) -> None:
 
 
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".xlsx", ".xlsm")
-_UNREAD = (".gz", ".zip", ".zst", ".xls", ".xlsb", ".ods")  # Such a part is an error, and is not passed over.
-_NOT_DATA = (".", "_", "~$")  # Hidden files, Spark's notes and Excel's locks begin so.
+_UNREAD = (".gz", ".zip", ".zst", ".xls", ".xlsb", ".ods")  # These raise an error, and are not skipped.
+_NOT_DATA = (".", "_", "~$")  # the prefixes of hidden files, Spark's notes and Excel's locks
 
 
 def named_paths(source: Any) -> list[Path]:
-    """There are none if the source is rows in memory."""
+    """List the paths that a source names. There are none if it is rows in memory."""
     given = source if isinstance(source, list | tuple) else [source]
     return [Path(each) for each in given] if all(isinstance(each, str | PathLike) for each in given) else []
 
 
 def files_of(paths: Iterable[Path]) -> list[Path]:
-    """In the order given, and a folder's by name, with part 2 before part 10."""
+    """List the files in the order given. A folder's data files are sorted by name, with part 2 before part 10."""
     files: list[Path] = []
     for path in map(Path.expanduser, paths):
         if not path.is_dir():

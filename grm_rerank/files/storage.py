@@ -1,4 +1,4 @@
-"""Where the library keeps things on disk, and how it writes them."""
+"""Where the library keeps things on disk, how it writes them safely, and how it finds a local model's folder."""
 
 import codecs
 import hashlib
@@ -22,7 +22,7 @@ from platformdirs import user_cache_path
 from grm_rerank.errors import InputError
 from grm_rerank.records.base import Array
 
-_STRING = re.compile(rb'"(?>(?:[^"\\]|\\.?)*)"?')  # of JSON, and perhaps cut short
+_STRING = re.compile(rb'"(?>(?:[^"\\]|\\.?)*)"?')  # a JSON string, which may be cut short
 
 
 def cache_folder() -> Path:
@@ -30,7 +30,7 @@ def cache_folder() -> Path:
 
 
 def short_digest(value: Any) -> str:
-    """Stored files are named by it, so it must never change."""
+    """Hash a value to 16 hex digits. Stored files are named by the result, so the method must never change."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=repr).encode()).hexdigest()[:16]
 
 
@@ -54,7 +54,7 @@ def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> Non
 
 @contextmanager
 def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
-    """A reader sees the old file or the new one, whole. With `durable`, so it does after a power cut."""
+    """Replace a file so that readers see the old or the new one, whole. With `durable`, that survives a power cut."""
     path = path.resolve()
     draft = path.with_name(f".{short_digest(path.name)}-{uuid.uuid4().hex}.draft")
     try:
@@ -70,10 +70,10 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
 
 
 def append_line(path: Path, line: bytes, *, durable: bool = True) -> None:
-    """To a file that only its owner can read. A write that fails leaves nothing, and a torn line spoils no other."""
+    """Append a line to a file that only its owner can read. A failed write is undone; a torn line spoils no other."""
     with open(path, "a+b", buffering=0, opener=partial(os.open, mode=0o600)) as file:
         if os.fstat(file.fileno()).st_mode & 0o077:
-            with suppress(PermissionError):  # Some file systems have none.
+            with suppress(PermissionError):  # Some file systems have no permissions.
                 path.chmod(0o600)
         size = file.seek(0, os.SEEK_END)
         file.seek(max(size - 1, 0))
@@ -89,7 +89,7 @@ def append_line(path: Path, line: bytes, *, durable: bool = True) -> None:
 
 
 def stamp_of(path: Path) -> object:
-    """Changes whenever the file is written."""
+    """Give a value that changes whenever the file is written."""
     try:
         status = path.stat()
     except OSError as error:
@@ -99,7 +99,7 @@ def stamp_of(path: Path) -> object:
 
 @contextmanager
 def locked(path: Path, why_not: str) -> Iterator[None]:
-    """Keep other processes off it. The system frees the lock when one dies."""
+    """Lock a file against other processes. The system frees the lock if its holder dies."""
     lock = path.with_name(f"{path.name}.lock")
     if lock.exists() and lock.stat().st_size:  # Taking the lock would empty it.
         raise InputError(f"{lock} holds something that this command did not write; move it")
@@ -111,14 +111,14 @@ def locked(path: Path, why_not: str) -> Iterator[None]:
 
 
 def remove_drafts(path: Path) -> None:
-    """Those that a killed process has left. The caller must be the file's only writer."""
+    """Delete the drafts of a file that a killed process left behind. The caller must be the file's only writer."""
     path = path.resolve()
     for draft in path.parent.glob(f".{short_digest(path.name)}-*.draft"):
         draft.unlink(missing_ok=True)
 
 
 def check_writable(path: Path) -> None:
-    """Fail before a long run, and not after it."""
+    """Check that a file can be written, so that a long run fails at its start and not at its end."""
     try:
         if (path.exists() and not path.is_file()) or not path.resolve().parent.is_dir():
             raise InputError(f"cannot write {path}: it must be a file in a folder that exists")
@@ -130,7 +130,7 @@ def check_writable(path: Path) -> None:
 
 
 def check_replaceable(path: Path, why_precious: Callable[[Path], str | None], *, force: bool) -> None:
-    """`why_precious` says what a file that is already there holds, unless it is only an earlier such result."""
+    """Refuse to overwrite a precious file. `why_precious` gives the reason, or None for a mere earlier result."""
     check_writable(path)
     try:
         reason = why_precious(path) if not force and path.exists() and path.stat().st_size else None
@@ -141,7 +141,7 @@ def check_replaceable(path: Path, why_precious: Callable[[Path], str | None], *,
 
 
 def is_torn(line: bytes, start: bytes) -> bool:
-    """Whether it is only the beginning of a line of our JSON. An edited one may lack just its newline."""
+    """Whether a line of our JSON was cut short. One that lacks only its newline, as after an edit, is whole."""
     text = line.removeprefix(codecs.BOM_UTF8).strip()
     if line.endswith(b"\n") or not start.startswith(text[: len(start)]):
         return False
@@ -150,7 +150,7 @@ def is_torn(line: bytes, start: bytes) -> bool:
 
 
 def mend_last_line(file: BinaryIO, start: bytes) -> None:
-    """Cut it off if it is torn, or else end it, so that more can be appended."""
+    """Remove a file's last line if it is torn, or else end it with a newline, so that more can be appended."""
     file.seek(0)
     for last in deque(file, maxlen=1):
         if is_torn(last, start):
@@ -160,26 +160,26 @@ def mend_last_line(file: BinaryIO, start: bytes) -> None:
 
 
 def _copy_permissions(old: Path, new: Path) -> None:
-    with suppress(FileNotFoundError, PermissionError):  # Some file systems have none.
+    with suppress(FileNotFoundError, PermissionError):  # Some file systems have no permissions.
         status = old.stat()
         new.chmod(stat.S_IMODE(status.st_mode))
         if hasattr(os, "chown"):
             os.chown(new, -1, status.st_gid)
-            os.chown(new, status.st_uid, -1)  # Only root may.
+            os.chown(new, status.st_uid, -1)  # Only root may change the owner.
 
 
 def is_folder(model: str) -> bool:
-    """Here, or on the machine that a direction or a server's model comes from."""
+    """Whether a model's name is a folder, here or on the machine that a direction or a server's model comes from."""
     return bool(PureWindowsPath(model).anchor) or model.startswith((".", "~")) or os.path.isdir(model)  # noqa: PTH112
 
 
 def public_name(model: str) -> str:
-    """A Hub name as it is, and of a folder only the last part."""
+    """Give a model's Hub name as it is, or only the last part of its folder's path."""
     return PureWindowsPath(_absolute(model)).name if is_folder(model) else model
 
 
 def remember_folder(fingerprint: Array, folder: str) -> None:
-    """Without a cache to write to, the caller will be asked for the model."""
+    """Note a local model's folder in the cache. If that fails, the caller will later be asked for the model."""
     note = _note(fingerprint, public_name(folder))
     with suppress(OSError):
         note.parent.mkdir(parents=True, exist_ok=True)

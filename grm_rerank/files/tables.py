@@ -1,4 +1,4 @@
-"""CSV, TSV and Excel, as named rows. A cell of a workbook is read as it is shown: 007 and 50%, not 7 and 0.5."""
+"""Read the rows of CSV, TSV and Excel files. A workbook's cell is read as shown: 007 and 50%, not 7 and 0.5."""
 
 import csv
 import re
@@ -41,7 +41,7 @@ MAX_UNPACKED_BYTES = 200_000_000
 
 
 def find_header(head: Sequence[Line], columns: Columns) -> tuple[Cells, int] | None:
-    """The column names, and how many of these lines come before the data."""
+    """Find the column names, and how many of these lines come before the data. Give None if there is no header."""
     if not head:
         return None
     # A line about as wide as the data is no title, and must not be skipped as one.
@@ -59,7 +59,7 @@ def find_header(head: Sequence[Line], columns: Columns) -> tuple[Cells, int] | N
 
 
 def named_rows(lines: Iterator[Line], columns: Columns) -> Iterator[Row | Skipped]:
-    """The rows below the header. `lines` holds no blank ones."""
+    """Yield the rows below the header, with their cells named. `lines` must hold no blank lines."""
     head = list(islice(lines, ROWS_TO_FIND_HEADER))
     if not head:
         return
@@ -81,7 +81,7 @@ def named_rows(lines: Iterator[Line], columns: Columns) -> Iterator[Row | Skippe
 
 
 def _below(header: Cells, lines: Iterator[Line]) -> Iterator[Row | Skipped]:
-    """A total or a code fence, and any notes under it, may end a table. Amid the data it is a bad row."""
+    """Yield the data rows. A total or a code fence, with any notes, is a footer at the end and a bad row elsewhere."""
     footer: list[Row] = []
     for place, cells in lines:
         if cells == header:
@@ -119,7 +119,7 @@ def _filled(cells: Cells) -> int:
 
 
 def _is_mmlu(lines: Sequence[Line]) -> bool:
-    """MMLU has no header. The first row and most others must fit, so that a bad one is reported as such."""
+    """Whether these are MMLU's headerless rows. Only the first and a majority must fit, so a bad row gets reported."""
     fits = [len(cells) >= 6 and cells[5] in tuple("ABCD") and not any(cells[6:]) for _, cells in lines]
     return fits[0] and 2 * sum(fits) > len(fits)
 
@@ -154,7 +154,7 @@ def _fit(path: Path, separator: str, columns: Columns) -> tuple[int, int]:
 
 
 def _spaces_count(path: Path, separator: str, columns: Columns) -> bool:
-    """Spans count a space that opens a cell, unless the header shows that one follows each separator."""
+    """Whether to keep cells' leading spaces. Wrong spans count them, unless the header has one after each separator."""
     header, _ = find_header(_head(path, separator, padded=False), columns) or ([], 0)
     return "wrong_spans" in columns.recognised(header) and not all(
         isinstance(name, Tidied) for name in header[1:] if name
@@ -162,7 +162,7 @@ def _spaces_count(path: Path, separator: str, columns: Columns) -> bool:
 
 
 def _tsv_is_quoted(path: Path) -> bool:
-    """Spreadsheets quote cells in TSV. Most other programs do not, and a cell may begin with a quote."""
+    """Whether a TSV file quotes cells. Spreadsheets do, but in most other files a leading quote is just text."""
     try:
         cells = (str(cell) for _, line in _lines(path, "\t", quotes=True) for cell in line)
         return not any("\n" in cell and "\t" in cell for cell in cells)  # Such a cell has swallowed a row.
@@ -229,7 +229,7 @@ def _open(path: Path, *, values: bool) -> Any:
     import openpyxl  # It is slow to import, and most files are not workbooks.
 
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="openpyxl")  # About styles and what saving would lose.
+        warnings.filterwarnings("ignore", module="openpyxl")  # It warns of styles and of losses on saving.
         return openpyxl.load_workbook(path, read_only=True, data_only=values, keep_links=False)
 
 
@@ -260,7 +260,7 @@ def _chosen_sheet(workbook: Any, path: Path, wanted: str | None) -> str:
 
 def _cell(saved: Any, written: Any) -> str | Unreadable:
     if saved.value is None:
-        if written.data_type == "f" and saved.data_type != "str":  # "str": it gave the empty text.
+        if written.data_type == "f" and saved.data_type != "str":  # "str" means that the formula gave "".
             cause = "has a formula with no saved value; open the workbook in a spreadsheet and save it"
             return Unreadable(f"cell {written.coordinate} {cause}", Held(str(written.value)))
         return ""
@@ -285,7 +285,7 @@ _LOCAL_DATE = "mm-dd-yy"  # openpyxl's name for the built-in format that follows
 
 
 def shown(value: object, number_format: str) -> str | None:
-    """The text on screen, or `None` for a format that we cannot reproduce."""
+    """Give the text that Excel shows for a value, or `None` for a format that we cannot reproduce."""
     if isinstance(value, str):
         # Excel stores control characters, such as the CR of a line break, as _x000D_.
         return value.replace("_x000D_", "").replace("\r\n", "\n")

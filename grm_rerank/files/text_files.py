@@ -1,4 +1,4 @@
-"""A file's lines as UTF-8, and the rows of JSON Lines and JSON."""
+"""Read the lines of a UTF-8 file, and the rows of a JSON Lines or JSON file."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from grm_rerank.files.rows import Place, Row, Unreadable, as_written, quoted
 
 # The largest query still fits when JSON spells each character as \uXXXX.
 MAX_LINE_CHARACTERS = 25_000_000
-FENCE = "`{3,}"  # Markdown's, round a file that was pasted from a chat.
+FENCE = "`{3,}"  # A Markdown code fence may surround a file that was pasted from a chat.
 
 
 @contextmanager
@@ -31,7 +31,7 @@ def open_text(path: Path, newline: str | None = None) -> Iterator[TextIO]:
 
 
 def read_lines(path: Path) -> Iterator[str]:
-    """Lines end at LF, CRLF or CR only: `str.splitlines` would also split text at U+2028."""
+    """Yield a file's lines, which end at LF, CRLF or CR only. `str.splitlines` would also split text at U+2028."""
     with open_text(path, newline="") as file:
         for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
             if len(line) > MAX_LINE_CHARACTERS:
@@ -43,7 +43,7 @@ def read_lines(path: Path) -> Iterator[str]:
 
 MAX_JSON_BYTES = 100_000_000
 
-# No line of JSON begins like this. It is emptied and not removed, so that the others keep their numbers.
+# No line of JSON begins with a fence. Such a line is emptied, not removed, so that the others keep their numbers.
 _FENCE_LINE = re.compile(rf"^[ \t]*{FENCE}[\w \t-]*$", re.MULTILINE)
 
 
@@ -69,7 +69,7 @@ def read_json(path: Path, columns: Columns) -> Iterator[Row]:
 
 
 def _holds_lines(path: Path) -> bool:
-    """Go by the content where it is plain: Hugging Face's `to_json` writes JSON Lines under any name."""
+    """Whether a file is JSON Lines. Clear content outranks the suffix: Hugging Face's `to_json` writes it as .json."""
     with open_text(path) as file:
         lines = iter(lambda: file.readline(MAX_LINE_CHARACTERS), "")
         filled = filter(None, (_FENCE_LINE.sub("", line).strip() for line in lines))
@@ -137,7 +137,7 @@ def _rows_in(document: Any, path: Path, columns: Columns) -> list[Any]:
         ]
     except (KeyError, TypeError, AttributeError):
         raise InputError(
-            f"{path}: in SQuAD's form, every paragraph needs a context and a list, qas"
+            f"{path}: in SQuAD's form, every paragraph needs a context and a list named qas"
         ) from None
 
 

@@ -1,1 +1,1 @@
-"""Pure functions on strings. Nothing here imports the rest of the package."""
+"""Pure functions on strings. Of the rest of the package, they import only `errors` and `records`."""

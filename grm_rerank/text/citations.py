@@ -1,4 +1,7 @@
-"""What a text refers to: its citation marks and its links. What is cut goes unchecked, so a doubtful mark stays."""
+"""Find and cut a text's citation marks, and find the links that none of its sources has.
+
+Whatever is cut goes unchecked, so a mark that may not be a citation stays in the text.
+"""
 
 import html
 import re
@@ -9,7 +12,7 @@ from urllib.parse import unquote
 
 from grm_rerank.text.code import without_code
 
-# Repeats are bounded and give nothing back, which keeps the time linear.
+# Repeats are bounded and do not backtrack, which keeps the time linear.
 _NUMBER = r"[1-9]\d{0,2}"  # [0, 1] is an interval and [1889] a year
 _AND = r"(?: [ ]? [,;&\uff0c、] [ ]? (?:and[ ])? | [ ] (?:and|or|und|y|et|e) [ ] | [-\u2013:和] )"
 _NUMBERS = rf"[ _:-]?+[ ]?+\#? \d{{1,3}}+ (?> (?: {_AND} \#? \d{{1,3}}+ ){{0,20}} )"
@@ -33,7 +36,7 @@ _TARGET = r"\( (?: https?:// | \# ) (?> (?: [^\s()] | \([^\s()]{0,100}\) ){0,500
 # Within a sentence, a name in brackets may be what it claims, as in "Apply at [example.com]".
 _AFTER_A_STOP = r"(?: (?<=[.!?。]) | (?<=[.!?。][ ]) )"
 _BARE = rf"{_NUMBER} (?: {_AND} {_NUMBER} ){{0,20}}"
-# RAGFlow's and GraphRAG's. Their numbers are those of records, and not of places in a list.
+# The marks of RAGFlow and GraphRAG. Their numbers are record ids, not positions in the list of passages.
 _BY_ID = r"""\[ (?: (?> (?: id:[ ]? \d{1,9}+ ,? [ ]? ){1,20} )
     | data: (?> (?: [ ]? [^\W\d]{1,20} [ ]? \( (?> (?: (?:\d{1,9}+|\+more) ,? [ ]? ){1,40} ) \) [;,]? ){1,10} ) ) \]"""
 
@@ -48,8 +51,8 @@ _CERTAIN = rf"""
     | 【 \d{{1,3}} (?::\d{{1,3}})? † [\w./-]{{0,100}} 】
     | <sup> (?: \[{_BARE}\] (?:{_TARGET})? ,? ){{1,20}} </sup>
 """
-_BRACKETED = rf"\[\[ {_BARE} \]\] | [\[【\uff3b] {_BARE} [\]】\uff3d]"  # or a list, or an index
-_RAISED = rf"<sup> {_BARE} </sup> | [⁰¹²³⁴-⁹]++ (?> (?: [,˒⁻] [⁰¹²³⁴-⁹]++ )* )"  # or a power
+_BRACKETED = rf"\[\[ {_BARE} \]\] | [\[【\uff3b] {_BARE} [\]】\uff3d]"  # may also be a list or an index
+_RAISED = rf"<sup> {_BARE} </sup> | [⁰¹²³⁴-⁹]++ (?> (?: [,˒⁻] [⁰¹²³⁴-⁹]++ )* )"  # may also be a power
 _MARK = rf"(?: {_CERTAIN} | {_BRACKETED} | {_RAISED} )"
 _RUN_OF_MARKS = re.compile(
     rf"""(?: (?P<certain>{_CERTAIN}) | (?P<bracketed>{_BRACKETED}) | {_RAISED} )
@@ -63,7 +66,8 @@ _NO_PASSAGE = re.compile(
 _ONE_MARK = re.compile(_MARK, re.VERBOSE | re.IGNORECASE)
 _NUMBERS_IN_A_MARK = re.compile(rf"\d{{1,3}} (?> (?: {_AND} \d{{1,3}} )* )", re.VERBOSE)
 _NEARLY_A_PASSAGE = 20
-_IS_PART_OF_THE_TEXT = re.compile(r"[a-z] [a-z]|:")  # around it, as in "scores[3] is" and "[3]: address"
+# This matches the characters around a mark that belongs to the text, as in "scores[3] is" and "[3]: address".
+_IS_PART_OF_THE_TEXT = re.compile(r"[a-z] [a-z]|:")
 _RANGE = re.compile(r"(\d{1,3})(?:[-\u2013\u2212](\d{1,2}))?")
 
 # The next patterns look at a few characters on one side of a mark.
@@ -73,7 +77,7 @@ _BEFORE_AN_INDEX = re.compile(
     | \b (?:arr|array|list|lst|args|argv|nums|items|values|row|xs|vec|dp|matrix) ) \Z""",
     re.VERBOSE,
 )
-_BEFORE_A_VALUE = re.compile(  # the sentence would break off without it
+_BEFORE_A_VALUE = re.compile(  # After these, the sentence would break off without the brackets.
     r"""(?: [=:<>+\u2208(\[{是为] | \b (?: is | are | was | be | becomes? | equals? | gives? | get | returns? | prints?
     | yields? | outputs? | interval | range | list | array | vector | shape | the | a | of | in | to | from | by
     | and | or | see | ist | sind | ergibt | laut ) ) [\s*]* \Z""",
@@ -84,7 +88,7 @@ _LONG_WORD = re.compile(r"[^\W\d]{4}\Z")
 _UNIT = re.compile(r"(?:meter|metre|inch|inche|feet|foot|yard|mile|second)s?\Z")
 _SPACED_LETTER = re.compile(r"[^\W\u3040-\u9fff]")
 
-_UNSPACED = r"\u3040-\u9fff\uac00-\ud7af"  # Their words may follow an address with no space between.
+_UNSPACED = r"\u3040-\u9fff\uac00-\ud7af"  # In these scripts, a word may follow an address with no space.
 _LETTER = rf"""[^\s<>"`()\[\]{{}}|\\«»\u2013-\u2026\u060c\u061f\u0964\u3000-\u303f\uff00-\uffef{_UNSPACED}]"""
 _ADDRESS = rf"(?>(?:{_LETTER}++|\({_LETTER}{{0,100}}+\)|(?<=[/=])[{_UNSPACED}]++)+)"
 _LINK = rf"(?:(?:https?|ftp)://|mailto:|(?<![a-z\d.])www\.){_ADDRESS}"
@@ -105,7 +109,7 @@ _IN_A_SOURCE = [
 ]
 _SCHEME = re.compile(r"\A(?:(?:https?:|ftp:)?//|mailto:)", re.IGNORECASE)
 _PHONE = re.compile(r"\d(?:[-.() ]{0,2}\d){2,14}")
-_LOCAL_DIGITS = 9  # Before them comes a country's code, which a source may leave out.
+_LOCAL_DIGITS = 9  # Only a phone number's last digits are compared: a source may omit the country code.
 _WORDS_AFTER_A_SLASH = re.compile(rf"(?<=/)[{_UNSPACED}].*")
 _AFTER_THE_HOST = re.compile(r"(?=[/?])")
 _LOOKS_LIKE_ONE = re.compile(r"(?=\S{1,2000}\Z)\S*(?:/|\.[a-zA-Z])\S*")
@@ -123,12 +127,12 @@ def citation_spans(text: str) -> list[tuple[int, int]]:
 
 
 def cited_numbers(text: str) -> list[int]:
-    """Those that its marks give, in order and once each. A page's number, or one in an address, names no passage."""
+    """List the passage numbers that a text cites, in order and once each. Page numbers and URLs do not count."""
     return _numbers_in(" ".join(text[start:end] for start, end in citation_spans(text)))
 
 
 def without_marks_past(text: str, last: int, sources: Sequence[str] = ()) -> str:
-    """Less each mark, or part of one, that names a passage after the `last`.
+    """Remove each citation mark, or part of one, that names a passage after the `last`.
 
     What may be content stays: a list of values, a number far past the end, and what a source has too.
     """
@@ -196,7 +200,7 @@ def _is_citation(text: str, marks: re.Match[str]) -> bool:
 
 
 def _with_space(text: str, start: int, end: int, floor: int) -> tuple[int, int]:
-    """Take the space before a mark, or the space after one that opens its line."""
+    """Widen a mark's span to include the space before it, or the space after it if the mark opens its line."""
     left = start
     while left > floor and text[left - 1] in " \t\u00a0":
         left -= 1
@@ -214,21 +218,21 @@ def _outside(text: str, spans: list[tuple[int, int]]) -> Iterator[str]:
 
 
 def invented(addresses: Iterable[str], held: set[str]) -> list[str]:
-    """Those of `linked` that are not among those of `held_by`."""
+    """List the addresses that no source has. `addresses` comes from `linked`, and `held` from `held_by`."""
     return [each for each in addresses if held.isdisjoint([each, _WORDS_AFTER_A_SLASH.sub("", each)])]
 
 
 def linked(text: str) -> list[str]:
-    """Outside code, and in the form that two spellings of one address share. A place in the page is none."""
+    """List the addresses that a text links to outside code, normalised. A link within the page does not count."""
     text = text.replace("\\_", "_")
     found = (match[match.lastgroup or 0] for match in _LINKED.finditer(without_code(text)))
-    # The model reads a site's name like any other word, but not in a citation.
+    # The model checks a bare site name like any other word. Citations are cut before that, so theirs count here.
     cited = (site for start, end in citation_spans(text) for site in _CITED_SITE.findall(text, start, end))
     return list(filter(None, map(_plain, chain(found, cited))))
 
 
 def held_by(sources: Iterable[str]) -> set[str]:
-    """Whatever in them may be an address, in the same form, with the site and the folders that it lies in."""
+    """Collect whatever in the sources may be an address, normalised as by `linked`, with its site and its folders."""
     texts = [html.unescape(source).replace("\\/", "/") for source in sources]
     words = {word for text in texts for pattern in _IN_A_SOURCE for word in pattern.findall(text)}
     words |= {each for text in texts for each in linked(text)}
@@ -238,7 +242,7 @@ def held_by(sources: Iterable[str]) -> set[str]:
 
 
 def addresses_in(metadata: object) -> Iterator[str]:
-    """Its values, at any depth, that look like an address or a file's path."""
+    """Yield the values in the metadata, at any depth, that look like an address or a file's path."""
     if isinstance(metadata, Mapping | list | tuple):
         for value in metadata.values() if isinstance(metadata, Mapping) else metadata:
             yield from addresses_in(value)

@@ -1,4 +1,4 @@
-"""Where a text holds code or JSON, and JSON as a model reads it best."""
+"""Find or mask the code and JSON in a text, and unescape JSON so that a model can read it."""
 
 import json
 import re
@@ -25,19 +25,19 @@ _MUST_STAY_ESCAPED = re.compile(r'[\x00-\x1f"\\\ud800-\udfff]')
 
 
 def code_blocks(text: str, *, if_all_close: bool = False) -> list[tuple[int, int]]:
-    """The spans of fenced code. A fence that is never closed runs to the end, or with `if_all_close` voids them all."""
+    """Give the spans of fenced code. An unclosed fence runs to the end, or with `if_all_close` empties the list."""
     blocks = [code for code in _CODE.finditer(text) if code["fence"]]
     are_closed = all(_CLOSED.search(each[0]) and _LINE_END.match(text, each.end()) for each in blocks)
     return [each.span() for each in blocks] if are_closed or not if_all_close else []
 
 
 def without_code(text: str) -> str:
-    """Of the same length."""
+    """Mask fenced and inline code with backticks. The text keeps its length."""
     return _CODE.sub(lambda code: "`" * len(code[0]), text)
 
 
 def without_json(text: str) -> str:
-    """Of the same length, and with nothing left inside the brackets."""
+    """Mask what is inside each JSON object or array with "x". The text keeps its length."""
     pieces, position = [], 0
     for start, end in json_spans(text):
         pieces += [text[position : start + 1], re.sub(r"\S", "x", text[start + 1 : end - 1])]
@@ -46,7 +46,7 @@ def without_json(text: str) -> str:
 
 
 def json_spans(text: str) -> Iterator[tuple[int, int]]:
-    """Of each object or array outside code. One that is still open ends past the text."""
+    """Yield the span of each JSON object or array outside code. One that is never closed ends past the text's end."""
     prose, end = without_code(text), 0
     while end < len(text) and (opening := _OPENS_JSON.search(prose, end)):
         depth, end = 0, len(text) + 1
@@ -59,7 +59,7 @@ def json_spans(text: str) -> Iterator[tuple[int, int]]:
 
 
 def unescaped(text: str) -> str:
-    """The same JSON value. Text that is no JSON object or array stays as it is."""
+    """Turn the Unicode escapes in a JSON object or array into characters. Any other text stays as it is."""
     with suppress(ValueError, RecursionError):
         if "\\u" in text and isinstance(json.loads(text), dict | list):
             return _ESCAPES.sub(_letters, text)

@@ -1,4 +1,4 @@
-"""Keys: how to tell which candidates give the same answer, by which votes are counted."""
+"""Keys, the rules that say which candidates give the same answer and so count as votes for it."""
 
 import json
 import re
@@ -25,8 +25,8 @@ _VERSION = re.compile(r"\.\d*[1-9]0+\b")  # With no sum to show that it is an am
 _WORD_OR_SIGN = re.compile(r"\w+|\S|(?<=\n)[ \t]+")
 
 _Wording: TypeAlias = tuple[Hashable, ...]
-_LONG_WORDING = 6  # So many words alike are one sentence, however it opens.
-_MOST_WORDINGS = 64  # of one value. They are compared in pairs, so any more stay apart.
+_LONG_WORDING = 6  # Wordings this long are compared by their ends, however they open.
+_MOST_WORDINGS = 64  # The limit for one value, since wordings are compared in pairs. Any more stay apart.
 
 
 def _loosely(text: str) -> str | None:
@@ -45,17 +45,17 @@ def _json_value(text: str) -> str | None:
 
 
 def normalised(text: str) -> str:
-    """Without what cannot change an answer: emphasis, a last stop, spacing, and a word's usual capitals."""
+    """Remove what cannot change an answer: emphasis, a final full stop, spacing, and a word's usual capitals."""
     text = _WRAPPING.sub("", unicodedata.normalize("NFC", text).strip()) or text
     found = _WORD_OR_SIGN.findall(text)
-    # After a number, it may be a unit.
+    # A word after a number keeps its case, since it may be a unit.
     return " ".join(
         word if before.isdigit() else uncapitalised(word) for before, word in pairwise(["", *found])
     )
 
 
 def conclusions(question: str, texts: Sequence[str], key: Key) -> dict[str, Conclusion]:
-    """Of those texts that the key reads for a final value."""
+    """Give the conclusion of each text from which this key reads a final value."""
     distinct = list(dict.fromkeys(texts)) if key in ("auto", "math") else []
     if key == "auto":
         if any(map(calls_in, distinct)):
@@ -75,7 +75,7 @@ def conclusions(question: str, texts: Sequence[str], key: Key) -> dict[str, Conc
 def _by_form(question: str, texts: Sequence[str]) -> KeyFunction:
     """The "auto" key: the same calls, JSON, conclusion or normalised text. Anything else stays apart."""
     calls = {text: calls_in(text) for text in set(texts)}
-    if any(calls.values()):  # Not to call is one choice, however it is worded.
+    if any(calls.values()):  # All texts without a call are one answer, however they are worded.
         return lambda text: written(calls[text])
     parsed = {
         text: value for text in calls if text.startswith(("{", "[", "`")) and (value := _json_value(text))
@@ -94,7 +94,7 @@ def check_key(key: Key) -> None:
 
 
 def key_function(key: Key, kind: Kind, question: str, texts: Sequence[str]) -> KeyFunction:
-    """For these texts."""
+    """Give the function that maps each of these texts to the answer that it votes for."""
     check_key(key)
     if key is None:
         return _loosely if kind == "samples" else str  # Among options, "Rr" is not "rr".
@@ -139,11 +139,11 @@ def merged(
 ) -> dict[str, Hashable]:
     """For each text that has a conclusion, the answer that it votes for.
 
-    Equal values are one answer if they are worded alike, or if one only says less. With `by_value`, they are
-    unless their wordings are nearly the same, as those of opposites are, or their units differ.
+    Equal values are one answer if they are worded alike, or if one only says less. With `by_value`, equal values
+    are one answer unless their units differ, or their wordings differ only slightly, as those of opposites do.
     """
     settings = [*dict.fromkeys(each.setting for each in concluded.values())][:_MOST_WORDINGS]
-    # A box is the whole answer, unless another stands in the same sentence but for one word.
+    # A boxed value is the whole answer, unless another text's box is in a sentence that differs by just one word.
     rivalled = {one for one in settings for other in settings if _differ_in_one_word(one, other)}
     wordings = {
         text: each.setting if each.setting in rivalled else each.wording for text, each in concluded.items()
@@ -159,7 +159,7 @@ def merged(
 
 
 def _homes(votes: Counter[_Wording], *, by_value: bool) -> dict[_Wording, _Wording]:
-    """The wording that each joins: the commonest of those that say more, unless there is a tie."""
+    """Map each wording to the one whose votes it joins: the commonest that says more, unless there is a tie."""
     wordings = [wording for wording, _ in votes.most_common(_MOST_WORDINGS)]
     fullest = [each for each in wordings if not any(_says_less(each, other) for other in wordings)]
     if by_value:
@@ -173,7 +173,7 @@ def _homes(votes: Counter[_Wording], *, by_value: bool) -> dict[_Wording, _Wordi
 
 
 def _says_less(part: _Wording, whole: _Wording) -> bool:
-    """It has no words, or is the other less its opening. A word next to the value may change it."""
+    """Whether `part` is `whole` without its words, or without its opening. A word beside the value may change it."""
     if len(part) >= len(whole):
         return False
     words = [each for each in part if isinstance(each, str) and each.isalpha()]
@@ -181,7 +181,7 @@ def _says_less(part: _Wording, whole: _Wording) -> bool:
 
 
 def _differ_in_one_word(one: _Wording, other: _Wording) -> bool:
-    """But for the first, which is often only "So" or "Thus"."""
+    """Whether two wordings differ in just one word. The first is ignored, since it is often only "So" or "Thus"."""
     if (shared := min(len(one), len(other))) >= _LONG_WORDING:
         one, other = one[-shared:], other[-shared:]
     if len(one) != len(other) or sum(map(ne, one[1:], other[1:])) != 1:
@@ -197,7 +197,7 @@ def _contrasts(one: _Wording, other: _Wording) -> bool:
 
 
 def _symbols(wording: _Wording) -> set[str]:
-    """Such as "mg", after a number."""
+    """Give the unit symbols, such as "mg", that follow a number in a wording."""
     after = (
         word for value, word in pairwise(wording) if not isinstance(value, str) and isinstance(word, str)
     )

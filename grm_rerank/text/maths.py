@@ -21,7 +21,7 @@ _LONGEST_PROBLEM = 6  # sentences
 _SHORTEST_PROBLEM = 12  # characters
 _MOST_BOXES = 10
 _BETWEEN_LISTED_BOXES = 16  # characters, as in " and y = "
-_SENTENCES_BEFORE = 3  # that may belong to a conclusion
+_SENTENCES_BEFORE = 3  # how many earlier sentences may belong to a conclusion
 
 _BOX = re.compile(r"\\(?:boxed|fbox)(?:\s*\{| +(?=\S))")
 _BRACE = re.compile(r"\\[{}]|[{}]")
@@ -71,11 +71,11 @@ _LABEL = re.compile(r"[#* ]*+[^\W\d]{1,20}(?: [^\W\d]{1,20})?(?: ?\d{1,2})?\** ?
 
 
 class Conclusion(NamedTuple):
-    """Form cannot tell a profit of $30 from a loss of $30, so it keeps the words that stand around its values."""
+    """A solution's final values and the words around them. Only the words tell a profit of $30 from a loss of $30."""
 
     values: tuple[Value, ...]
     wording: tuple[Hashable, ...]  # its values and its words, in order
-    setting: tuple[Hashable, ...] = ()  # of a box, the whole sentence in the same form
+    setting: tuple[Hashable, ...] = ()  # for a boxed result, its whole sentence in the form of `wording`
 
     @property
     def is_bare(self) -> bool:
@@ -89,8 +89,8 @@ class _Box(NamedTuple):
 
 
 def conclusion_of(text: str, question: str = "") -> Conclusion | None:
-    """From its last box, its marked result, or its last sentence with a number. None if it says nothing."""
-    if closed := _CLOSING_RESULT.search(text):  # What follows one is a problem that the model made up.
+    """Read a text's conclusion from its last box, marked result or sentence with a number. Give None if it has none."""
+    if closed := _CLOSING_RESULT.search(text):  # Anything after it is a problem that the model made up.
         text = text[: closed.end()]
     question = question[-_ENDING:]
     text = _before_a_new_problem(_CALCULATOR_NOTE.sub("", text.rstrip()[-_ENDING:]), question)
@@ -128,7 +128,7 @@ def is_worked_solution(text: str) -> bool:
 
 
 def _before_a_new_problem(text: str, question: str) -> str:
-    """A model that has answered may run on. No one sign shows that: a step, too, may have a label or ask."""
+    """Cut off a new problem that a model made up after answering. It takes several signs: a step may ask, too."""
     sentences, position = _sentences(text), 0
     last_used = {number: at for at, each in enumerate(sentences) for number in _DIGITS.findall(each)}
     seen, calculated, labels = set(_DIGITS.findall(question)), set[str](), set[tuple[str, ...]]()
@@ -140,7 +140,7 @@ def _before_a_new_problem(text: str, question: str) -> str:
         is_named, asks = (
             bool(name) and name not in labels,
             posed.endswith(("?", "\uff1f")),
-        )  # Steps repeat a label.
+        )  # A label that was seen before marks a step, not a new problem.
         is_new = not seen.issuperset(_DIGITS.findall(posed))
         is_the_end = at == len(sentences) - 1 and not posed[-1:].isalpha()  # and was not cut off
         is_a_problem = asks or (
@@ -161,7 +161,7 @@ def _before_a_new_problem(text: str, question: str) -> str:
 
 
 def _posed(sentences: list[str]) -> str:
-    """Up to the first question among them, if no sum comes before that; or else only the first."""
+    """Join the sentences up to the first question, if no sum comes before it. Otherwise give the first sentence."""
     sentences = [each for each in sentences if each.strip()] or [""]
     for at, sentence in enumerate(sentences):
         if sentence.endswith(("?", "\uff1f")):
@@ -172,7 +172,7 @@ def _posed(sentences: list[str]) -> str:
 
 
 def _boxes(text: str) -> list[_Box]:
-    """The last, and those that it ends a list of. An empty one only echoes the prompt."""
+    """Find the last box, and any listed just before it. An empty box only echoes the prompt, and is ignored."""
     found: list[_Box] = []
     for box in [each for each in _BOX.finditer(text) if text[each.end() : each.end() + 1] != "}"][
         :-_MOST_BOXES:-1
@@ -219,7 +219,7 @@ def _sentences(text: str) -> list[str]:
 
 
 def _last_stated(sentences: list[str], question: str) -> Conclusion | None:
-    """What follows the last sum, or opens the text in bold, may be the verdict or only a remark. So it is kept."""
+    """Read the last sentence with a value. Later words and a bold opening may be the verdict, so they are kept too."""
     if not sentences:
         return None
     having = [at for at, each in enumerate(sentences) if _HAS_A_VALUE.search(each)]
@@ -253,12 +253,12 @@ def _words(text: str) -> list[str]:
 
 
 def _stated(statement: str, question: str) -> Conclusion | None:
-    """Be it a bare formula or a sentence."""
+    """Read the conclusion of one statement, which may be a bare formula or a sentence."""
     if (whole := canonical_value(statement)) is None:
         return None
     if letter := _LETTER.search(statement):
         option = "".join(letter.groups("")).casefold()
-        tokens = _tokens([statement])  # With its numbers, since "(A)" may as well stand for an area.
+        tokens = _tokens([statement])  # Its numbers are kept, since "(A)" may also stand for an area.
         return Conclusion((option,), tuple(option if each == option.upper() else each for each in tokens))
     is_prose = len(statement) <= LONGEST_FORMULA and _is_prose(statement)
     opening = _OPENING_WORDS.match(statement) if is_prose else None
@@ -283,7 +283,7 @@ def _stated(statement: str, question: str) -> Conclusion | None:
 
 
 def _results(statement: str, quantities: list[re.Match[str]]) -> list[re.Match[str]]:
-    """Less those that it only calculates with."""
+    """Give the quantities that a statement has as results, leaving out those that it only calculates with."""
     last = max(
         (each.start() for each in quantities if _AFTER_EQUALS.search(statement, 0, each.start())), default=0
     )

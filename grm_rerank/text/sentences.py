@@ -12,7 +12,7 @@ from grm_rerank.text.words import has_a_vowel
 
 Span: TypeAlias = tuple[int, int]
 
-# A row needs no outer bars, but no sentence may end before its first: a stream would already have judged that one.
+# A table row needs no outer bars. No sentence may end before its first bar: a stream would already have judged it.
 _ROW = r"(?>(?:[^|\n.!?…。\uff01\uff1f]|\.(?=\w))*)\|[^\n]*+"
 _TABLE = re.compile(rf"^{_ROW}\n(?=[^\n]*?-)[-:> \t]*+\|[-:| \t\r]*+(?>(?:\n{_ROW})+)", re.MULTILINE)
 _BEFORE_THE_CELLS = re.compile(r"[> \t]*+\|?")
@@ -40,7 +40,7 @@ _BEFORE_A_NUMBER = _table("""
     no nos fig figs eq vol ch sec art p pp pg ext tel ref est op rs nr abs abb kap bd max min mind
     jan feb mar apr jun jul aug sep sept oct okt nov dec dez
 """)
-_BEFORE_A_NAME = _table("Ste Inc Dept Univ Ave al Ph.D")  # beside `_titles`
+_BEFORE_A_NAME = _table("Ste Inc Dept Univ Ave al Ph.D")  # in addition to `_titles`
 _INITIALS = re.compile(r"(?:[^\W\d][.-]{1,2})*[^\W\d]")  # J, J.R.R, U.S and the halves of "z. B."
 _BEFORE_A_LONE_LETTER = re.compile(
     r"(?:\d|°|degrees|vitamins?|hepatitis|type|plan|option|war) \Z", re.IGNORECASE
@@ -85,7 +85,7 @@ _REACH = 24  # characters to look back from a stop
 
 
 def sentence_spans(text: str) -> list[tuple[int, int]]:
-    """Ordered [start, end) spans without outer white space. Together they cover every other character."""
+    """Give the sentences' [start, end) spans, in order. They cover all but the white space around each sentence."""
     spans = []
     position = 0
     for code_start, code_end in [*code_blocks(text), (len(text), len(text))]:
@@ -102,7 +102,7 @@ def _trimmed(text: str, start: int, end: int) -> tuple[int, int] | None:
 
 
 def _lines(text: str, start: int, end: int) -> list[tuple[int, int]]:
-    """The lines, with those that were only wrapped joined again."""
+    """Give the spans of the lines. Lines that were broken only by wrapping are joined again."""
     lines: list[tuple[int, int]] = []
     previous = None
     for line in _LINE.finditer(text, start, end):
@@ -136,7 +136,7 @@ def _sentences(line: str) -> Iterator[tuple[int, int]]:
 
 
 def _without_inner_stops(line: str) -> str:
-    """The same length. A stop just before the closing mark stays, since it may end the outer sentence too."""
+    """Mask quotations and asides, keeping the length. Their last stop stays: it may end the outer sentence too."""
 
     def masked(enclosed: re.Match[str]) -> str:
         tail = enclosed[0][-2:] if enclosed[0][-1] not in "`》" else ""
@@ -185,7 +185,7 @@ def _is_full_stop(before: str, word: str, next_word: str, next_is_dotted: bool) 
 
 
 def _is_a_title(word: str) -> bool:
-    """Or another abbreviation that stands before a name. Some languages write them with a small letter."""
+    """Whether a word is a title or another abbreviation that precedes a name. Some languages write it in lower case."""
     if not has_a_vowel(word):
         return True
     return (
@@ -196,8 +196,8 @@ def _is_a_title(word: str) -> bool:
 
 @cache
 def _titles() -> frozenset[str]:
-    """Those that Moses lists, for some 35 languages."""
-    from sacremoses.corpus import NonbreakingPrefixes  # It takes most of a second.
+    """The titles and similar abbreviations that the Moses tokeniser lists, for some 35 languages."""
+    from sacremoses.corpus import NonbreakingPrefixes  # The import takes most of a second.
 
     listed = NonbreakingPrefixes()
     words = (word for language in set(listed.available_langs.values()) for word in listed.words(language))
@@ -214,7 +214,7 @@ class Region(NamedTuple):
 
 
 class Value(NamedTuple):
-    """One in a JSON text. The keys of its `path` are as they are written, in their quotation marks."""
+    """A value in a JSON text. The keys of its `path` are as they are written, in their quotation marks."""
 
     path: tuple[str | int, ...]
     start: int
@@ -223,7 +223,7 @@ class Value(NamedTuple):
 
 
 def regions(text: str) -> Iterator[Region]:
-    """In order, and with no gap. JSON within a sentence is a part of the prose."""
+    """Divide a text into prose, tables, code and JSON, in order and with no gap. JSON within a sentence is prose."""
     position = 0
     for start, end in [*code_blocks(text), (len(text), len(text))]:
         for form, first, last in _outside_code(text[position:start]):
@@ -253,14 +253,14 @@ def _outside_code(text: str) -> Iterator[Region]:
 
 
 def cells(text: str, start: int, end: int) -> list[Span]:
-    """Of the row at this place, the blank ones too."""
+    """Give the spans of the cells of the table row from `start` to `end`, including the blank ones."""
     opening = _BEFORE_THE_CELLS.match(text, start, end)
     found = _CELL.finditer(text, opening.end() if opening else start, end)
     return [(cell.start(1), cell.start(1) + len(cell[1].rstrip())) for cell in found if cell[0]]
 
 
 def statements(text: str) -> list[Span]:
-    """A source's sentences and rows. Of JSON, its short innermost objects, and the sentences of its other values."""
+    """Split a source into sentences and rows. JSON gives its short innermost objects, and other values' sentences."""
     found: list[Span] = []
     for _, start, end, is_leaf in json_values(text, 0, len(text)):
         if is_leaf:
@@ -282,7 +282,7 @@ class _Open:
 
 
 def json_values(text: str, start: int, end: int) -> list[Value]:
-    """Each after those that it holds. There are none unless all the stretch is JSON, which may be cut short."""
+    """List the JSON values in a span, each after those inside it. The whole span must be JSON, even if cut short."""
     found, opened = [], list[_Open]()
     while (token := _JSON_TOKEN.match(text, start, end)) and len(opened) < _DEEPEST_JSON:
         start, path = token.end(), tuple(each.key for each in opened)

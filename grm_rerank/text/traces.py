@@ -1,4 +1,4 @@
-"""What a reasoning model answered, without the trace that led up to it."""
+"""Separate a reasoning model's answer from the trace that led up to it."""
 
 import json
 import re
@@ -34,7 +34,7 @@ _BARE_FINAL = re.compile(r"assistantfinal(?: json(?=[{\[]))?")
 # "analysisWe need" may be a trace and "analysisResult is" an answer. Only a length limit ends a trace unmarked.
 _MAYBE_BARE_START = re.compile(r"analysis[A-Z0-9\u3400-\u9fff]")
 
-# A model writes a mark between sentences. Within one, the text only speaks of it.
+# A real mark stands between sentences. A mark within a sentence is only being mentioned.
 _REACH = 8  # characters to look back
 _AFTER_A_SENTENCE = re.compile(r"(?:\A|\n[ \t]*|[.!?…。\uff01\uff1f][\"'\u201d\u2019)\]*$]*)\Z")
 _QUOTED = re.compile(r"[\s`\"'\u201c\u2018«(\[*]")
@@ -45,11 +45,11 @@ _SENTENCE_GOES_ON = re.compile(r" [a-z]|[`,;:)]")
 class _Split(NamedTuple):
     answer: str
     marked: bool  # the text holds a trace's start or end
-    opened_by_template: bool = False  # it holds the end alone
+    opened_by_template: bool = False  # the text holds a trace's end, but not its start
 
 
 def final_answer(text: str) -> str:
-    """What follows the trace, stripped. A trace that never ends gave no answer, so the result is empty."""
+    """Give the text after the trace, stripped. A trace that never ends gave no answer, so the result is empty."""
     return _split(text).answer
 
 
@@ -57,7 +57,7 @@ def final_answers(texts: Sequence[str], cut_off: Sequence[bool]) -> list[str]:
     """The `final_answer` of each sample of one prompt.
 
     A chat template may open the trace itself, so a sample that was cut off in its trace has no tag at all.
-    Only a sibling that reached the closing tag gives it away.
+    That shows only if another of the samples reached the closing tag.
     """
     splits = [_split(text) for text in texts]
     begin_in_trace = any(split.opened_by_template for split in splits)
@@ -81,7 +81,7 @@ def is_all_trace(text: str, *, thinking: bool | None, cut_off: bool) -> bool:
 def answer_span(text: str, thinking: bool | None, *, is_whole: bool) -> tuple[int, int] | None:
     """Where the answer is in a text that may still be growing. None while it may all be a trace.
 
-    `thinking` says whether a template has opened one, and None that this is not known.
+    `thinking` says whether a chat template has opened a trace, and is None if that is not known.
     """
     split, begun = _split(text, is_whole=is_whole), text.lstrip()
     may_open = any(each.startswith(begun) for each in _OPENINGS) or _MAYBE_BARE_START.match(begun)
@@ -98,7 +98,7 @@ def answer_span(text: str, thinking: bool | None, *, is_whole: bool) -> tuple[in
 
 
 def _outside_code(text: str, *, is_whole: bool) -> str:
-    """Of the same length. In a whole text, a fence that never closes may be a trace's, and then none hides anything."""
+    """Mask fenced code, keeping the length. In a whole text an unclosed fence may be a trace's, so none is masked."""
     parts, position = [], 0
     for start, end in code_blocks(text, if_all_close=is_whole):
         parts += [text[position:start], "`" * (end - start)]
@@ -115,7 +115,7 @@ def _split(text: str, *, is_whole: bool = True) -> _Split:
         if opening in _ALSO_IN_PROMPTS and opening in text and not opens:
             continue
         ends = list(re.finditer(re.escape(closing), text))
-        if ends:  # The first ends a trace that the text has opened, whatever fence that has left open.
+        if ends:  # If the text opened a trace, the first closing tag ends it, even inside an unclosed fence.
             first = ends[0].end() * opens
             prose = text[:first] + _outside_code(text[first:], is_whole=is_whole)
             ends = ends[:opens] + list(filter(_is_between_sentences, re.finditer(re.escape(closing), prose)))

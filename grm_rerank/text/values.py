@@ -1,4 +1,4 @@
-"""One form for all the ways to write a mathematical value, by a calculator whose time is bounded."""
+"""Reduce all the ways to write a mathematical value to one form, using a calculator whose time is bounded."""
 
 import math
 import re
@@ -178,7 +178,7 @@ def _power(base: Number, exponent: Number) -> Number:
 
 
 def canonical_value(written: str) -> Value | None:
-    """A fraction where the value is rational, else a string that equal values share. None if it is blank.
+    """Give a fraction for a rational value, None for blank text, or else a string that equal values share.
 
     Currencies, units, degrees and percent signs are dropped, since a solution may leave them out: see `units_in`.
     """
@@ -194,7 +194,7 @@ def canonical_value(written: str) -> Value | None:
 
 
 def units_in(written: str) -> list[str]:
-    """What `canonical_value` drops of a number: its currency, its unit, and any name that it is given."""
+    """List what `canonical_value` drops from a number: its currency, its unit, and any name that it is given."""
     if isinstance(value := canonical_value(written), str) and not value.startswith("≈"):
         return (
             re.findall(r"(?<![\\\w])(?:[a-z]{2,}|(?<=\d )[a-z])\b", written)
@@ -207,7 +207,7 @@ def units_in(written: str) -> list[str]:
 
 
 def _collection(plain: str) -> str | None:
-    """A list or a set, in any order; or a tuple or an interval, in its own."""
+    """Give the canonical form of several values. Order matters in a tuple or an interval, not in a list or a set."""
     if len(members := _members(plain)) > 1:
         names = [member.rpartition("=")[0].strip() for member in members]
         if len(set(names) - {""}) < 2:  # Names matter only where they differ, as in x = 1, y = 2.
@@ -238,7 +238,7 @@ def _members(plain: str) -> list[str]:
 
 
 def _inequality(parts: list[str]) -> str:
-    """Its sides and signs, read from the smaller side."""
+    """Write an inequality from its smaller side, so that "x > 2" and "2 < x" are equal."""
     sides, signs = [str(_single(side.strip())) for side in parts[::2]], list(map(_sign, parts[1::2]))
     if all(sign in _MIRRORED for sign in signs):
         sides, signs = sides[::-1], [_MIRRORED[sign] for sign in reversed(signs)]
@@ -275,7 +275,7 @@ def _single(plain: str) -> Value:
 
 
 def _rounded(number: float) -> Value:
-    """The square root of 4 is 2 again. An irrational value is known by its leading digits."""
+    """Turn a float back into a simple fraction if it is one, as the root of 4 is. Otherwise keep its leading digits."""
     simple = Fraction(number).limit_denominator(1000)
     if abs(number) < 1e6 and math.isclose(simple, number, rel_tol=1e-14):
         return simple

@@ -1,4 +1,4 @@
-"""A text as words in a standard spelling, and the features that count the words which two texts share."""
+"""Split a text into words in a standard spelling, and measure the words that it shares with others or its sources."""
 
 import math
 import re
@@ -62,7 +62,7 @@ _SHORTEST_TOPIC_WORD = 4  # Stands in for a list of stop words, in any language.
 
 
 def words(text: str) -> list[str]:
-    """Casefolded, without accents or apostrophes. Each Chinese or Japanese character is a word.
+    """Split a text into casefolded words without accents or apostrophes. A Chinese or Japanese character is a word.
 
     A number stays whole, with its sign: "1,200", "1200" and "1200.0" all give "1200".
     """
@@ -84,14 +84,14 @@ def is_number(word: str) -> bool:
 
 
 def uncapitalised(word: str) -> str:
-    """Without a word's usual capitals. Case can be the whole answer in a symbol, such as "CO", "Aa" or "Mg"."""
+    """Remove a word's usual capitals. A symbol such as "CO", "Aa" or "Mg" keeps its case, which may be the answer."""
     small = word.casefold()
     is_usual = word.istitle() or (word.isupper() and len(word) > 2)
     return small if is_usual and len(word) > 1 and small[0] != small[1] and has_a_vowel(word) else word
 
 
 def has_a_vowel(word: str) -> bool:
-    """Or is of a script whose vowels are not known here. One without is an abbreviation or a symbol."""
+    """Whether a word has anything but Latin consonants. One that has only those is an abbreviation or a symbol."""
     return not _CONSONANTS.fullmatch(word)
 
 
@@ -107,7 +107,7 @@ def _normalised(piece: str) -> str:
 
 
 def _numbers(digits: str, bracketed: bool) -> list[str]:
-    """A comma may group thousands (1,200), be the decimal point (3,5) or part a list (1,2,3 and [1,2])."""
+    """Read digits. A comma may group thousands (1,200), be a decimal point (3,5) or split a list (1,2,3 or [1,2])."""
     if not digits.isascii():
         digits = "".join(str(unicodedata.decimal(character, character)) for character in digits)
     if _COMMAS_GROUP_DIGITS.fullmatch(digits):
@@ -130,7 +130,7 @@ def _stems(text: str, shortest: int = 1) -> list[str]:
 
 
 def likeness(texts: Sequence[str], question: str = "") -> Array:
-    """The Jaccard index of each two texts' words."""
+    """Give the Jaccard index of the words of each pair of texts."""
     common = _words_in_common(texts, question)
     sizes = common.diagonal()
     alike: Array = common / (sizes[:, None] + sizes - common)
@@ -138,14 +138,14 @@ def likeness(texts: Sequence[str], question: str = "") -> Array:
 
 
 def containment(texts: Sequence[str], question: str) -> Array:
-    """Of each two texts, the share of the shorter's words that the other has: a paragraph may echo "Darwin" in full."""
+    """For each pair of texts, give the share of the shorter's words in the other: a paragraph may contain "Darwin"."""
     common = _words_in_common(texts, question)
     shares: Array = common / np.minimum.outer(common.diagonal(), common.diagonal())
     return shares
 
 
 def _words_in_common(texts: Sequence[str], question: str) -> Array:
-    """Those of the `question` are left out: restating it is what makes wrong sentences look alike."""
+    """Count the words that each pair shares, except the question's: restating it makes wrong sentences look alike."""
     asked = set(_LETTERS.findall(question.casefold()))
     vocabulary: dict[str, int] = {}
     places = [
@@ -159,7 +159,7 @@ def _words_in_common(texts: Sequence[str], question: str) -> Array:
 
 
 def overlaps(question: str, answers: Sequence[str], context: str) -> dict[str, Array]:
-    """Whether the sentence that holds an answer is the one that the question is about."""
+    """Measure whether the context's sentence that holds each answer is the one that the question is about."""
     sentences = [set(_stems(sentence)) for sentence in _SENTENCE_END.split(context)]
 
     def shares(stems: list[str]) -> Array:
@@ -176,7 +176,7 @@ def overlaps(question: str, answers: Sequence[str], context: str) -> dict[str, A
 
 
 def _terms(text: str) -> list[str]:
-    """Stems, and numbers by their value: "40 million" is "40,000,000"."""
+    """Give a text's word stems, and its numbers by value, so that "40 million" equals "40,000,000"."""
     terms: list[str] = []
     for word in words(text):
         if word in SCALES and terms and _DECIMAL.fullmatch(terms[-1]):
@@ -195,7 +195,7 @@ def _topical(terms: list[str]) -> list[str]:
 class Novelty(NamedTuple):
     """What a sentence has that the passages and the question lack."""
 
-    new_words: float  # a share of its own
+    new_words: float  # as a share of the sentence's words
     new_pairs: float
     log_new_words: float
     new_number: float  # 1 if any
@@ -226,19 +226,19 @@ class Sources:
         )
 
     def new_literals(self, sentence: str) -> list[tuple[int, int]]:
-        """The places of its addresses, flags, identifiers and codes that no source contains."""
+        """Give the spans of the sentence's addresses, flags, identifiers and codes that no source contains."""
         return [each.span() for each in _LITERAL.finditer(sentence) if not self.holds(each[0])]
 
     def holds(self, text: str) -> bool:
         return text.casefold() in self._text
 
     def closest(self, sentence: str) -> int | None:
-        """The passage that shares most with it, rare words counting for more."""
+        """Give the index of the passage that shares most words with the sentence. Rare words count for more."""
         said = set(_topical(_terms(sentence)))
         merits = [math.fsum(1 / self._holders[term] for term in said & passage) for passage in self._passages]
         return merits.index(max(merits)) if any(merits) else None
 
     def likeliest(self, sentence: str) -> int | None:
-        """The closest, if that has a third of its words."""
+        """Give the index of the closest passage, if that has at least a third of the sentence's words."""
         said, best = set(_topical(_terms(sentence))), self.closest(sentence)
         return best if best is not None and 3 * len(said & self._passages[best]) >= len(said) else None

@@ -1,6 +1,6 @@
 """Sums that a text shows, such as "240 * 26p = £62.40", and whether they come out.
 
-A sum is wrong only if no way of reading it is right. One whose units leave room for doubt is never wrong.
+A sum is wrong only if no way of reading it is right. A sum whose units leave room for doubt is never called wrong.
 """
 
 import re
@@ -13,7 +13,7 @@ from grm_rerank.text.values import calculate
 from grm_rerank.text.words import SCALES
 
 _SIGNS = str.maketrans("\u00d7\u22c5\u00b7\u2715\u2217\u00f7\u2212\u2013[]\u00a0\u202f", "*****/--()  ")
-# Bold type, LaTeX's escapes and a bullet.
+# The formatting to ignore: bold type, LaTeX's escapes and a bullet.
 _DRESSING = re.compile(r"\*\*(?!\d)|(?<![\d)])\*\*|\\(?=[$%])|\A\* ")
 _OPERATOR_WORDS = {r"\times": "*", r"\cdot": "*", r"\div": "/", r"\approx": "≈", " x ": " * "}
 _WORD = r"[^\W\d_²³¹¼-¾⅐-⅞π]{1,20}+"
@@ -27,11 +27,11 @@ _SIDE = rf"[-+( ]{{0,8}}+ {_BARE} (?>(?: [ )]{{0,6}}+ [-+*/] [-( ]{{0,8}}+ {_BAR
 _CHAIN = re.compile(rf"(?<![\w.,]) {_SIDE} (?>(?: [=≈] {_SIDE} ){{1,8}})", re.VERBOSE)
 _BETWEEN_EQUALS = re.compile("[^=≈]+")
 _DASH = re.compile(r" *[-+] ")
-# What may stand before a whole sum. After anything else, or close after a number, it may be the end of a longer one.
+# What may come before a whole sum. After anything else, or soon after a number, a sum may be the end of a longer one.
 _OPENS_A_SUM = re.compile(r"(?:\A|[^\W\d_π]|[,.;|=(\\$—→、\uff0c\uff1a]|(?<!\d)(?<!\d ):|\A\d{1,2}\))\Z")
 _ENDS_IN_A_NUMBER = re.compile(rf"\d[%x]?(?: {_WORD}){{0,2}}\Z|\\[,;]\Z")
 _GOES_ON = re.compile(r"[:'\u2019!.,]\d|[+*/^²³¼-¾⅐-⅞π{\d]|\\[,; ]")
-# A date, years, and a loss in brackets.
+# These only look like sums: a date, a pair of years, and a loss in brackets.
 _MAY_BE_NO_SUM = re.compile(r"\A(?:\d\d?|20\d\d)/\d\d?(?:/\d+)?\Z|\A\d+-\d+-\d+\Z|\([$€£]?[\d.,]+\)")
 _YEAR = re.compile(r"(?:19|20)\d\d")
 _A_THIRD = re.compile(r"[.,]\d*(?:33|6[67])\Z|(?:33|66)[.,][37]\Z")
@@ -72,7 +72,7 @@ class _Side(NamedTuple):
 
 
 def sums_in(text: str) -> Iterator[Sum]:
-    """Those that can be told right or wrong."""
+    """Yield the sums in a text that can be judged right or wrong."""
     if "=" not in text and "≈" not in text:
         return
     plain = _DRESSING.sub(lambda found: " " * len(found[0]), without_code(text)).translate(_SIGNS)
@@ -95,7 +95,7 @@ def sums_in(text: str) -> Iterator[Sum]:
 
 
 def _beginning(text: str, chain: re.Match[str]) -> tuple[int, bool]:
-    """Where the sum starts, after any bullet or dash, and whether nothing before that can be a part of it."""
+    """Give where a sum starts, after any bullet or dash, and whether it is surely not the end of a longer sum."""
     before, left = text[max(0, chain.start() - 60) : chain.start()], re.split("[=≈]", chain[0])[0]
     if dash := _DASH.match(left):
         return chain.start() + dash.end(), before.rstrip()[-1:] in ("", ":")
@@ -136,7 +136,7 @@ def _comes_out(left: _Side, right: _Side, *, is_rough: bool) -> bool:
 
 
 def _scales(left: _Side, result: re.Match[str]) -> list[float]:
-    """By which the result may differ, for being in another unit."""
+    """List the factors by which the result may differ from the calculation because it is in another unit."""
     units = set(map(_unit, left.operands)) - {""}
     scales = [10.0**power for power in ([0] if units == {_unit(result)} - {""} else range(-9, 10))]
     if result["words"] and not units:
@@ -145,7 +145,7 @@ def _scales(left: _Side, result: re.Match[str]) -> list[float]:
 
 
 def _is_a_sum(written: str, left: _Side, right: _Side) -> bool:
-    """And not a date, a range such as "$50 - $100 = 10% off", or a formula that cannot be read."""
+    """Whether this is a sum, and not a date, a range such as "$50 - $100 = 10% off", or an unreadable formula."""
     value = left.value(".", "") if left.value(".", "") is not None else left.value(",", "")
     if value is None or _MAY_BE_NO_SUM.search(written):
         return False
@@ -154,7 +154,7 @@ def _is_a_sum(written: str, left: _Side, right: _Side) -> bool:
 
 
 def _is_in_its_units(left: _Side, right: _Side) -> bool:
-    """Whether the result needs no conversion but by a power of ten."""
+    """Whether the result is in the operands' units, or differs from them only by a power of ten."""
     result, units = right.operands[0], set(map(_unit, left.operands)) - {""}
     if left.adds_unlike_things or right.adds_unlike_things:
         return False
@@ -169,7 +169,7 @@ def _symbol(operand: re.Match[str]) -> str:
 
 
 def _unit(operand: re.Match[str]) -> str:
-    """Its symbol, with any word that scales it; or else the start of the word after it."""
+    """Give an operand's unit: its symbol with any word that scales it, or else the start of the word after it."""
     word = (operand["glued"] or "".join(operand["words"].replace("/", " ").split()[:1])).lower()
     if symbol := _symbol(operand):
         return symbol + word * bool(operand["glued"] or word in SCALES)
@@ -177,7 +177,7 @@ def _unit(operand: re.Match[str]) -> str:
 
 
 def _digits(operand: re.Match[str], point: str) -> str:
-    """If `point` is the decimal mark. The other one only ever comes before three digits, or two in India."""
+    """Read an operand with `point` as its decimal mark, or give "?". Other marks must group 3 digits, or 2 in India."""
     whole, _, decimals = operand["digits"].partition(point)
     plain = re.sub(r"[., ](?=(?:\d\d,)*\d{3}(?!\d))", "", whole) + f".{decimals}" * bool(decimals)
     return plain if re.fullmatch(r"\d+(\.\d+)?", plain) and not re.search(r"[.,]\d\d?$", whole) else "?"
