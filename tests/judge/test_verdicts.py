@@ -23,9 +23,9 @@ def check(reranker):
     )
 
 
-def test_each_sentence_gets_a_verdict_and_the_worst_decides(check, passes):
+def test_each_sentence_gets_a_verdict_and_the_worst_decides(real_gate, passes):
     answer = f"<think>Hm.</think>\n{MIXED}"
-    pick = check(answer, ["", *HANDBOOK], LEAVE)
+    pick = real_gate.check(LEAVE, answer, context=["", *HANDBOOK])
     assert len(passes) == 1
     assert [(each.supported, each.passage) for each in pick.sentences] == [
         (True, 2),
@@ -53,8 +53,8 @@ def test_the_assistants_own_words_are_no_evidence(check):
 
 
 @pytest.mark.parametrize("answer", ["Nobody", f"## Founder: Peter Hale\n{FOUNDED}"])
-def test_no_form_of_answer_slips_past_unread(check, answer):
-    assert not check(answer)
+def test_no_form_of_answer_slips_past_unread(real_gate, answer):
+    assert [bool(real_gate.check(WHO, each, context=FOUNDED)) for each in (answer, FOUNDED)] == [False, True]
 
 
 def test_a_key_that_rejects_every_candidate_is_an_abstention(reranker):
