@@ -1,4 +1,4 @@
-"""What an adapter to a framework needs beside `Reranker`. These names are public, and ours use no others."""
+"""The public names that a framework adapter needs besides `Reranker`. The built-in adapters use no others."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
@@ -98,7 +98,7 @@ def reply(
     context: Context = None,
     tools: Tools = None,
 ) -> Outcome:
-    """What the user gets, of the drafts that `draw` gives when it is asked."""
+    """Ask `draw` for drafts, judge them under the policy, and decide what the user gets."""
     exchange = Exchange(reranker.pipeline, Prompt(question=question, context=context, tools=tools), policy)
     outcome = finish(carried_out(exchange.reply(), reranker.pipeline, draw))
     return replace(outcome, judgements=exchange.judgements)
@@ -113,7 +113,7 @@ async def areply(
     context: Context = None,
     tools: Tools = None,
 ) -> Outcome:
-    """`reply`, with the model's work in a thread."""
+    """Do what `reply` does, but await `draw` and run the scorer in a thread."""
     exchange = Exchange(reranker.pipeline, Prompt(question=question, context=context, tools=tools), policy)
     return replace(await _in_threads(exchange.reply(), reranker, draw), judgements=exchange.judgements)
 
@@ -127,7 +127,7 @@ def guarded(
     *,
     tools: Tools,
 ) -> Step:
-    """What becomes of a draft's calls. `draw` gives the model's next try."""
+    """Check a draft's tool calls, and decide whether they may run. `draw` gives the model's next try."""
     plan = guard.step(Prompt(question=messages, tools=tools), draft)
     return finish(carried_out(plan, reranker.pipeline, draw))
 
@@ -141,7 +141,7 @@ async def aguarded(
     *,
     tools: Tools,
 ) -> Step:
-    """`guarded`, with the model's work in a thread."""
+    """Do what `guarded` does, but await `draw` and run the scorer in a thread."""
     return await _in_threads(guard.step(Prompt(question=messages, tools=tools), draft), reranker, draw)
 
 
@@ -174,12 +174,12 @@ def watcher(
     log: str | PathLike[str] | None = None,
     on_verdict: Callable[[Pick], object] | None = None,
 ) -> Watcher:
-    """What judges replies in the background for `unsupported="flag"`, and keeps any adapter's verdicts."""
+    """Make a watcher, which judges replies in the background for `unsupported="flag"`, and records any verdicts."""
     return Watcher(reranker.pipeline, log, on_verdict)
 
 
 def with_addresses(passage: str, metadata: Mapping[str, Any]) -> str:
-    """A document's text, with the addresses in its metadata, so that an answer may link to them."""
+    """Add the addresses in a document's metadata to its text, so that an answer may link to them."""
     held = set(passage.split())
     return "\n".join([passage, *dict.fromkeys(each for each in addresses_in(metadata) if each not in held)])
 
@@ -192,7 +192,7 @@ def check_options(
     unsupported: Unsupported = "refuse",
     retries: int = RETRIES,
 ) -> None:
-    """Refuse now what would otherwise show only at the first question, or on another machine."""
+    """Reject bad options now. Otherwise they would fail only at the first question, or on another machine."""
     Terms(None, threshold, key, task)
     checked_unsupported(unsupported)
     checked_retries(retries)
@@ -207,7 +207,7 @@ def samples_wanted(
     key: Key = None,
     tools: Tools = None,
 ) -> int:
-    """How many more `answer(..., stop_early=True)` would draw after these, of at most `n` in all."""
+    """Say how many more samples `answer(..., stop_early=True)` would draw after these, of at most `n` in all."""
     prompt = Prompt(question=question, tools=tools)
     return next_round(prompt, samples, n, reranker.pipeline.stopping_key(Terms(key=key)))
 
@@ -223,7 +223,7 @@ def pick_sample(
     stopped_short_of: int | None = None,
     n: int | None = None,
 ) -> Pick:
-    """`answer`, for samples that are already drawn. A `context` must back the winner, whatever the direction.
+    """Pick as `answer` does, among samples already drawn. A `context` must back the winner, whatever the direction.
 
     If `samples_wanted` ended the drawing, give its `n` as `stopped_short_of`: a certificate may be for that rule.
     If some samples failed, give the `n` that you asked for.
@@ -240,7 +240,7 @@ def pick_call(
     tools: Tools = None,
     threshold: float | None = None,
 ) -> Pick:
-    """Choose among calls, and between calling and answering, though the reranker's own task is for answers."""
+    """Choose among calls, and between calling and answering, even if the reranker's own task is for answers."""
     query = Prompt(question=question, tools=tools).answered_by(samples)
     return reranker.pipeline.pick(query, reranker.pipeline.terms_for_calls(threshold))
 
@@ -251,7 +251,7 @@ def is_gated(reranker: Reranker, question: Question) -> bool:
 
 
 def identity_of(reranker: Reranker) -> str:
-    """The gate that checks its answers against a context, for a framework's cache."""
+    """Identify the gate that checks this reranker's answers against a context, for a framework's cache key."""
     pipeline = reranker.pipeline
     gate = pipeline.route(Prompt(question="?", context=[]).answered_by(), Terms("single")).direction
     return f"{digest_of(gate)[:12]} in {pipeline.reader.model.number_type}"

@@ -1,4 +1,4 @@
-"""The errors that the library raises on purpose. `CertificationError` holds a direction, and lives with calibration."""
+"""The errors that the library raises on purpose. `CertificationError`, which holds a direction, is with calibration."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -45,5 +45,5 @@ def needs_extra(extra: str) -> Iterator[None]:
 
 
 def first_line(error: BaseException) -> str:
-    """Another library's error, short enough to quote in one of ours."""
+    """Give the first line of another library's error, to quote in one of ours."""
     return str(error).strip().partition("\n")[0] or type(error).__name__

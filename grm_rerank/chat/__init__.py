@@ -1,1 +1,1 @@
-"""What a reply becomes: choose, gate, drop, retry, relay. One policy for `answer`, the proxy and every adapter."""
+"""The one policy by which `answer`, the proxy and every adapter choose, gate, trim, retry and stream a reply."""

@@ -1,4 +1,4 @@
-"""A pick -> what may be handed on of its answer."""
+"""Decide how much of a pick's answer may be handed on, and what its metadata may show."""
 
 from itertools import takewhile
 from operator import attrgetter
@@ -25,7 +25,7 @@ def checked_retries(retries: Any) -> int:
 
 
 def passed_text(pick: Pick) -> str | None:
-    """The answer as it was judged. A reasoning trace is not scored, so a gate must not hand it on."""
+    """Give the answer without its reasoning trace. The trace is not scored, so a gate must not hand it on."""
     if pick.answer is None:
         return None
     judged = final_answer(pick.answer)
@@ -33,14 +33,14 @@ def passed_text(pick: Pick) -> str | None:
 
 
 def can_be_mended(pick: Pick) -> bool:
-    """Whether it failed for some of its sentences. A solution is nothing without one of its steps."""
+    """Whether dropping or rewriting sentences could save a failed answer. A worked solution needs all its steps."""
     return pick.reason in ("low_confidence", "wrong_citation") and any(
         not each.step for each in pick.sentences
     )
 
 
 def gated(pick: Pick, unsupported: Unsupported) -> Pick:
-    """A failed pick answers with the sentences that are left, if any of them claims something."""
+    """Apply `unsupported` to a failed pick. It may pass with its supported sentences alone, if one is a claim."""
     if unsupported == "flag" and not pick and pick.ranking:
         return pick.model_copy(update={"answer": pick.ranking[0].text, "index": pick.ranking[0].index})
     if unsupported == "refuse" or not can_be_mended(pick):
@@ -60,7 +60,7 @@ def gated(pick: Pick, unsupported: Unsupported) -> Pick:
 
 
 def reply_text(pick: Pick, unsupported: Unsupported, fallback: str) -> str:
-    """What a user is shown of a pick that has been `gated`."""
+    """Give the text to show the user, for a pick that has been through `gated`."""
     if (passed := passed_text(pick)) is None:
         return fallback
     was_stopped = unsupported == "stop" and not all(each.supported or each.step for each in pick.sentences)
@@ -68,7 +68,7 @@ def reply_text(pick: Pick, unsupported: Unsupported, fallback: str) -> str:
 
 
 def in_a_chat(pick: Pick) -> Pick:
-    """A reply that never had a claim, such as a greeting, is no answer, and yet goes on as it was written."""
+    """Let a reply that never made a claim, such as a greeting, pass as it was written, although it is no answer."""
     if not claimless_majority(pick):
         return pick
     top = pick.ranking[0]
@@ -86,23 +86,25 @@ def in_a_chat(pick: Pick) -> Pick:
 
 
 def unvouched(pick: Pick) -> Pick:
-    """The verdict on a reply's text, made to say nothing for the calls that go on beside it."""
-    notice = "the reply's tool calls were not checked, so it has no confidence; its `sentences` are of its text alone"
+    """Clear the confidence of a verdict on a reply's text, so that it does not vouch for the unchecked calls."""
+    notice = (
+        "the reply's tool calls were not checked, so it has no confidence; `sentences` covers only its text"
+    )
     return pick.model_copy(
         update={"confidence": 0.0, "calibrated": False, "certified": False, "notice": notice}
     )
 
 
 def claimless_majority(pick: Pick) -> list[int]:
-    """If the samples that claim nothing have prevailed, those of the commonest sort. A chat gets the best of them."""
+    """If the samples that claim nothing have won, list those of the commonest kind. A chat gets the best of them."""
     declines = pick.reason in ("refusal", "no_claim") and pick.ranking and pick.ranking[0].kind != "claim"
     return pick.ranking[0].indices if declines else []
 
 
 def summary(pick: Pick, *, include_rejected: bool = False, shows_calls: bool = False) -> dict[str, Any]:
-    """The pick for a message's metadata. Unless it is asked for, no text that the gate held back is in it.
+    """Summarise a pick for a message's metadata. Text that the gate held back is left out, unless it is asked for.
 
-    `shows_calls` says that the calls which it judges go on, whatever it makes of them.
+    `shows_calls` says that the judged calls are handed on whatever the verdict, so their text need not be hidden.
     """
     fields: dict[str, Any] = pick.model_dump(exclude={"ranking"}) | {"answer": passed_text(pick)}
     if include_rejected:

@@ -1,4 +1,4 @@
-"""What becomes of a model's tool calls: they go on if they pass their check, and else the model is told why not."""
+"""Guard a model's tool calls. They go on if they pass their check, and otherwise the model is told why they failed."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from grm_rerank.records.picks import Pick
 from grm_rerank.records.queries import Prompt
 from grm_rerank.records.tools import function_of, is_read_only
 
-# Have the model try again; leave it to a person; or only record the verdict.
+# What to do when a call fails: have the model try again, leave it to a person, or only record the verdict.
 OnFail: TypeAlias = Literal["retry", "interrupt", "flag"]
 
 _HELD = "This call was not run."
@@ -26,19 +26,19 @@ _HELD_WITH_ANOTHER = "This call was not run, because another in the same step fa
 
 
 class Step(NamedTuple):
-    """How a reply that makes calls has ended."""
+    """The result of guarding a reply that makes tool calls."""
 
     draft: Draft  # the model's last try, which may be a reply in words
-    retries: int  # that it took
+    retries: int  # how many times the model tried again
     verdict: Pick | None  # on the last calls, if any of them is guarded
     faults: dict[int, str]  # the feedback on each of the draft's calls that failed, by its place
     is_held: bool  # Its calls failed, and must not go on.
-    judgements: list[Judgement]  # of every try
+    judgements: list[Judgement]  # the verdicts on every try
 
 
 @dataclass(frozen=True)
 class Guard:
-    """What the caller has chosen. docs/guides/agents.md explains each."""
+    """The caller's settings for guarding tool calls. docs/guides/agents.md explains each."""
 
     threshold: float | None = None
     on_fail: OnFail = "retry"
@@ -55,7 +55,7 @@ class Guard:
             raise InputError("only must be a list of the tools' names")
 
     def step(self, prompt: Prompt, draft: Draft) -> Plan[Step]:
-        """Every try is checked against the same prompt, so that an error which is repeated does not grow familiar."""
+        """Check the calls, and retry. All tries are judged on one prompt, so a repeated error cannot grow familiar."""
         told: list[dict[str, Any]] = []
         judgements: list[Judgement] = []
         verdict, faults = yield from self._checked(prompt, draft, judgements)
@@ -72,7 +72,7 @@ class Guard:
     def _checked(
         self, prompt: Prompt, draft: Draft, judgements: list[Judgement]
     ) -> Plan[tuple[Pick | None, dict[int, str]]]:
-        """A call that is invalid fails, whichever tools are guarded."""
+        """Check the calls to guarded tools. An invalid call fails even if its tool is not guarded."""
         calls = calls_in(draft.calls or "")
         exempt = {
             function_of(each)["name"]
@@ -104,8 +104,8 @@ def _feedback(verdict: Pick, place: int) -> str:
 
 
 def _rejected(draft: Draft, faults: dict[int, str]) -> list[dict[str, Any]]:
-    """Its message, and a result for each of its calls, without which no API takes the next turn."""
-    assert draft.message is not None  # Whoever guards calls gives it.
+    """Give the draft's message and a result for each of its calls. No API takes the next turn without those results."""
+    assert draft.message is not None  # A caller who guards calls always gives the message.
     results = [
         ({"role": "function", "name": call.name} if id_ is None else {"role": "tool", "tool_call_id": id_})
         | {"content": f"{_HELD}\n{faults[place]}" if place in faults else _HELD_WITH_ANOTHER}

@@ -1,4 +1,4 @@
-"""The policy is a plan: it asks for samples and verdicts, and whoever drives it gets them in their own way."""
+"""Plans and their drivers. A plan yields requests for drafts and verdicts, and a sync or async driver meets them."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Generator, Sequence
@@ -20,13 +20,14 @@ _Value = TypeVar("_Value")
 
 @dataclass(frozen=True)
 class Draft:
-    """One reply of a model's, in no framework's form. If its API marks it as a refusal, `text` is the refusal's."""
+    """One reply from a model, independent of any framework. If its API marks it as a refusal, `text` is the refusal."""
 
     text: str = ""
     finish_reason: str | None = None  # as a `Sample` has it
-    calls: str | None = None  # their JSON
+    calls: str | None = None  # the JSON of its tool calls
     reasons_apart: bool = False  # The model's reasoning came in a field of its own, and so not in the text.
-    message: Message | None = None  # For a guard: all of it in OpenAI's form, to go back with the feedback.
+    # The whole reply in OpenAI's form, which a guard sends back with its feedback.
+    message: Message | None = None
 
 
 class Rejection(NamedTuple):
@@ -36,12 +37,12 @@ class Rejection(NamedTuple):
 
 
 class Draw(NamedTuple):
-    """A request for drafts. Those that fail may be left out, and after the first request, all of them."""
+    """A request for drafts. Drafts that fail may be left out, but the first request must get at least one."""
 
     wanted: int
-    drawn: int = 0  # how many were asked for before, by which to move a seed on
+    drawn: int = 0  # how many drafts were asked for before, so that a seed can be advanced
     correction: Correction | Rejection | None = None  # to add to the chat
-    meanwhile: Steps[None] | None = None  # for whoever drives the plan to do while it waits
+    meanwhile: Steps[None] | None = None  # work for the driver to do while it waits for the drafts
 
 
 class Judge(NamedTuple):
@@ -90,7 +91,7 @@ async def acarried_out(
     judge: Callable[[Query, Terms], Awaitable[Pick]],
     run: Run,
 ) -> _Value:
-    """The plan itself parses long texts, and so it too is kept off the event loop."""
+    """Drive a plan from a coroutine. The plan parses long texts, so it too is kept off the event loop."""
     need, value = await asyncio.to_thread(_advanced, plan, None)
     while need is not None:
         if isinstance(need, Draw | Ask):
@@ -129,7 +130,7 @@ async def _adrawn(
 
 
 def _advanced(plan: Plan[Any], found: Any) -> tuple[Need | None, Any]:
-    """What it needs next, or else its result."""
+    """Advance a plan. Give what it needs next or, if it has ended, its result."""
     try:
         return plan.send(found), None
     except StopIteration as end:

@@ -1,4 +1,4 @@
-"""What a reply becomes. `answer`, the proxy and every adapter ask here, and only put the outcome in their own form."""
+"""Decide what a reply becomes. `answer`, the proxy and every adapter decide here, and only convert the outcome."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -38,7 +38,7 @@ _UNFINISHED = {"length", "content_filter", "refusal"}
 
 @dataclass(frozen=True)
 class Policy:
-    """What the caller has chosen. docs/reference/streams.md explains each."""
+    """The caller's settings for drawing and gating replies. docs/reference/streams.md explains each."""
 
     terms: Terms
     n: int = 1
@@ -47,10 +47,11 @@ class Policy:
     retries: int = RETRIES
     fallback: str = FALLBACK
     thinking: bool | None = None
-    is_a_chat: bool = True  # A reply that claims nothing then goes on as it was written.
-    chooses_calls: bool = True  # Otherwise the first reply's calls go on unjudged, unless most decline.
-    guard: Guard | None = None  # of the calls that it chooses
-    reads_ahead: bool = True  # the context, while the drafts are being written
+    is_a_chat: bool = True  # In a chat, a reply that claims nothing goes on as it was written.
+    # If false, the first reply's calls go on unjudged, unless most replies decline.
+    chooses_calls: bool = True
+    guard: Guard | None = None  # It checks the chosen calls.
+    reads_ahead: bool = True  # Read the context while the drafts are being written.
 
     def __post_init__(self) -> None:
         check_count(self.n)
@@ -59,11 +60,11 @@ class Policy:
 
     @property
     def for_structured(self) -> "Policy":
-        """A part of a structured answer would not parse."""
+        """This policy for a structured answer, which passes or fails whole, since a part of it would not parse."""
         return self if self.unsupported == "flag" else replace(self, unsupported="refuse")
 
     def relay(self, pipeline: Pipeline, prompt: Prompt) -> Relay:
-        """For an answer that is gated as it is written."""
+        """Make the relay that gates an answer while it is being written."""
         if self.unsupported == "flag":
             raise InputError(
                 'to "flag" a stream, show it as it comes, and give it to check_stream or a Watcher'
@@ -76,11 +77,11 @@ class Policy:
 class Outcome:
     pick: Pick | None  # None if there was nothing to judge
     text: str  # to show
-    source: int | None = None  # among all the drafts, the one that it is made from. None for the fallback.
+    source: int | None = None  # the index of the draft that the text comes from, or None for the fallback
     keeps_calls: bool = False
     is_untouched: bool = False  # Nothing is held back, so the source goes on with every field that it has.
-    is_a_refusal: bool = False  # Its API marked it so, and the text goes where that puts a refusal.
-    finish_reason: str = "stop"  # of the fallback: why no draft finished, if none did
+    is_a_refusal: bool = False  # The API marked it as a refusal, so the text goes in the API's field for one.
+    finish_reason: str = "stop"  # for the fallback: why no draft finished, if none did
     judgements: Sequence[Judgement] = ()  # for a `Watcher` to record
 
 
@@ -91,21 +92,21 @@ class Exchange:
     pipeline: Pipeline
     prompt: Prompt
     policy: Policy
-    judgements: list[Judgement] = field(default_factory=list)  # for a log: those that decided something
+    judgements: list[Judgement] = field(default_factory=list)  # the deciding verdicts, for a log
     _drafts: list[Draft] = field(default_factory=list)
     _asked_for: int = 0
 
     def reply(self) -> Plan[Outcome]:
-        """Draw, and choose."""
-        # Before any sample is paid for. With no passages there is no gate, and so no direction to find yet.
+        """Draw the drafts, and choose the reply among them."""
+        # Check the prompt before any sample is paid for. Without passages there is no gate to find yet.
         is_gate = has_passages(self.prompt) and self._route.direction.layout == "sentences"
         self.pipeline.reader.check(self.prompt, is_gate=is_gate)
-        # With tools on offer it may be calls that are judged, and they follow another text.
+        # With tools on offer, calls may be judged instead, and their check reads a different context.
         reads_ahead = is_gate and self.policy.reads_ahead and not self.prompt.tools
         ahead = self.pipeline.reading_ahead(self._plain, self.policy.terms) if reads_ahead else None
         terms = yield from self._drawn(set(), ahead)
         outcome = yield from self._chosen(terms)
-        # Those that do not know are no votes, so they must not end the search for one that does.
+        # Samples that say they do not know are not votes, so they must not end the search for an answer.
         if self.policy.stop_early and not self.pipeline.is_certified and (unsure := self._unsure(outcome)):
             before = len(self._drafts)
             terms = yield from self._drawn(unsure)
@@ -114,7 +115,7 @@ class Exchange:
         return outcome
 
     def watched(self, draft: Draft) -> Plan[None]:
-        """Judge a reply that has already gone: its text, and its calls if there is a guard."""
+        """Judge a reply that has already been sent: its text, and its calls if there is a guard."""
         if draft.calls and self.policy.guard:
             step = yield from replace(self.policy.guard, on_fail="flag").step(self.prompt, draft)
             self.judgements += step.judgements
@@ -125,7 +126,7 @@ class Exchange:
         return self.policy.relay(self.pipeline, self._plain)
 
     def after_a_stream(self, draft: Draft, sent: str, pick: Pick) -> Plan[Outcome]:
-        """Of a reply whose text the `relay` has dealt with."""
+        """Give the outcome of a streamed reply, whose text the `relay` has already gated."""
         self._drafts, self.policy = [draft], replace(self.policy, n=1)
         if draft.text.strip() or not draft.calls:
             self.judgements.append(Judgement(self._plain.answered_by([draft.text]), pick))
@@ -145,7 +146,7 @@ class Exchange:
         )
 
     def _refusal(self, draft: Draft) -> Plan[str]:
-        """The words of one that its API marks, or the fallback if a gate finds a false claim among them."""
+        """Give the text of a refusal that the API marked, or the fallback if a gate finds a false claim in it."""
         if not self._route.is_gate:
             return draft.text or self.policy.fallback
         pick: Pick = yield Judge(
@@ -154,7 +155,7 @@ class Exchange:
         return passed_text(in_a_chat(pick)) or self.policy.fallback
 
     def _drawn(self, ignored: set[int], meanwhile: Steps[None] | None = None) -> Plan[Terms]:
-        """The terms claim the stopping rule only if it was the rule that stopped, and not a lack of samples."""
+        """Draw drafts. The returned terms record an early stop only if the rule ended it, and not a lack of samples."""
         n, terms = self.policy.n, replace(self.policy.terms, n=self.policy.n)
         if not (self.policy.stop_early and n > 1):
             self._drafts += yield Draw(n, meanwhile=meanwhile)
@@ -196,14 +197,14 @@ class Exchange:
         return pick
 
     def _best_call(self, stopped_short_of: int | None = None) -> Plan[Pick]:
-        """Replies that make none vote together, for not calling. With a guard, the threshold is that of its check."""
+        """Choose a call. Replies without one all vote for not calling. With a guard, only its threshold applies."""
         terms = self.pipeline.terms_for_calls(None if self.policy.guard else self.policy.terms.threshold)
         terms = replace(terms, n=self.policy.n, stopped_short_of=stopped_short_of, judges_replies=False)
         pick: Pick = yield Judge(self.prompt.answered_by(self._samples()), terms)
         return pick
 
     def _with_calls(self, index: int, chosen: Pick) -> Plan[Outcome]:
-        """Of the best draft that makes any. Where a guard checks them, its verdict takes the place of the choice's."""
+        """Give the outcome for the best draft with calls. If a guard checks them, its verdict replaces `chosen`."""
         if (guard := self.policy.guard) and not self._said(self._drafts[index]).filtered:
             step = yield from guard.step(self.prompt, self._drafts[index])
             self.judgements += step.judgements
@@ -219,7 +220,7 @@ class Exchange:
         return (yield from self._calling(index, chosen)) if chosen else self._fallback(chosen)
 
     def _after_retries(self, step: Step) -> Plan[Outcome]:
-        """The last try is then the only draft."""
+        """Give the outcome after a guard's retries. The last try becomes the only draft."""
         before = len(self._drafts) + step.retries - 1
         self._drafts, self.policy = [step.draft], replace(self.policy, n=1, stop_early=False)
         if step.verdict is None or not step.draft.calls or self._said(step.draft).filtered:
@@ -232,7 +233,7 @@ class Exchange:
         return replace(outcome, source=source, is_untouched=False)
 
     def _calling(self, index: int, call: Pick | None) -> Plan[Outcome]:
-        """The calls go on, and through a gate the text beside them only if it passes."""
+        """Hand on a draft's calls. If there is a gate, the text beside them goes on only if it passes."""
         said = self._said(self._drafts[index])
         if not self._route.is_gate and (call is not None or self._route.threshold is None):
             is_untouched = (
@@ -269,7 +270,7 @@ class Exchange:
             drawn = (yield Draw(1, correction=correction)) if correction else []
             if drawn:
                 source, self._drafts = len(self._drafts), self._drafts + drawn
-            # Only its text: a call in a retry has not been judged.
+            # Only the text is taken, since a call in a retry has not been judged.
             draft = Draft() if correction and not drawn else self._drafts[source]
             relay.listener.hear(Chunk(draft.text, draft.finish_reason, draft.reasons_apart))
             relay.listener.end()
@@ -294,7 +295,7 @@ class Exchange:
         return Outcome(pick, self.policy.fallback, finish_reason=reason)
 
     def _samples(self, without: set[int] | None = None) -> list[Sample]:
-        """A blank keeps the place of each that is left out."""
+        """Give the drafts as samples. Those in `without` become blanks, so that the indices stay the same."""
         samples = [
             Sample(each.calls, each.finish_reason) if each.calls else self._said(each)
             for each in self._drafts
@@ -311,7 +312,7 @@ class Exchange:
 
     @property
     def _plain(self) -> Prompt:
-        """For a text, which is judged as an answer, and not as a choice among the tools."""
+        """The prompt for judging a text, which is read as an answer and not as a choice among the tools."""
         return self.prompt.model_copy(update={"tools": None}) if self.policy.chooses_calls else self.prompt
 
     @cached_property
@@ -324,7 +325,7 @@ class Exchange:
 
 
 def _with_text_beside(call: Pick, beside: Pick) -> Pick:
-    """The verdict is the call's, since that goes on whatever becomes of the text."""
+    """Add the text's sentences to the call's verdict, which stands, since the call goes on even if the text fails."""
     return call.model_copy(update={"sentences": beside.sentences + call.sentences, "ranking": beside.ranking})
 
 
@@ -349,7 +350,8 @@ def answering(pipeline: Pipeline, prompt: Prompt, generator: Generator, policy: 
         [samples] = draw(writer, [messages], asked.wanted, None if asked.correction else prompt.tools)
         return [Draft(each.text, each.finish_reason) for each in samples]
 
-    # Its samples hold their calls as text, which the caller's own terms judge. Copies of one sample are no votes.
+    # A generator's samples hold their calls as text, which the caller's own terms judge.
+    # A greedy generator is asked only once, since copies of one sample are not votes.
     policy = replace(policy, chooses_calls=False, n=1 if getattr(generator, "is_greedy", False) else policy.n)
     outcome = yield from carried_out(Exchange(pipeline, prompt, policy).reply(), pipeline, drafts)
     assert outcome.pick is not None  # Only a draft with calls can go unjudged.

@@ -1,4 +1,4 @@
-"""An answer as it is written -> each sentence's verdict, and the text that may be shown so far."""
+"""Check an answer while it is being written: give each sentence's verdict, and the text that may be shown so far."""
 
 import asyncio
 import json
@@ -22,7 +22,7 @@ Chunks: TypeAlias = Iterable[str | Chunk]
 AsyncChunks: TypeAlias = AsyncIterable[str | Chunk]
 Run: TypeAlias = Callable[[Steps[Any]], Awaitable[Any]]  # It does a model's work away from the event loop.
 
-# It ends in a task, since a small model answers a complaint by repeating it to the user.
+# The request ends with a task, since a small model answers a bare complaint by repeating it to the user.
 _GO_ON = (
     "{feedback}\nLeave that out, unless you can put it right. "
     "What else do the passages say that answers my question? Go on with your answer in the same language, "
@@ -31,7 +31,7 @@ _GO_ON = (
 
 
 class Stream(Generic[_Item]):
-    """Iterate over it. When it has ended, `pick` is the whole answer's. Closing it closes its source."""
+    """An iterator whose `pick` is the verdict on the whole answer, once it has ended. Closing it closes its source."""
 
     pick: Pick | None = None
 
@@ -71,7 +71,7 @@ class AsyncStream(Generic[_Item]):
 
 
 def verdicts(listener: Listener, chunks: Chunks) -> Generator[Sentence, None, None]:
-    """The context is read in another thread, while the first sentence is awaited."""
+    """Yield each sentence's verdict. Another thread reads the context while the first sentence is awaited."""
     if not isinstance(chunks, Iterable):
         raise InputError(f"the answer must be an iterable of strings, not {type(chunks).__name__}")
     try:
@@ -105,7 +105,7 @@ async def averdicts(listener: Listener, chunks: AsyncChunks, run: Run) -> AsyncG
             yield sentence
     finally:
         if not context.cancel() and not context.cancelled():
-            context.exception()  # Or asyncio would log one that a failed source has overtaken.
+            context.exception()  # Retrieve any error, or asyncio would log it when the source fails first.
         if hasattr(chunks, "aclose"):
             await chunks.aclose()
 
@@ -139,7 +139,7 @@ async def achecked(
 
 
 class Correction(NamedTuple):
-    """What a model is told so that it goes on. `written` is its answer so far, and ends in the `sentence`."""
+    """What a model is told after a failed sentence. `written` is its answer so far, which ends with that `sentence`."""
 
     written: str
     sentence: str
@@ -147,11 +147,11 @@ class Correction(NamedTuple):
 
     @property
     def messages(self) -> list[dict[str, Any]]:
-        """To add to a chat. Not every API lets a model go on with its own message."""
+        """The messages to add to a chat. They end with a user's turn, as not every API lets a model extend its own."""
         return [{"role": "assistant", "content": self.written}, {"role": "user", "content": self._request}]
 
     def after(self, question: str) -> str:
-        """For a chain that takes only a question."""
+        """Append the correction to the question, for a chain that takes only a question."""
         return f"{question}\n\nYour answer so far: {json.dumps(self.written, ensure_ascii=False)}\n{self._request}"
 
     @property
@@ -159,14 +159,17 @@ class Correction(NamedTuple):
         return _GO_ON.format(feedback=self.feedback or json.dumps(self.sentence, ensure_ascii=False))
 
 
-# It starts the model: with None at first, and with a correction for each retry.
+# A function that starts the model. It is given None at first, and a correction for each retry.
 Write: TypeAlias = Callable[[Correction | None], Chunks]
 AsyncWrite: TypeAlias = Callable[[Correction | None], AsyncChunks]
 
 
 @dataclass
 class Relay:
-    """It decides, and its drivers below do the waiting. In a chat, a reply without a claim goes on as written."""
+    """Decides what may be sent of a streamed answer. `relayed` and `arelayed` drive it, and do the waiting.
+
+    In a chat, a reply without a claim goes on as it was written.
+    """
 
     listener: Listener
     unsupported: Unsupported
@@ -179,7 +182,10 @@ class Relay:
     _sentences: list[Sentence] = field(default_factory=list)
 
     def take(self, sentence: Sentence) -> None:
-        """It may interrupt the model, and leave a correction to start it again with. A retry would lose a call."""
+        """Take a sentence's verdict. A failure may interrupt the model, and leave a correction to restart it with.
+
+        A model that calls tools is never interrupted, since its calls would be lost.
+        """
         while self._sentences and self._sentences[-1].end > sentence.start:
             self._sentences.pop()
         self._sentences.append(sentence)
@@ -199,14 +205,14 @@ class Relay:
             self.listener.stop_at(whole.start)
 
     def tries(self) -> Iterator[Correction | None]:
-        """What to start the model with each time."""
+        """Yield what to start the model with: None at first, and then the correction for each retry."""
         yield None
         while correction := self.correction:
             self.correction, self.is_interrupted = None, False
             yield correction
 
     def cleared(self) -> str:
-        """What may now be sent. A greeting waits for a claim, without which the fallback may take its place."""
+        """Give the new text to send. A greeting is held until a claim passes, since the fallback may yet replace it."""
         if self.unsupported == "refuse" or self.listener.has_ended or self.listener.calls_tools:
             return ""
         if (last := self._sentences[-1]).block and last.start != last.block.last:
@@ -216,14 +222,14 @@ class Relay:
         return self._unsent(joined(self.listener.text, sentences)) if has_a_claim else ""
 
     def ending(self, whole: Pick) -> tuple[Pick, str]:
-        """The pick, and any text that is left to send."""
+        """Give the final pick, and any text that is left to send."""
         pick = gated(whole, self.unsupported)
         pick = in_a_chat(pick) if self.is_a_chat else pick
         fallback = "" if self.listener.calls_tools else self.fallback
         return pick, self._unsent(reply_text(pick, self.unsupported, fallback).strip())
 
     def _unsent(self, text: str) -> str:
-        """What has been sent cannot be taken back, though it turns out to have been a trace, or is filtered."""
+        """Give the unsent part of `text`. Sent text cannot be taken back, even if it proves a trace or is filtered."""
         new = text.removeprefix(self.sent) if text.startswith(self.sent) else f"\n\n{text}" * bool(text)
         self.sent = text
         return new

@@ -1,4 +1,4 @@
-"""Keeping verdicts: the log that `review` reads, and a watcher that judges replies after they have gone."""
+"""The log of verdicts that `review` reads, and a watcher that judges replies after they have been sent."""
 
 import json
 import logging
@@ -30,7 +30,7 @@ from grm_rerank.records.tools import function_of, schema_of
 logger = logging.getLogger(__name__)
 
 MOST_WAITING = 64  # replies. Any more are dropped, so that a slow scorer cannot fill the memory.
-_SHORTEST_KEY = 8  # A shorter one, such as "none", only stands in for a key.
+_SHORTEST_KEY = 8  # A shorter API key, such as "none", is only a placeholder.
 
 
 class Log:
@@ -51,10 +51,10 @@ class Log:
         for each in filter(Path.exists, [self._path, *older_logs(self._path)]):
             with each.open("rb") as file:
                 if not LOG_START.startswith(file.read(len(LOG_START))):
-                    raise InputError(f"{each} holds something else than a log of verdicts; name another file")
+                    raise InputError(f"{each} holds something else, not a log of verdicts; name another file")
 
     def write(self, judgement: Judgement, gate: str | None) -> bool:
-        """Whether it could. A full disk is reported once, and fails nothing."""
+        """Append a verdict, and return whether that worked. A full disk is logged once, and raises no error."""
         fields = self._without_secrets(_logged(judgement))
         fields["verdict"]["gate"] = gate
         line = json.dumps(fields, default=str).encode()
@@ -76,7 +76,7 @@ class Log:
                 newer.replace(older)
 
     def _without_secrets(self, value: Any) -> Any:
-        """A client may paste a key into its text. As many stars keep the verdict's offsets right."""
+        """Mask API keys that a client pasted into its text. A star for each character keeps the offsets right."""
         if isinstance(value, Mapping):
             return {name: self._without_secrets(each) for name, each in value.items()}
         if isinstance(value, list):
@@ -87,7 +87,7 @@ class Log:
 
 
 def _logged(judgement: Judgement) -> dict[str, Any]:
-    """Only what the scorer read. The other fields of a tool or a message may hold a key, or an image."""
+    """Make a log entry of only what the scorer read. Other fields of a tool or message may hold a key or an image."""
     query, pick = judgement
     fields: dict[str, Any] = {"grm_rerank_log": 1, "time": datetime.now(UTC).isoformat(timespec="seconds")}
     fields["messages"] = [
@@ -117,8 +117,8 @@ def _logged(judgement: Judgement) -> dict[str, Any]:
 class Watcher:
     """Hands each verdict to a `log` and to `on_verdict`.
 
-    `counts` has how many replies `passed` and were `flagged`; and how many were not judged, since they were
-    `dropped` under load, or `failed`.
+    `counts` says how many replies `passed` or were `flagged`, and how many got no verdict, because they were
+    `dropped` under load or their check `failed`.
     """
 
     def __init__(
@@ -144,7 +144,7 @@ class Watcher:
         """Return at once, and judge the reply in the background."""
         if self._room.acquire(blocking=False):
             asked = {"question": question, "context": context, "tools": tools}
-            # The caller goes on adding to its lists.
+            # They are copied, because the caller goes on adding to its lists.
             self._thread.submit(
                 self._judge, policy, {name: copy(each) for name, each in asked.items()}, draft
             )
@@ -152,7 +152,7 @@ class Watcher:
             logger.warning("The gate cannot keep up: %d replies have been dropped unjudged", dropped)
 
     def wait(self) -> None:
-        """Until every reply so far has its verdict."""
+        """Wait until every reply so far has its verdict."""
         self._thread.submit(lambda: None).result()
 
     def record(self, judgement: Judgement) -> None:

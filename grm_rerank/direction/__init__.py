@@ -1,1 +1,1 @@
-"""States -> score -> confidence, and the file that holds a direction."""
+"""Directions, which turn hidden states into a score and a confidence, and the files that hold them."""

@@ -1,4 +1,4 @@
-"""The direction."""
+"""The `Direction` record with its provenance and certificate, and the helpers that save and identify one."""
 
 import hashlib
 import os
@@ -39,7 +39,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 
 def question_hash(example: Example) -> str:
-    """Names a question with its context, whatever its case and spacing, without giving it away."""
+    """Hash a question and its context, ignoring case and spacing, to identify it without revealing its text."""
     prompt = example.prompt
     words = " ".join([*prompt.passages, *map(message_text, prompt.messages)]).casefold().split()
     return hashlib.sha256(" ".join(words).encode()).hexdigest()[:16]
@@ -61,9 +61,9 @@ class Certificate(Record):
     key: str | None
     threshold: Share | None = None
     max_error: Share | None = None
-    option_counts: list[PositiveInt] | None = None  # the numbers of options that it saw
+    option_counts: list[PositiveInt] | None = None  # how many options its questions had
     stop_early: bool = False
-    covers_chats: bool = True  # Not if their earlier turns were read otherwise when it was made.
+    covers_chats: bool = True  # False if a chat's earlier turns were read differently when it was made.
     lapsed: str | None = None  # why the confidences are no longer those that it was made with
 
 
@@ -78,7 +78,7 @@ class Provenance(Record):
     data: str
     started_from: str | None = None  # the data of the direction that it was adapted from
     question_hashes: list[str] = Field(repr=False)
-    context: bool | None = None  # whether the examples had one. None is unknown, or both.
+    context: bool | None = None  # whether the examples had a context; None if unknown or mixed
     answer_lengths: tuple[NonNegativeInt, NonNegativeInt] | None = None
     made_labels: bool = False
     held_out: HeldOut
@@ -102,8 +102,9 @@ class Direction(Certificate, Provenance):
     method: Method
     signals: list[Signal]
     heads: dict[str, Linear] = Field(repr=False)
-    chosen_threshold: Share | None = None  # Its user's choice, which promises nothing.
-    is_stale: bool = False  # Its text or its key has changed, and its confidence has yet to be fitted again.
+    chosen_threshold: Share | None = None  # The user chose it, so it carries no guarantee.
+    # Texts are now read or counted differently, so the confidence must be fitted again.
+    is_stale: bool = False
     vectors: dict[str, Array] = Field(exclude=True, repr=False)
     fingerprint: Array = Field(exclude=True, repr=False)
 
@@ -117,12 +118,15 @@ class Direction(Certificate, Provenance):
 
     @property
     def own_threshold(self) -> float | None:
-        """Certified or chosen."""
+        """The direction's certified threshold, or else the one that its user chose."""
         return self.chosen_threshold if self.threshold is None else self.threshold
 
     @property
     def number_type_to_keep(self) -> str | None:
-        """A certificate holds in its own. And what was fitted in full precision is not quantised unasked."""
+        """The number type that the model should run in, if that matters.
+
+        A certificate holds only in its own type, and a full-precision fit is not quantised unless the caller asks.
+        """
         if self.threshold is not None and self.number_type:
             return self.number_type
         return UNQUANTISED if self.number_type in (None, "float32") else None
@@ -137,14 +141,14 @@ class Direction(Certificate, Provenance):
 
     @property
     def why_lapsed(self) -> str | None:
-        """Why its certificate covers no call at all, if it has one."""
+        """Why the certificate no longer covers any call, or None if it has not lapsed."""
         if self.kind == "options" and self.option_counts is None:
             return "it does not record how many options its questions had"
         return self.lapsed
 
     @property
     def vector(self) -> Array:
-        """The one that gives the score."""
+        """The vector that gives the score."""
         return self.vectors["score"]
 
     @model_validator(mode="after")
@@ -166,17 +170,17 @@ class Direction(Certificate, Provenance):
         if not (are_units and np.isfinite(self.fingerprint).all()):
             raise ValueError("a vector or the fingerprint is damaged")
         if self.layout == "sentences" and not set(self.signals) <= set(GATE_SIGNALS):
-            raise ValueError("its signals are not of sentences")
+            raise ValueError("it judges sentences, but has a signal that is not for sentences")
         if self.made_labels and self.threshold is not None:
-            raise ValueError("labels that were made cannot certify a threshold")
+            raise ValueError("automatically made labels cannot certify a threshold")
         if max(self.layers) > self.depth:
             raise ValueError("a layer lies past the model's depth")
         if (self.template, self.context_template) != (TEMPLATE, CONTEXT_TEMPLATE):
             raise ValueError("its template is not one that this version fills")
         if (self.threshold is None) != (self.max_error is None):
-            raise ValueError("threshold and max_error go together")
+            raise ValueError("threshold and max_error must both be set, or neither")
         if None not in (self.threshold, self.chosen_threshold):
-            raise ValueError("a threshold is either certified or chosen")
+            raise ValueError("it cannot have both a certified threshold and a chosen one")
         among, alone = (set(features_of(each)) for each in (self.signals, lone_signals(self.signals)))
         wanted = {"confidence": among - {"listed"}, "lone_confidence": alone}
         if "listed" in among:
@@ -225,7 +229,7 @@ def why_precious(path: Path, replacement: Direction | None = None) -> str | None
 
 
 def without_path(direction: Direction) -> Direction:
-    """The same, but a local model has only its name. This machine remembers where it is."""
+    """Replace a local model's path with its name, so that the direction can be shared. This machine keeps the path."""
     if direction.model_is_local or not is_folder(direction.model):
         return direction
     remember_folder(direction.fingerprint, direction.model)
@@ -233,7 +237,7 @@ def without_path(direction: Direction) -> Direction:
 
 
 def model_of(direction: Direction) -> str:
-    """What to load for it, if the caller names no model."""
+    """Give the model to load for a direction when the caller names none."""
     if not direction.model_is_local:
         return direction.model
     if folder := remembered_folder(direction.fingerprint, direction.model):

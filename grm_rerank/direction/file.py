@@ -19,9 +19,9 @@ from grm_rerank.files.storage import write_atomically
 from grm_rerank.records.base import Array
 
 VERSION = 4
-_VECTOR = "vector."  # and its name
+_VECTOR = "vector."  # the prefix of each vector's name in the file
 
-# Begun batches hold digests of just these, in this order.
+# Unfinished batches hold digests of exactly these fields in this order, so the list must not change.
 _DIGESTED_FIELDS = (
     *("format_version", "model", "revision", "depth", "kind", "template", "context_template", "layers"),
     *("readouts", "method", "signals", "confidence", "lone_confidence", "n", "key", "threshold", "max_error"),
@@ -30,12 +30,12 @@ _DIGESTED_FIELDS = (
 
 Stored: TypeAlias = dict[str, Any]
 
-_RECOUNTED = "votes are counted otherwise than when it was fitted"
-_READ_OTHERWISE = "a gate reads tables, code, links and chats otherwise than when it was fitted"
+_RECOUNTED = "votes are now counted differently than when it was fitted"
+_READ_OTHERWISE = "gates now read tables, code, links and chats differently than when it was fitted"
 
 
 def read(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """The fields and the arrays of today's `Direction`, from a file of any version, here or on the Hub."""
+    """Read a file of any version, local or on the Hub, into the fields and arrays of the current `Direction`."""
     local = hub.local_path(path).expanduser()
     if not local.is_file():
         raise DirectionError(f"there is no direction file at {path}")
@@ -81,8 +81,8 @@ def write(path: Path, fields: dict[str, Any], vectors: dict[str, Array], fingerp
 
 
 def digest(fields: dict[str, Any], vectors: dict[str, Array]) -> str:
-    """Names a direction by what decides its picks, in a way that no new field can change."""
-    # "unwilling" changes no score, and is added to older directions.
+    """Hash what decides a direction's picks, in such a way that adding a field cannot change the hash."""
+    # "unwilling" is left out, since it changes no score and is added to older directions.
     sorters = {
         name: each for name, each in fields["heads"].items() if name in SORTERS and name != "unwilling"
     }
@@ -96,7 +96,7 @@ def digest(fields: dict[str, Any], vectors: dict[str, Array]) -> str:
 
 
 def _from_version_1(stored: Stored) -> Stored:
-    """It does not say what its examples were like, but only examples with contexts had these read."""
+    """Version 1 does not record if its examples had contexts. Some signals and readouts were used only if they did."""
     had_contexts = "overlap" in stored["signals"] or "question_last" in stored["readouts"]
     would_show = stored["method"] == "whitened" and stored["kind"] != "options"
     return stored | {
@@ -106,7 +106,7 @@ def _from_version_1(stored: Stored) -> Stored:
 
 
 def _from_version_2(stored: Stored) -> Stored:
-    """Its vectors have places and not names, and it does not record the numbers of options that it saw."""
+    """Version 2 keeps its vectors by position and not by name, and does not record how many options it saw."""
     gone = ("vector", "gate_vectors", "support", "brief_confidence")
     kept = {name: value for name, value in stored.items() if name not in gone}
     kept |= {"format_version": 3, "vector.score": stored["vector"]}
@@ -118,7 +118,10 @@ def _from_version_2(stored: Stored) -> Stored:
 
 
 def _from_a_gate(stored: Stored) -> Stored:
-    """Its heads weighed rules that are gone. Without sorters, it is fitted again from its vectors when it is used."""
+    """Convert a version 2 gate, whose heads weighed rules that are gone. Lacking sorters, it is refitted on use.
+
+    That fit starts from its vectors.
+    """
     sentences, words, *yes_or_no = stored["gate_vectors"]
     at_the_mean = (np.array(stored["readouts"]) == "mean")[:, None, None]
     return {
@@ -132,7 +135,7 @@ def _from_a_gate(stored: Stored) -> Stored:
 
 
 def _from_version_3(stored: Stored) -> Stored:
-    """Each head had a field of its own, and the turns of a chat were read in another order."""
+    """In version 3 each head had a field of its own, and the turns of a chat were read in another order."""
     stored = stored | _what_has_changed(stored)
     named = ("confidence", "lone_confidence", "listed_confidence", "listed_lone_confidence")
     heads = {name: stored[name] for name in named if stored.get(name)} | stored.get("sorters", {})
@@ -141,7 +144,10 @@ def _from_version_3(stored: Stored) -> Stored:
 
 
 def _what_has_changed(stored: Stored) -> Stored:
-    """Its "auto" and "math" keys merged answers that today's keep apart. Calls are counted as they were."""
+    """Mark what no longer holds of a version 3 direction.
+
+    Its "auto" and "math" keys merged answers that are now kept apart. Calls are still counted as they were.
+    """
     if stored.get("layout") == "sentences":
         return {"lapsed": _READ_OTHERWISE, "is_stale": True}
     if "tally" in stored["signals"]:
@@ -152,7 +158,7 @@ def _what_has_changed(stored: Stored) -> Stored:
 
 
 def _from_a_tally(stored: Stored) -> Stored:
-    """Its votes had no head. The fit starts from one by which an answer's odds are the sum of its samples' chances."""
+    """Give a tally a head to start the refit from, by which an answer's odds are the sum of its samples' chances."""
     signals: list[Any] = ["consensus" if each == "tally" else each for each in stored["signals"]]
     weights = dict.fromkeys(features_of(signals), 0.0) | {"weighted_votes": 1.0}
     head = {"form": "logistic", "weights": weights, "bias": 0.0}

@@ -1,4 +1,4 @@
-"""Features -> probabilities, and the features that each signal gives."""
+"""The heads that turn features into probabilities, and the features that each signal gives."""
 
 from collections.abc import Iterable, Mapping
 from typing import Literal, TypeAlias
@@ -12,8 +12,8 @@ from grm_rerank.records.base import Array, Record
 from grm_rerank.text.words import Novelty
 
 Form: TypeAlias = Literal["softmax", "softmax_or_none", "logistic"]
-# What a unit is, whether it is right or not. Each has a vector and a head of its name. docs/method.md says what they
-# tell apart.
+# A sorter says what kind of unit this is, and not whether it is right. Each has a vector and a head under its name.
+# docs/method.md says what they tell apart.
 SORTERS = ("claim", "refusal", "unwilling", "advice", "derived", "relevance")
 
 FEATURES: dict[Signal, tuple[str, ...]] = {
@@ -34,7 +34,7 @@ FEATURES: dict[Signal, tuple[str, ...]] = {
 
 
 class Linear(Record):
-    """A softmax over rival options, in which "none of them" may have a logit of 0; or a logistic for each row."""
+    """A linear head: a softmax over rival options, where "none of them" may have logit 0, or a logistic per row."""
 
     form: Form
     weights: dict[str, FiniteFloat]
@@ -51,8 +51,8 @@ class Linear(Record):
         return probabilities
 
 
-# Beside the sorters: "confidence" weighs an answer among its rivals, and "lone_confidence" a unit by itself. With
-# "listed_" before their names, they do so for options that were also read after their list.
+# Besides the sorters, "confidence" weighs an answer among its rivals, and "lone_confidence" weighs a unit by itself.
+# Their "listed_" versions do the same for options that were also read after the list of all the options.
 Heads: TypeAlias = Mapping[str, Linear]
 
 
@@ -65,5 +65,5 @@ def features_of(signals: Iterable[Signal]) -> list[str]:
 
 
 def lone_signals(signals: Iterable[Signal]) -> tuple[Signal, ...]:
-    """Those that mean something for an answer without rivals."""
+    """Keep the signals that mean something for an answer without rivals."""
     return tuple(signal for signal in signals if signal not in ("votes", "consensus", "lettered", "listed"))

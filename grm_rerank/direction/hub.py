@@ -16,13 +16,14 @@ PROTOCOL = "hf://"
 USUAL_NAME = "direction.safetensors"
 MAX_BYTES = 100_000_000  # A gate for the widest models takes a few megabytes.
 
-# The Hub's grammar. Its own `parse_hf_uri` is newer than our lower bound, and `HfFileSystem` parses online.
+# The Hub's URI grammar. Its `parse_hf_uri` is missing from the oldest version that we support,
+# and `HfFileSystem` needs the network to parse one.
 _URI = re.compile(
     r"hf://(?>(?:(?P<kind>model|dataset|space)s/)?)(?P<repo>[\w.-]+/[\w.-]+)"
     r"(?:@(?P<revision>refs/(?:pr/\d+|convert/[\w.-]+)|[^/]+))?(?:/(?P<name>.*))?"
 )
 _BARE = re.compile(r"(?P<owner>\w[\w.-]*)/\w[\w.-]*")
-_EXTENSION = re.compile(r"\.[a-z]\w*$", re.IGNORECASE)  # The dot in "gate-1.7B" begins none.
+_EXTENSION = re.compile(r"\.[a-z]\w*$", re.IGNORECASE)  # The dot in "gate-1.7B" starts no extension.
 _WEIGHTS = re.compile(r"(^|/)((\w+_)?model|consolidated)(\.\w+|-\d+-of-\d+)?\.safetensors$")
 
 
@@ -99,19 +100,19 @@ class _Reference:
                     self.repo,
                     repo_type=self.kind,
                     revision=self.revision,
-                    ignore_patterns="*",  # Or it would want the whole repository to be there.
+                    ignore_patterns="*",  # Otherwise it would require the whole repository to be cached.
                     local_files_only=True,
                 )
             )
         except (OSError, ValueError):
             return None
-        # The repository may hold several, so what happens to be cached does not say which one is meant.
+        # The repository may hold several directions, so what happens to be cached does not say which is meant.
         name = self.name or (self._note.read_text("utf-8") if self._note.is_file() else USUAL_NAME)
         return folder / name if (folder / name).is_file() else None
 
     @property
     def _note(self) -> Path:
-        """Holds the name of the file that the Hub last gave for this reference."""
+        """The path of a note that names the file which the Hub last gave for this reference."""
         return cache_folder() / "references" / hashlib.sha256(self.uri.encode()).hexdigest()[:16]
 
     def _choose(self, names: list[str]) -> str:

@@ -1,1 +1,1 @@
-"""A reading -> verdicts -> a Pick: route, trust, decide."""
+"""Judging: route a query to a direction, turn its reading into verdicts, and decide on a `Pick`."""

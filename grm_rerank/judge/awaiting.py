@@ -1,4 +1,4 @@
-"""Work in a thread, for a coroutine. Once that is cancelled, no further pass is begun."""
+"""Run work that is written in steps: blocking, awaited or in the background. Cancelled work begins no new pass."""
 
 import asyncio
 import threading
@@ -107,7 +107,7 @@ class Meanwhile:
         pool.shutdown(wait=False)
 
     def wait(self) -> None:
-        """It only saves time, so its errors are left to the work that it was for."""
+        """Wait for the work, and ignore its errors. It only saves time, and the real work will meet them again."""
         self._work.exception()
 
     def __enter__(self) -> Self:

@@ -1,4 +1,4 @@
-"""Verdicts -> a Pick, and whether the direction's confidence and its certificate hold for the call."""
+"""Turn verdicts into a `Pick`, and say whether the direction's confidence and certificate hold for the call."""
 
 from collections.abc import Callable
 
@@ -29,7 +29,7 @@ _POOR_GATE = 0.8  # out-of-fold AUROC
 
 
 def applied_threshold(case: Case, route: Route) -> tuple[float | None, str | None]:
-    """The threshold, or else why the direction's own cannot stand in for the caller's, and nothing passes."""
+    """Give the threshold to apply, or else the reason why the certified one is void here and nothing passes."""
     void = why_void(case, route) if route.terms.threshold is None else None
     return None if void else route.threshold, void
 
@@ -73,7 +73,7 @@ def decide(verdicts: Verdicts, route: Route, number_type: str, warn: Callable[[s
         answer = judged
     elif (
         direction.layout == "calls" and answer and (calls := calls_in(judged or "", case.query.tools))
-    ):  # Nor is prose beside them.
+    ):  # Prose beside the calls is not judged either.
         answer = as_json(calls)
     pick = Pick(
         answer=answer,
@@ -122,7 +122,7 @@ def sentences_of(verdicts: Verdicts, route: Route, index: int) -> list[Sentence]
 
 
 def _own_threshold(route: Route) -> float:
-    """For a unit by itself. Only a gate's threshold is on that scale."""
+    """Give the threshold for judging a unit by itself. Only a gate's threshold is on that scale."""
     return route.threshold if route.is_gate and route.threshold is not None else GATE_THRESHOLD
 
 
@@ -173,7 +173,7 @@ def _notices(route: Route, void: str | None, uncalibrated: str | None, uncertifi
 
 
 def kind_mismatch(case: Case, route: Route) -> str | None:
-    """When there is one, the lone confidence judges each answer."""
+    """Say why the call is not of the direction's kind, if it is not. The lone confidence then judges each answer."""
     direction = route.direction
     # A gate's confidence is that the context backs an answer, which its rivals do not change.
     gates_samples = direction.kind == "single" and direction.context and route.kind == "samples"
@@ -185,18 +185,18 @@ def kind_mismatch(case: Case, route: Route) -> str | None:
 
 
 def why_void(case: Case, route: Route) -> str | None:
-    """Why the direction's certified threshold means nothing here, since the confidence is on another scale."""
+    """Say why the certified threshold is void, if it is: this call's confidence would be on another scale."""
     direction, count = route.direction, len(case.answers)
     if direction.threshold is None or not count:
         return None
     if reason := direction.why_lapsed or kind_mismatch(case, route):
         return reason
     if not direction.covers_chats and (case.background.history or case.background.later):
-        return "the turns of a chat are read otherwise than when it was certified"
+        return "the turns of a chat are now read differently than when it was certified"
     if direction.option_counts and count not in direction.option_counts:
         counts = " or ".join(map(str, direction.option_counts))
         return f"it was certified on questions with {counts} options, and this one has {count}"
-    # A sample that failed is bad luck, which the certificate's examples had too. Another n is another scale.
+    # Count the samples asked for, since some failed in the certificate's examples too. Another n changes the scale.
     asked = route.terms.n or route.terms.stopped_short_of or len(case.rows)
     if direction.kind == "samples" and direction.n not in (None, asked):
         return f"it was certified for {direction.n} samples a question, and this call asks for {asked}"
@@ -213,7 +213,7 @@ def why_uncalibrated(case: Case, route: Route, winner: str | None) -> str | None
     if is_of_calls and not case.query.tools:
         return "the direction judges calls against their tools, and this call has no tools="
     if route.terms.checks_calls and not checks_calls(direction):
-        return f"this gate was not fitted on tool calls; that of {DEFAULT_MODEL} was"
+        return f"this gate was not fitted on tool calls; use the gate of {DEFAULT_MODEL}, which was"
     read = case.background.evidence if direction.layout == "sentences" else case.background.text
     if direction.context and not (read or is_of_calls):
         return "the direction was fitted with contexts, and this call has none"
@@ -226,7 +226,7 @@ def why_uncalibrated(case: Case, route: Route, winner: str | None) -> str | None
             return f"{fitted}, and this one is much longer"
         if shortest > _LENGTH_FACTOR * len(winner) + _LENGTH_SLACK:
             return f"{fitted}, and this one is much shorter"
-    auroc = direction.held_out.auroc  # A certificate was tested apart, and holds whatever this is.
+    auroc = direction.held_out.auroc  # A certificate has its own test, and holds whatever the AUROC is.
     if direction.layout == "sentences" and direction.threshold is None and auroc and auroc < _POOR_GATE:
         return (
             f"this gate told right from wrong poorly on its own examples (AUROC {auroc:.2f}); "
@@ -236,7 +236,7 @@ def why_uncalibrated(case: Case, route: Route, winner: str | None) -> str | None
 
 
 def why_uncertified(case: Case, route: Route, number_type: str, reading: Reading) -> str | None:
-    """For a calibrated call to a direction that has a certified threshold."""
+    """Say why the certificate does not cover a calibrated call, if it does not. The direction must have one."""
     direction = route.direction
     if reason := why_void(case, route):
         return reason

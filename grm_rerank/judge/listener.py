@@ -1,4 +1,4 @@
-"""A reader that is fed an answer as it is written, and gives each sentence's verdict once that is whole."""
+"""The listener, which is fed an answer as it is written, and judges each sentence once that is complete."""
 
 import re
 from collections.abc import Sequence
@@ -22,12 +22,13 @@ from grm_rerank.records.picks import Pick, Sentence
 from grm_rerank.records.queries import Prompt, Sample
 from grm_rerank.text.traces import answer_span, is_all_trace, was_opened_by_template
 
-_LOOKS_AT_A_TEXT = 512  # A longer one is not split again for every character, which would be quadratic.
+# A text of more characters than this is not split again for each new one, which would take quadratic time.
+_LOOKS_AT_A_TEXT = 512
 _BLOCK_LINE = re.compile(r'\||[ \t]++["{}]')
 
 
 class Chunk(NamedTuple):
-    """A piece of an answer, with what its source says of it. A plain string will do where that is nothing."""
+    """A piece of a streamed answer, with what its source says about it. A plain string will do for text alone."""
 
     text: str = ""
     finish_reason: str | None = None
@@ -36,25 +37,25 @@ class Chunk(NamedTuple):
 
 
 class Listener:
-    """`thinking` says whether the text begins within a reasoning trace. While that is unknown, all is held."""
+    """Judges a streamed answer. `thinking` says if it begins inside a reasoning trace. While unknown, all is held."""
 
     calls_tools: bool
     has_ended: bool
     _finish_reason: str | None
     _lines: int
-    _waiting: list[Unit]  # whole, and not yet judged
+    _waiting: list[Unit]  # complete, but not yet judged
 
     def __init__(self, pipeline: Pipeline, prompt: Prompt, terms: Terms, thinking: bool | None) -> None:
         self.route = pipeline.route(prompt.answered_by(), terms)
         pipeline.reader.check(prompt, is_gate=self.route.direction.layout == "sentences")
-        self.text = ""  # in which the sentences' offsets count
+        self.text = ""  # The sentences' offsets refer to this text.
         self._pipeline, self._prompt, self._thinking = pipeline, prompt, thinking
         self._recipe = self.route.direction.recipe
         self._unanswered = prepare(prompt.answered_by(["?"]), "single")
         self._is_void = bool(applied_threshold(self._unanswered, self.route)[1])
         self.opinion = SecondOpinion(terms, prompt)
-        self._judged: list[Unit] = []  # in `text`
-        self._reading: Reading | None = None  # of those
+        self._judged: list[Unit] = []  # the units of `text` that have been judged
+        self._reading: Reading | None = None  # the reading of the judged units
         self._begin(kept="")
 
     @property
@@ -66,7 +67,7 @@ class Listener:
             yield from self._pipeline.reader.read_ahead(self._unanswered, self._recipe)
 
     def hear(self, chunk: str | Chunk) -> bool:
-        """Whether there is now something to `judge`."""
+        """Take the next piece of the answer, and return whether there is now something to `judge`."""
         chunk = Chunk(chunk) if isinstance(chunk, str) else chunk
         if not isinstance(chunk, Chunk):
             raise InputError(f"an answer's pieces must be strings, not {type(chunk).__name__}")
@@ -79,7 +80,8 @@ class Listener:
         self._finish_reason = chunk.finish_reason or self._finish_reason
         self._thinking = False if chunk.reasons_apart else self._thinking
         self.calls_tools |= chunk.calls_tools
-        # Nothing in a row or a line of JSON is whole before the line is, and a block is split from its start.
+        # Skip the split in the middle of a table's row or a line of JSON. No unit there is complete before
+        # the line is, and a block has to be split again from its start.
         is_in_a_block = _BLOCK_LINE.match(self._heard, self._heard.rfind("\n") + 1) and "\n" not in chunk.text
         if not is_in_a_block and len(self._heard) - self._looked_at > self._looked_at // _LOOKS_AT_A_TEXT:
             self._look()
@@ -90,7 +92,7 @@ class Listener:
         self._look()
 
     def judge(self) -> Steps[list[Sentence]]:
-        """Those that have become whole."""
+        """Judge the sentences that have become complete since the last call."""
         new, self._waiting = self._waiting, []
         if not new or self._is_void:
             return []
@@ -103,17 +105,17 @@ class Listener:
         return sentences_of(verdicts_of(case, reading, direction), self.route, 0)
 
     def ask(self, sentences: Sequence[Sentence]) -> Ask | None:
-        """For a second opinion on those that were just judged, if one is wanted."""
+        """Make the request for a second opinion on the sentences just judged, if one is wanted."""
         return self.opinion.ask(self.text, sentences, self.route.threshold)
 
     def stop_at(self, end: int) -> None:
-        """Forget all that follows. Whatever is heard next goes on from there, and may have a trace of its own."""
+        """Forget the text after `end`. What is heard next continues from there, and may have a trace of its own."""
         self._forget_after(end)
         self._thinking = was_opened_by_template(self._heard) or self._thinking
         self._begin(kept=self.text[:end] if self._judged else "")
 
     def pick(self) -> Steps[Pick]:
-        """As `check` gives it, once all has been judged."""
+        """Give the pick that `check` would give. Call it once every sentence has been judged."""
         sample = Sample(self.text, self._finish_reason)
         if not (self._reading and self._judged) or sample.filtered:
             terms = replace(self.route.terms, task=self.route.task)
@@ -150,12 +152,12 @@ class Listener:
         self._waiting = [unit for unit in units if unit.end > done]
 
     def _from_the_start(self, start: int, end: int) -> tuple[str, list[Unit]]:
-        """The text, and the units of the answer that lies at `start` to `end` in it."""
+        """Give the text that was heard, and the units of the answer that lies from `start` to `end` in it."""
         start = self._last_line_start() or start
         return self._heard, [unit.moved(start) for unit in self._split(self._heard[start:end])]
 
     def _going_on(self, start: int, end: int) -> tuple[str, list[Unit]]:
-        """The same after a retry, less any trace, and any sentences that the model begins by saying again."""
+        """Give the text and the new units after a retry, without any trace or opening sentences that are repeats."""
         answer = self._heard[start:end]
         new = list(dropwhile(lambda unit: answer[slice(*unit.whole)] in self._said, self._split(answer)))
         skipped = new[0].whole[0] if new else len(answer)
@@ -169,12 +171,12 @@ class Listener:
         return units_of(answer, "sentences") if self.has_ended else whole_units(answer)
 
     def _last_line_start(self) -> int | None:
-        """Among the judged sentences. What comes before it has no say in where later ones end."""
+        """Find the last judged sentence that begins a line. No text before it can change where later sentences end."""
         starts = (each.start for each in reversed(self._judged) if not each.block)
         return next((start for start in starts if self._heard[start - 1 : start] == "\n"), None)
 
     def _case(self, units: Sequence[Unit]) -> tuple[Case, list[Unit]]:
-        """That of an answer of these sentences, and their places in it."""
+        """Give the case for an answer made of these units, and the units with their offsets in that answer."""
         first, query = units[0].whole[0], self._prompt.answered_by([Sample(self.text, self._finish_reason)])
         case = replace(
             self._unanswered, query=query, texts=[self.text[first : units[-1].whole[1]]], offset=first

@@ -1,4 +1,4 @@
-"""One model and its directions at work: queries become jobs, and jobs that share passes become picks."""
+"""The pipeline runs one model with its directions. It turns queries into jobs, which share passes and give picks."""
 
 import threading
 import warnings
@@ -41,7 +41,7 @@ from grm_rerank.text.traces import final_answer
 
 _WORTH_READING_AHEAD = 400  # characters
 _OF_THE_CHECK = ("confidence", "calibrated", "task", "sentences", "notice", "relevance")
-# Without its sentences, or "drop" would hand on a part of an option or a call.
+# The sentences are cleared too, or "drop" would hand on a part of an option or a call.
 _ABSTAINING: dict[str, Any] = dict.fromkeys(("answer", "index", "label")) | {
     "abstained": True,
     "reason": "low_confidence",
@@ -71,7 +71,7 @@ class Pipeline:
         self.default = default
         self.directions: dict[str, Direction] = {}
         self._find = find
-        # Only those of `auto` may have to be calibrated, and the rest can share a lock.
+        # Only the tasks of `auto` may need a slow calibration, so the other tasks can share one lock.
         self._finding = {task: threading.Lock() for task in (*AUTO_TASKS, None)}
         self._identities: dict[str | None, str] = {}
         self._warned: set[str] = set()
@@ -85,7 +85,7 @@ class Pipeline:
         return self.own is not None and self.own.threshold is not None
 
     def direction(self, task: str | None = None) -> Direction:
-        """That of `task`, or of the default. For `auto` it is the one for options."""
+        """Give the direction of `task`, or the default one. For `auto`, that is the direction for options."""
         chosen = task or self.default
         if isinstance(chosen, Direction):
             return chosen
@@ -97,7 +97,7 @@ class Pipeline:
         return self.directions[chosen]
 
     def identity(self, pick: Pick) -> str | None:
-        """Names the direction and the number type that gave its confidence, if they alone did."""
+        """Name the direction and number type behind a pick, or return None if a second opinion had a part in it."""
         return None if any(each.asked for each in pick.sentences) else self.identity_of(pick.task)
 
     def identity_of(self, task: str | None) -> str:
@@ -107,7 +107,7 @@ class Pipeline:
         return self._identities[task]
 
     def task_to_find(self, query: Query, terms: Terms) -> str | None:
-        """One that the call may need, and whose direction has yet to be found."""
+        """Name a task that the call may need and whose direction has not been found yet, if there is one."""
         task = self._asked_for(query, terms)
         if task is None or task in self.directions:
             is_of_calls = self.direction(task).layout == "calls"
@@ -130,7 +130,7 @@ class Pipeline:
             self.direction(task)
 
     def task_for(self, query: Query, terms: Terms) -> str | None:
-        """None stands for the user's own direction."""
+        """Name the task that judges this call. None stands for the user's own direction."""
         task = self._asked_for(query, terms)
         if not needs_a_gate(query, terms, self.direction(task)):
             return task
@@ -145,7 +145,7 @@ class Pipeline:
         return fitting_task(query, terms) if chosen == AUTO else chosen
 
     def _is_then_checked(self, query: Query, terms: Terms) -> bool:
-        """Whoever names a task or a direction gets its own confidence."""
+        """Whether a gate checks the winning option. Only `auto` does so; a named task or direction is left alone."""
         is_auto = (terms.task or self.default) == AUTO and not terms.checks_calls
         return is_auto and query.context is not None and fitting_task(query, terms) == "factual"
 
@@ -155,7 +155,7 @@ class Pipeline:
         return terms.key or (key_named(own.key) if own else None)
 
     def terms_for_calls(self, threshold: float | None) -> Terms:
-        """For a chat, whose task or direction is for its answers, unless that was fitted on calls."""
+        """Give the terms for choosing among a chat's calls. The user's direction is used only if fitted on calls."""
         return Terms("samples", threshold, task=None if self.own and self.own.layout == "calls" else "calls")
 
     def route(self, query: Query, terms: Terms) -> Route:
@@ -164,7 +164,7 @@ class Pipeline:
         return Route(task, self.direction(task), terms, leaves, self._is_then_checked(query, terms))
 
     def job(self, query: Query, terms: Terms) -> Job:
-        """Everything that can be wrong with a query shows here, before it has neighbours."""
+        """Prepare a query for reading. Anything wrong with it is raised here, before it shares a pass with others."""
         route = self.route(query, terms)
         is_invalid = terms.checks_calls and violations(query)  # Then there is nothing to read.
         case = self.reader.prepare(query.answered_by() if is_invalid else query, route.kind, route.key)
@@ -175,7 +175,7 @@ class Pipeline:
         return Job(route, case, self.reader.plan(case, recipe))
 
     def picks(self, jobs: Sequence[Job]) -> Steps[list[Pick]]:
-        """Jobs of one direction share passes."""
+        """Give a pick for each job. Jobs with the same direction share passes."""
         readings: dict[int, Reading] = {}
         for direction in {id(job.route.direction): job.route.direction for job in jobs}.values():
             own = {place: job.plan for place, job in enumerate(jobs) if job.route.direction is direction}
@@ -192,7 +192,7 @@ class Pipeline:
         return picks
 
     def _with_its_call_checked(self, query: Query, pick: Pick) -> Steps[Pick]:
-        """Votes do not make a call right: a model may invent the same id every time.
+        """Check the winning call with the gate. Votes do not make it right: a model may invent the same id every time.
 
         The user's own direction keeps its confidence, which may be certified.
         """
@@ -212,7 +212,7 @@ class Pipeline:
         return pick.model_copy(update=fields)
 
     def _with_its_replies_judged(self, job: Job, pick: Pick) -> Steps[Pick]:
-        """A direction for calls does not read what the other samples say: whether they decline, or are backed."""
+        """Judge whether the samples without calls decline or are backed. A direction for calls does not read them."""
         query, terms, replies = job.case.query, job.route.terms, _replies_among(job.case.query)
         has_won = bool(pick.ranking) and pick.ranking[0].index in replies
         is_gated = has_won and bool(pick) and has_passages(query)
@@ -233,7 +233,7 @@ class Pipeline:
         return said if is_gated or pick.index in declining(said.ranking) else pick
 
     def outcomes(self, jobs: Sequence[Job]) -> Steps[list[Pick | GrmError]]:
-        """One text that overflows spoils its whole row, so a failed batch is tried again job by job."""
+        """Give each job's pick or error. One overflow spoils its whole row, so a failed batch is retried job by job."""
         try:
             return list((yield from self.picks(jobs)))
         except GrmError as error:
@@ -248,18 +248,18 @@ class Pipeline:
         return decide(verdicts, route, self.reader.model.number_type, self.warn)
 
     def deciding(self, verdicts: Verdicts, route: Route) -> Steps[Pick]:
-        """`decide`, and the check of the winner if the route has one."""
+        """Run `decide`, and then check the winner if the route asks for that."""
         if route.direction.layout == "calls":
             return (yield from self._with_its_call_checked(verdicts.case.query, self.decide(verdicts, route)))
         if not route.is_then_checked:
             return self.decide(verdicts, route)
         case, unbarred = verdicts.case, replace(route, terms=replace(route.terms, threshold=None))
-        # Its own confidence is not used, and so no warning about that is due.
+        # The check's confidence replaces the choice's, so warnings about the latter would mislead.
         chosen = decide(verdicts, unbarred, self.reader.model.number_type, warn=lambda _: None)
         if chosen.index is None:
             return chosen
         [row], threshold = case.rows_of([chosen.index]), route.terms.threshold
-        # Without its letter, and at the same place in its text.
+        # The winner is checked without its letter, and padded so that the offsets still fit its text.
         winner = case.query.answered_by([" " * case.offset_in(chosen.index) + case.texts[row]])
         check = yield from self.picking(winner, Terms("single", threshold, task="grounded"))
         fields = {name: getattr(check, name) for name in _OF_THE_CHECK} | {"threshold": threshold}
@@ -268,7 +268,7 @@ class Pipeline:
         return chosen.model_copy(update=fields)
 
     def reading_ahead(self, prompt: Prompt, terms: Terms) -> Steps[None]:
-        """All that a gate will read before the answer, unless that is too short to be kept."""
+        """Read in advance all that a gate needs before the answer, unless that is too short to be worth keeping."""
         query = prompt.answered_by(["?"])
         if self.reader.backend.keeps_contexts and query.size > _WORTH_READING_AHEAD:
             recipe = self.route(query, terms).direction.recipe
@@ -282,7 +282,7 @@ class Pipeline:
         return finish(self.picking(query, terms))
 
     def score(self, query: Query, terms: Terms) -> Array:
-        """With `auto`, the candidates have no say in the task, so that none can change another's score."""
+        """Score each candidate. With `auto` they have no say in the task, so that none can change another's score."""
         task = self._asked_for(query, terms)
         if (terms.task or self.default) == AUTO:
             task = "calls" if query.tools else fitting_task(query.answered_by(), Terms("single"))
@@ -294,14 +294,14 @@ class Pipeline:
         return np.array([-np.inf if row is None else scores[row] for row in case.rows], dtype=np.float32)
 
     def warn(self, message: str) -> None:
-        """Each message once."""
+        """Issue a warning, but only once for each message."""
         if message not in self._warned:
             self._warned.add(message)
             warnings.warn(message, GrmWarning, stacklevel=2)
 
 
 def _led_by(declined: Pick, best: RankedAnswer) -> Pick:
-    """Only the direction for calls has seen the tools. So it breaks a tie between asking back and giving up."""
+    """Let `best` break a tie between asking back and giving up, as only the direction for calls has seen the tools."""
     own = next((each for each in declined.ranking if best.index in each.indices), None)
     if own is None or own.kind == "claim" or own.votes < declined.ranking[0].votes:
         return declined
@@ -341,7 +341,7 @@ def pick_each(
 ) -> Iterator[Pick | GrmError | None]:
     """A pick or an error for each query, and None at each pause between passes.
 
-    An error among the queries keeps its place among the picks. `asked` may change what is asked of each.
+    An error among the queries keeps its place among the picks. `asked` may rewrite each query and its terms.
     """
     waiting: list[Job | GrmError] = []
     tokens = 0

@@ -1,4 +1,4 @@
-"""Where a unit is wrong: the faults of its form, the words in doubt, and what its source says."""
+"""Show where a unit is wrong: its invented links and wrong sums, the words in doubt, and what its source says."""
 
 import re
 from collections.abc import Iterator
@@ -17,26 +17,29 @@ from grm_rerank.text.working import sums_in
 _FENCE = re.compile(r"(?:\S{1,4} +)?(?:```|~~~)")
 _LINK_OR_WORD = re.compile(r"[^\s()<>\[\]]+")
 
-_AS_DOUBTFUL = 1.0  # in logits, as the worst piece
+_AS_DOUBTFUL = 1.0  # A piece within this many logits of the worst one is doubted too.
 _MOST_SUSPECTS, _MOST_PIECES = 5, 50
-_LONGEST_VALUE = 200  # that is looked for whole
+_LONGEST_VALUE = 200  # characters; a longer argument is not searched for in the conversation
 _UNSPACED = r"\u3040-\u9fff"
-# A word or a number whole, or one sign or character of a script that has no spaces.
+# It matches a whole word or number, a single sign, or one character of a script that has no spaces.
 _WORD = re.compile(
     rf"[$€£-]{{0,2}}[^\W{_UNSPACED}](?>(?:[-.,:/'\u2019]?[^\W{_UNSPACED}])*)%?|[^\s*`.,;:!?()\"]"
 )
 
 
 def faults(case: Case, text: str, unit: Unit) -> list[Span] | None:
-    """None if it has none. Else their places in what it has `said`, though a citation's lies outside that."""
+    """Find a unit's invented links and wrong sums, as spans of `unit.said`, or return None if it has none.
+
+    The list may be empty, since a fault in a citation lies outside `unit.said`.
+    """
     if unit.block and _FENCE.match(text, unit.block.start):
-        return None  # No link in code is followed, and `=` is no sum there.
+        return None  # Nobody follows a link in code, and `=` is not a sum there.
     keys = (unit.path or "").replace("/", " ").replace("~1", "/")
     has_invented = invented(linked(f"{keys} {text[unit.start : unit.end]}"), case.addresses)
     slips = [
         (each.result, each.end)
         for each in sums_in("" if unit.form == "whole" else unit.said)
-        # One that the user or a source wrote may be quoted, to say that it is wrong.
+        # A wrong sum that the user or a source wrote may be quoted, to say that it is wrong.
         if not (each.is_right or case.sources.holds(unit.said[each.start : each.end].strip()))
     ]
     if not has_invented:
@@ -47,7 +50,7 @@ def faults(case: Case, text: str, unit: Unit) -> list[Span] | None:
 
 
 def doubted(unit: Unit, pieces: list[Span], logits: Array) -> list[Span]:
-    """The places, in what the unit has `said`, of its worst pieces. The very worst comes first."""
+    """Give the spans of the unit's worst pieces in `unit.said`, with the very worst first."""
     worst = [
         pieces[at] for at in np.argsort(logits)[:_MOST_PIECES] if logits[at] <= logits.min() + _AS_DOUBTFUL
     ]
@@ -55,7 +58,7 @@ def doubted(unit: Unit, pieces: list[Span], logits: Array) -> list[Span]:
 
 
 def suspects(text: str, unit: Unit, doubts: list[Span], offset: int) -> list[Stretch]:
-    """The runs of whole words that `doubts` touch, in their order. Where they touch none, it is all the unit."""
+    """Give the runs of whole words that `doubts` touch, in their order, or the whole unit if they touch no word."""
     words, places = [each.span() for each in _WORD.finditer(unit.said)], unit.places_in(text)
     ranks: dict[int, int] = {}
     for rank, (start, end) in enumerate(doubts[:_MOST_PIECES]):
@@ -75,10 +78,11 @@ def _runs(numbers: list[int]) -> Iterator[range]:
 
 
 def evidence(case: Case, unit: Unit, source: int | None) -> Evidence | None:
-    """Within the source at this place among the case's, or else within the one that shares most words with it."""
+    """Quote the statement closest to a unit, from the given source or else the one that shares most words with it."""
     if unit.call is not None:
         return _origin(case, unit)
-    for words in (unit.read, f"{case.question} {unit.read}"):  # "Yes." has none to go by.
+    # The question is added for a unit such as "Yes.", which has no words to go by.
+    for words in (unit.read, f"{case.question} {unit.read}"):
         place = case.sources.closest(words) if source is None else source
         if place is not None and (found := _closest(case, case.background.evidence[place], words)):
             return found
@@ -86,7 +90,7 @@ def evidence(case: Case, unit: Unit, source: int | None) -> Evidence | None:
 
 
 def _origin(case: Case, unit: Unit) -> Evidence | None:
-    """Where the conversation last gave an argument's value. Failing that, the nearest thing that the user asked."""
+    """Quote where the conversation last gave an argument's value, or else the closest part of the user's question."""
     asked = Source(case.question, message=case.query.last_user_turn or 0)
     if unit.path is not None and 0 < len(value := unit.said[:-1].strip('"')) <= _LONGEST_VALUE:
         whole = re.compile(rf"(?<!\w){re.escape(value)}(?!\w)", re.IGNORECASE)

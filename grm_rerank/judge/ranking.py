@@ -1,4 +1,4 @@
-"""Verdicts on units -> a question's answers, best first; and how many more samples could change that."""
+"""Rank a question's answers by the verdicts on their units, and say how many more samples are worth drawing."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from grm_rerank.records.queries import Example, Kind, Prompt, Sample
 # A majority is large with this share of the votes, and this many more than the runner-up.
 _LARGE_SHARE = 0.75
 _LARGE_LEAD = 4
-_SURE = 0.5  # what a claim must reach, where most samples make none
+_SURE = 0.5  # the confidence that a claim needs when most samples make no claim
 
 _SURE_LEAD = 3  # votes over the runner-up
 _ENOUGH_TO_GIVE_UP = 4  # samples, or half of `n` if that is more
@@ -31,7 +31,7 @@ def lacks_rivals(case: Case, kind: Kind) -> bool:
 
 
 def head_for(verdicts: Verdicts, heads: Heads, *, alone: bool) -> Linear:
-    """`alone` judges each answer as if it had no rivals."""
+    """Choose the head that gives the confidence. With `alone`, each answer is judged as if it had no rivals."""
     if alone:
         return heads["lone_confidence"]
     return ("listed" in verdicts.reading.features and heads.get("listed_confidence")) or heads["confidence"]
@@ -44,7 +44,7 @@ def rank(verdicts: Verdicts, heads: Heads, *, alone: bool) -> list[RankedAnswer]
     speakers, features = answer_features(case, verdicts.of_texts(lone), head.weights, lone)
     logits, is_outvoted = capped(head, features), np.zeros(len(speakers), dtype=bool)
     if "seconded" in head.weights and (leader := _large_majority(case)) is not None:
-        # On a kind of text that the direction has never seen, a score can be anything.
+        # No rival may outscore a large majority: on an unfamiliar kind of text, a score can be anything.
         logits, is_outvoted = logits.clip(max=logits[leader]), np.arange(len(speakers)) != leader
     probabilities = head.probabilities(logits) * [not answer.declines for answer in case.answers]
     samples = case.query.samples
@@ -69,7 +69,7 @@ def rank(verdicts: Verdicts, heads: Heads, *, alone: bool) -> list[RankedAnswer]
 
 
 def votes_by_kind(ranking: Sequence[RankedAnswer], samples: Sequence[Sample]) -> Counter[ReplyKind]:
-    """A sample that its API refused or filtered is unwilling, whatever it says."""
+    """Count the votes for each kind of reply. A sample that its API refused or filtered counts as unwilling."""
     votes = Counter[ReplyKind]({"unwilling": sum(sample.filtered for sample in samples)})
     for each in ranking:
         votes[each.kind] += each.votes
@@ -82,7 +82,10 @@ def declining(ranking: Sequence[RankedAnswer]) -> set[int]:
 
 
 def decliners_prevail(votes: Counter[ReplyKind], confidence: float, threshold: float | None = None) -> bool:
-    """If they are the majority, the best claim must be sure. If most of those will not answer, it loses anyway."""
+    """Whether the samples that decline win, for which they must be the majority.
+
+    A sure claim still beats them, unless most of them are unwilling to answer.
+    """
     decliners = votes.total() - votes["claim"]
     if decliners <= votes["claim"]:
         return False
@@ -90,7 +93,7 @@ def decliners_prevail(votes: Counter[ReplyKind], confidence: float, threshold: f
 
 
 def none_is_right(ranking: list[RankedAnswer], heads: Heads, kind: Kind) -> bool:
-    """Whether that is likelier than the best option. Only options that were fitted on such questions can tell."""
+    """Whether "none is right" is likelier than the best option. Only a direction fitted on such questions can tell."""
     if kind != "options" or heads["confidence"].form == "softmax":
         return False
     others = ranking if heads["confidence"].form == "softmax_or_none" else ranking[:1]
@@ -119,7 +122,7 @@ def _large_majority(case: Case) -> int | None:
 
 
 def next_round(prompt: Prompt, samples: Sequence[Sample], n: int, key: Key) -> int:
-    """How many more to draw, of at most `n` in all: the fewest that could end the sampling."""
+    """Say how many more samples to draw, of at most `n` in all. It is the fewest that could end the sampling."""
     if not samples:
         return min(n, _SURE_LEAD)
     case = prepare(prompt.answered_by(samples), "samples", key or "auto")
@@ -131,7 +134,7 @@ def next_round(prompt: Prompt, samples: Sequence[Sample], n: int, key: Key) -> i
 
 
 def stopped_early(example: Example, key: Key) -> Example:
-    """With only the samples that would have been drawn."""
+    """Cut an example down to the samples that early stopping would have drawn."""
     samples, drawn = example.query().samples, 0
     while count := next_round(example.prompt, samples[:drawn], len(samples), key):
         drawn += count

@@ -1,4 +1,4 @@
-"""What a call is asked, which task judges it, and on what terms."""
+"""Routing: the terms of a call, the task that judges it, and the queries that check an agent's calls and answers."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -36,15 +36,16 @@ class Terms:
     task: str | None = None
     stopped_short_of: int | None = None  # the most samples that would have been drawn, if it was in rounds
     n: int | None = None  # the samples that were asked for, if some may be missing
-    must_be_backed: bool = False  # by its context, whichever task is named. So must a single answer.
+    # The context must back the winner whichever task is named, as it must back a single answer.
+    must_be_backed: bool = False
     min_relevance: float | None = None
     strict_citations: bool = False
-    judges_replies: bool = True  # if not to call has won
+    judges_replies: bool = True  # Judge the replies in words when not calling a tool has won.
     second_opinion: Callable[..., Any] | None = None  # a generator, which may be `async`
-    checks_calls: bool = False  # Its one candidate is an agent's calls, which have yet to run.
+    checks_calls: bool = False  # The one candidate is an agent's calls, which have yet to run.
 
     def __post_init__(self) -> None:
-        """A wrong one fails now, and not after the sampling."""
+        """Validate the terms now, so that a wrong one does not fail only after the sampling."""
         checked_threshold(self.threshold)
         checked_threshold(self.min_relevance, "min_relevance")
         check_key(self.key)
@@ -64,9 +65,8 @@ class Route:
     direction: Direction
     terms: Terms
     leaves_a_certificate: bool = False  # The user's own direction has one, and does not judge this call.
-    is_then_checked: bool = (
-        False  # It chooses among options, and a gate says whether their context backs the winner.
-    )
+    # The direction chooses an option, and a gate then checks it against the context.
+    is_then_checked: bool = False
 
     @property
     def kind(self) -> Kind:
@@ -84,7 +84,7 @@ class Route:
 
     @property
     def usual_threshold(self) -> float | None:
-        """For a caller who gives none."""
+        """The threshold that applies when the caller gives none."""
         if self.direction.own_threshold is not None:
             return self.direction.own_threshold
         return GATE_THRESHOLD if self.is_gate else None
@@ -148,7 +148,7 @@ def are_worked(texts: Sequence[str]) -> bool:
 
 
 def _are_prose(query: Query) -> bool:
-    """Options have labels, or are mostly a sentence at most and cite nothing."""
+    """Whether the candidates are prose. Options have labels, or are mostly single sentences that cite nothing."""
     texts = [each.text[:_ENOUGH_OF_EACH] for each in query.samples[:_ENOUGH_TO_TELL]]
     return not query.labels and 2 * sum(
         len(sentence_spans(text)) > 1 or bool(citation_spans(text)) for text in texts
@@ -170,7 +170,7 @@ def has_votes(texts: Sequence[str]) -> bool:
 
 
 def call_query(prompt: Prompt, given: Any) -> Query:
-    """With the calls, in whatever form, as the JSON of its one candidate."""
+    """Make a query whose one candidate is the JSON of the given calls, whatever form they came in."""
     try:
         calls, said = calls_of(given), candidate_text(given)
         if not calls and isinstance(said, str | Sample):
@@ -185,13 +185,13 @@ def call_query(prompt: Prompt, given: Any) -> Query:
 
 
 def answer_query(prompt: Prompt, answer: Any) -> Query:
-    """What an agent says must be backed by its conversation, even if no tool has run. It is read without the tools."""
+    """Make the query to check an answer, without the tools. An agent's chat must back it, even if no tool has run."""
     context = [] if prompt.context is None and prompt.uses_tools else prompt.context
     return Query(question=prompt.question, candidates=[answer], context=context)
 
 
 def as_a_step(query: Query, terms: Terms) -> tuple[Query, Terms]:
-    """One reply of an agent's, in a file, is checked as `check_call` or `check` would check it."""
+    """Rewrite a file's query for one agent reply, so that it is checked as `check_call` or `check` would check it."""
     if len(query.samples) > 1 or not query.uses_tools:
         return query, terms
     [reply] = query.samples

@@ -1,4 +1,4 @@
-"""Verdicts -> words: the text that the user may see, and the feedback for the model that wrote it."""
+"""Turn verdicts into words: the text that the user may see, and the feedback for the model that wrote it."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ _LONGEST_QUOTATION = 300
 
 
 def joined(text: str, sentences: Sequence[Sentence]) -> str:
-    """The supported ones among a text's. The widest gap keeps a paragraph or a list item on its own line."""
+    """Join a text's supported sentences. Keep the widest gap, so that paragraphs and list items stay on their lines."""
     kept, gaps, position = "", [""], 0
     for start, end, shown in _pieces(text, indivisible(sentences)):
         gaps.append(text[position:start])
@@ -24,7 +24,7 @@ def joined(text: str, sentences: Sequence[Sentence]) -> str:
 
 
 def _pieces(text: str, sentences: Sequence[Sentence]) -> Iterator[tuple[int, int, str]]:
-    """The place of each sentence and block, and what is shown of it. A table's heading needs a row under it."""
+    """Yield the span of each sentence and block, and what is shown of it. A table's heading needs a row under it."""
     rows = [each.block for each in sentences if each.block and each.supported and not each.block.is_a_heading]
     filled = {row.table for row in rows}
     for each in sentences:
@@ -36,9 +36,9 @@ def _pieces(text: str, sentences: Sequence[Sentence]) -> Iterator[tuple[int, int
 
 
 def indivisible(sentences: Sequence[Sentence]) -> list[Sentence]:
-    """JSON, code and a table's row stand or fall whole, and a row falls with its heading.
+    """Make JSON, code and a table's row pass or fail as a whole. A row also fails if its heading does.
 
-    So a unit of one that fails elsewhere, or that has not all been judged, is not supported.
+    Every unit of such a block is marked unsupported if any of them fails, or has not been judged yet.
     """
     found, fallen = [], set()
     for block, group in groupby(sentences, key=lambda each: each.block):
@@ -75,7 +75,7 @@ def _worst(faults: Sequence[Sentence]) -> list[Sentence]:
 
 
 def _on_a_call(fault: Sentence, tool: str) -> str:
-    """It never quotes the value. It comes back as the call's result, and a result vouches for what it holds."""
+    """Describe a call's fault. Never quote the value: this becomes the call's result, which would then back it."""
     if fault.path is None:
         return (
             f"The conversation may not ask for {tool} now, or may not allow it, or it has been done already."

@@ -1,4 +1,4 @@
-"""A reading -> what each unit is, its features, how likely it is to be right, and which one decides for its text."""
+"""Turn a reading into verdicts: each unit's kind, features and chance of being right, and each answer's features."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -24,7 +24,7 @@ from grm_rerank.text.words import Novelty, containment, likeness, overlaps
 from grm_rerank.text.working import sums_in
 
 _UnitKind: TypeAlias = Literal["claim", "unwilling", "refusal", "advice", "none"]
-# A unit is of the first kind whose sorters all give it this much chance. So in doubt it is a claim, and is checked;
+# A unit is of the first kind whose sorters all give it at least this chance. So a doubtful unit is checked as a claim,
 # and a refusal that may be unwilling is never outvoted.
 _KINDS: dict[_UnitKind, dict[str, float]] = {
     "claim": {"claim": 0.2},
@@ -36,14 +36,12 @@ _KINDS: dict[_UnitKind, dict[str, float]] = {
 _KINDS_BY_FORM: dict[Form, _UnitKind] = {"markup": "none", "tool": "claim", "argument": "claim"}
 _WITHOUT_A_SORTER = {"claim": 1.0, "refusal": 1.0, "unwilling": 1.0, "advice": 0.0, "derived": 0.0}
 _DERIVED = 0.5
-_UNVERIFIED = 1.09  # the most that a derived claim gets without its working: the logit of just under 0.75
+_UNVERIFIED = 1.09  # the highest logit for a derived claim without its working, a chance just under 0.75
 _ANSWERS = 0.3  # A text with less chance of answering the question loses.
 _NEVER = -40.0  # a logit
-_AS_NEAR = 0.1  # in cosine, to the nearest passage
+_AS_NEAR = 0.1  # A passage whose cosine is within this of the nearest one's counts as a source too.
 
-CEILING = (
-    "ceiling"  # the feature that no logit of being right may exceed, whatever a head makes of the others
-)
+CEILING = "ceiling"  # This feature caps the logit of being right, whatever a head makes of the others.
 # The states say far less about a derived claim, so its features count for only this much.
 _DERIVED_SAY = 0.4
 _BRIEF = 5  # pieces, which make nine tokens
@@ -54,11 +52,11 @@ class Verdicts:
     case: Case  # It knows which of its texts decline.
     reading: Reading  # It has every feature of a unit by itself.
     kinds: list[_UnitKind]  # of each unit
-    faults: list[list[Span] | None]  # of each unit's form
+    faults: list[list[Span] | None]  # each unit's invented links and wrong sums
 
     @classmethod
     def of(cls, case: Case, reading: Reading, names: Collection[str], heads: Heads, *, is_gate: bool) -> Self:
-        """`reading` has been projected, and `names` are the features that will be wanted. Only sorters are used."""
+        """Sort a projected reading's units by kind, and compute the features in `names`. It uses only the sorters."""
         placed = reading.placed(case.texts)
         chances = {
             name: expit(heads[name].logits(reading.features))
@@ -83,7 +81,7 @@ class Verdicts:
                 case = replace(case, unanswering=unanswering)
             for place in unanswering:
                 ceilings[reading.rows[place]] = best[place]
-        # A text is of the first kind that it holds.
+        # A text takes the kind of whichever of its units comes first in `_KINDS`.
         foremost = [min((kinds[row] for row in rows), key=list(_KINDS).index) for rows in reading.rows]
         if set(foremost) - {"claim"}:
             case = replace(case, text_kinds=["none" if each == "advice" else each for each in foremost])
@@ -91,11 +89,11 @@ class Verdicts:
 
     @property
     def claims(self) -> list[list[int]]:
-        """The rows of each text's."""
+        """For each text, the rows of its claims."""
         return [[row for row in rows if self.kinds[row] == "claim"] for rows in self.reading.rows]
 
     def of_texts(self, lone: Linear) -> dict[str, Array]:
-        """A text's features are those of its worst claim."""
+        """Give each text's features, which are those of its worst claim."""
         features = self.reading.features
         if len(self.kinds) == len(self.case.texts):
             return features
@@ -107,7 +105,7 @@ class Verdicts:
         return {name: values[worst] for name, values in features.items()}
 
     def sentences(self, index: int, heads: Heads, threshold: float) -> list[Sentence]:
-        """Of the candidate at `index`. One that claims nothing cannot be wrong."""
+        """Give the verdict on each unit of the candidate at `index`. A unit that claims nothing cannot be wrong."""
         [place], lone = self.case.rows_of([index]), heads["lone_confidence"]
         text, offset = self.case.texts[place], self.case.offset_in(index)
         chances = expit(capped(lone, self.reading.features))
@@ -162,7 +160,7 @@ class Verdicts:
         return without_marks_past(written, count, self.case.background.sources)
 
     def _sources(self, row: int, unit: Unit) -> list[int]:
-        """The places among the evidence of the source that a claim draws on, and of any that are about as near."""
+        """Give the index in the evidence of the source that a claim draws on, and of any that are about as near."""
         if self.reading.nearness is not None:
             nearness = self.reading.nearness[row]
             return [int(at) for at in np.argsort(-nearness) if nearness[at] >= nearness.max() - _AS_NEAR]
@@ -175,7 +173,7 @@ class Verdicts:
         return is_supported and max(cited) < count and not set(cited).isdisjoint(passages)
 
     def relevance(self, index: int, heads: Heads) -> float | None:
-        """That of the candidate's most relevant claim: the others may well add to it."""
+        """Give the relevance of the candidate's most relevant claim. Its other claims may well just add detail."""
         [place] = self.case.rows_of([index])
         if "relevance" not in heads or not (claims := self.claims[place]):
             return None
@@ -189,7 +187,7 @@ def verdicts_of(case: Case, reading: Reading, direction: Direction) -> Verdicts:
 
 
 def scores_of(verdicts: Verdicts, heads: Heads) -> Array:
-    """Of each text."""
+    """Give the score of each text."""
     return verdicts.of_texts(heads["lone_confidence"])["score"]
 
 
@@ -200,7 +198,7 @@ def _kind(unit: Unit, chances: Mapping[str, Array], row: int) -> _UnitKind:
 
 
 def weighed(features: Mapping[str, Array], name: str) -> Array:
-    """A feature as a head sees it. An opening of a few words has a vector of its own, in place of its pieces'."""
+    """Give a feature as a head sees it. An opening of a few words is scored by "brief" in place of "pieces"."""
     is_brief = features.get("is_brief", 0)
     counts = {"brief": is_brief, "pieces": 1 - is_brief}.get(name, 1)
     values: Array = features[name] * counts * np.where(features.get("is_derived", 0) > 0, _DERIVED_SAY, 1.0)
@@ -214,7 +212,7 @@ def capped(head: Linear, features: Mapping[str, Array]) -> Array:
 
 
 def unit_features(case: Case, reading: Reading, names: Collection[str]) -> dict[str, Array]:
-    """Those that need no model, with a row for each unit."""
+    """Compute the features that need no model, with a row for each unit."""
     units = list(chain(*reading.units))
     features = {"is_of_a_call": np.array([unit.call is not None for unit in units], dtype=float)}
     if "is_brief" in names:
@@ -244,7 +242,7 @@ def unit_features(case: Case, reading: Reading, names: Collection[str]) -> dict[
 def answer_features(
     case: Case, own: Mapping[str, Array], names: Collection[str], lone: Linear
 ) -> tuple[list[int], dict[str, Array]]:
-    """For each distinct answer, the best scoring candidate that gives it; and their features, a row for each.
+    """Give the best-scoring candidate for each distinct answer, and those candidates' features, a row for each.
 
     `own` has each text's features by itself, and `lone` weighs each sample's vote.
     """
@@ -266,7 +264,7 @@ def answer_features(
 
 
 def _consensus(case: Case, log_chances: Array) -> dict[str, Array]:
-    """What the other samples say of each answer. None of these can fall when it gets another vote."""
+    """Measure how far the other samples agree with each answer. No feature can fall when the answer gains a vote."""
     alike, found = _echoes(case), []
     claiming = case.rows_of(
         index for answer in case.answers if not answer.declines for index in answer.indices
@@ -282,7 +280,7 @@ def _consensus(case: Case, log_chances: Array) -> dict[str, Array]:
 
 
 def _echoes(case: Case) -> Array:
-    """How far each two texts bear each other out. Solutions do by their values, however they word them."""
+    """Measure how far each pair of texts agree. Worked solutions are compared by their values, not their wording."""
     alike = containment(case.texts, case.question)
     found = conclusions(case.question, [case.texts[row] for row in case.rows if row is not None], case.key)
     numbers = {each.values: number for number, each in enumerate(found.values())}

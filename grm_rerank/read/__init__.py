@@ -1,1 +1,1 @@
-"""A conversation and its candidates -> units -> tokens and spans -> states."""
+"""Reading: split a conversation's candidates into units, tokenise them, and get their hidden states."""

@@ -46,10 +46,10 @@ class Source(NamedTuple):
 @dataclass(frozen=True)
 class Background:
     system: str = ""  # the tools, and the messages that open a chat with instructions
-    history: str = ""  # its other turns before the question
+    history: str = ""  # the chat's other turns before the question
     passages: str = ""
     later: str = ""  # the calls since the question, each with its result
-    evidence: tuple[Source, ...] = ()  # The assistant's own turns are none.
+    evidence: tuple[Source, ...] = ()  # The assistant's own turns are not evidence.
     is_trimmed: bool = False
 
     @classmethod
@@ -89,7 +89,7 @@ class Background:
         return f"{_as_context(self.system)}{self.history}\n{_as_context(self.passages)}"
 
     def without(self, count: int, token_starts: Callable[[str], list[int]]) -> "Background":
-        """Less `count` tokens: the oldest turns go first, then the last passages, and the instructions last."""
+        """Drop `count` tokens: the oldest turns first, then the last passages, then old results, then instructions."""
         kept = {}
         for name, keeps_its_end in {
             "history": True,
@@ -107,7 +107,7 @@ class Background:
 
 
 def _turns(messages: Sequence[tuple[int, Message]]) -> list[Source]:
-    """With each call beside its result. What the assistant said is all lead, since it backs nothing."""
+    """Turn messages into sources, each call with its result. The assistant's words back nothing, so go in `lead`."""
     turns: list[Source] = []
     waiting: list[tuple[object, int]] = []  # the id and the place of each call that has no result yet
     for index, message in messages:
@@ -125,7 +125,8 @@ def _turns(messages: Sequence[tuple[int, Message]]) -> list[Source]:
         elif own := _answered(waiting, message.get("tool_call_id")):
             waiting.remove(own)
             place = own[1]
-            if WHAT_TO_DO in text:  # It never ran, and to read it would make its error familiar.
+            # The call was held back, and reading it would make its error look familiar.
+            if WHAT_TO_DO in text:
                 turns[place] = Source("")
                 continue
             turns[place] = Source(unescaped(text), lead=f"{turns[place].lead}\n{_RESULT}", message=index)
@@ -135,7 +136,7 @@ def _turns(messages: Sequence[tuple[int, Message]]) -> list[Source]:
 
 
 def _answered(waiting: Sequence[tuple[object, int]], result_id: object) -> tuple[object, int] | None:
-    """The call of that id or, where either has none, the first."""
+    """Find the waiting call that a result answers: the one with its id or, where either has no id, the first."""
     return next((each for each in waiting if result_id in (None, each[0]) or each[0] is None), None)
 
 
@@ -172,12 +173,12 @@ class Case:
     too_long: list[int]  # the candidates that the model cannot read, and that count as blank
     kind: Kind
     key: Key
-    text_kinds: Sequence[ReplyKind] = ()  # Until the model has said, every text is a claim,
-    unanswering: Collection[int] = ()  # and answers the question. These are the places of those that do not.
-    offset: int | None = None  # of the one text in its candidate, if that is not yet whole
+    text_kinds: Sequence[ReplyKind] = ()  # Until the model has sorted them, every text counts as a claim.
+    unanswering: Collection[int] = ()  # the places of the texts found not to answer the question
+    offset: int | None = None  # where the one text begins in its candidate, while that is still being written
 
     def rows_of(self, indices: Iterable[int]) -> list[int]:
-        """The places in `texts` of these candidates, less the blank ones."""
+        """Give the places in `texts` of these candidates, leaving out the blank ones."""
         return [row for index in indices if (row := self.rows[index]) is not None]
 
     def offset_in(self, index: int) -> int:
@@ -192,7 +193,7 @@ class Case:
 
     @cached_property
     def statements(self) -> Callable[[Source], tuple[str, list[Span], Sources]]:
-        """Of a source: its text as it was given, where its statements are, and an index of them."""
+        """A function that gives a source's original text, the spans of its statements, and an index of them."""
         query = self.query
 
         @cache
@@ -209,22 +210,22 @@ class Case:
 
     @cached_property
     def addresses(self) -> set[str]:
-        """Those that an answer may link to."""
+        """The addresses that an answer may link to."""
         return held_by([self.question, self.background.system, *self.background.sources])
 
     @property
     def has_passages(self) -> bool:
-        """Or results of tools, since the question."""
+        """Whether there are passages, or results that tools have returned since the question."""
         return bool(self.background.passages or self.query.tool_results)
 
     @property
     def passage_count(self) -> int:
-        """Only in a list of passages does a number name one."""
+        """How many passages a citation can name by number. It is 0 unless the context is a list."""
         return len(self.query.context) if isinstance(self.query.context, list) else 0
 
     @cached_property
     def answers(self) -> list[Answer]:
-        """Those that decline are grouped apart, since a key may find an answer's value in one."""
+        """The distinct answers. Texts that decline are grouped apart, since a key might find an answer in one."""
         kinds = [
             row if row is None else self.text_kinds[row] if self.text_kinds else "claim" for row in self.rows
         ]

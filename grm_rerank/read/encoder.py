@@ -1,4 +1,4 @@
-"""Texts -> tokens, with the places of the question and the answer among them."""
+"""Tokenise texts to fit the model's window, and find the question and the answer among the tokens."""
 
 import math
 from bisect import bisect_left
@@ -20,13 +20,14 @@ from grm_rerank.text.sentences import sentence_spans
 
 _BEFORE_QUESTION = len("Question: ")
 _BEFORE_ANSWER = len("Answer: ")
-_JOIN_TOKENS = 3  # that joining two passages may add
-_MOST_PARTS_IN_A_WINDOW = 8  # With less room than that, the answer would be read too many times.
-_SHARE_FOR_A_CONTEXT = 0.75  # of the window, with the question. The rest is for sentences.
+_JOIN_TOKENS = 3  # the tokens that joining two passages may add
+_MOST_PARTS_IN_A_WINDOW = 8  # With smaller parts, the answer would be read too many times.
+# the share of the window for the context and the question; the rest is for sentences
+_SHARE_FOR_A_CONTEXT = 0.75
 _PIECE_STEP = 2  # tokens
-_TEMPLATE_TOKENS = 32  # at most, with the special ones
+_TEMPLATE_TOKENS = 32  # the most that the template takes, including special tokens
 _LONG_TEXT = 20_000  # characters
-_LONGEST_SENTENCE = 512  # tokens, in which a long passage's last stop is looked for
+_LONGEST_SENTENCE = 512  # how many tokens to search back for a sentence's end when a passage is cut
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Opening:
     tokens: Tokens
     question: Span
     truncated: bool
-    ends: list[int] = field(compare=False, repr=False)  # of its tokens, in characters
+    ends: list[int] = field(compare=False, repr=False)  # where each token ends, in characters
     before: str = field(compare=False, repr=False)  # the text up to the question
 
     def covering(self, start: int, stop: int) -> Span:
@@ -51,17 +52,17 @@ class Ending:
     ends: list[int]  # where each token but the newline ends, in characters from the unit's start
 
     def covering(self, start: int, offset: int) -> Span:
-        """Its tokens from this character on, if `offset` tokens come before it."""
+        """Give the span of its tokens from the character `start` on, when `offset` tokens come before the unit."""
         return _covering(self.ends, start, self.ends[-1] + 1, offset)
 
     def pieces(self, offset: int, tokens: int) -> list[Span]:
-        """The unit and its newline, so many tokens at a time. Long pieces overlap."""
+        """Cut the unit and its newline into pieces of `tokens` tokens. Pieces longer than `_PIECE_STEP` overlap."""
         stop = offset + len(self.tokens)
         starts = range(self.covering(0, offset).start, stop, _PIECE_STEP)
         return [Span(start, min(start + tokens, stop)) for start in starts]
 
     def piece_places(self, tokens: int) -> list[tuple[int, int]]:
-        """In the unit's characters."""
+        """Give the span of each piece in the unit's characters."""
         bounds = [0, *(max(0, end) for end in self.ends), self.ends[-1]]
         return [(bounds[piece.start], bounds[piece.stop]) for piece in self.pieces(0, tokens)]
 
@@ -83,14 +84,14 @@ class Encoded:
         return self.endings[0].covering(-1, len(self.opening.tokens))
 
     def spans(self, readouts: Sequence[Readout]) -> tuple[Span, ...]:
-        """Each readout's of the first unit, then of the next, and so on."""
+        """Give the span of every readout for the first unit, then for the next, and so on."""
         return tuple(self._span(readout, *placed) for placed in self._placed() for readout in readouts)
 
     def pieces(self, tokens: int) -> list[Span]:
         return [piece for ending, offset in self._placed() for piece in ending.pieces(offset, tokens)]
 
     def after(self, count: int) -> "Encoded":
-        """The same tokens, but so many of its units have become a part of its opening."""
+        """Give the same text with its first `count` units moved into the opening."""
         tokens = Encoded(self.opening, self.endings[:count]).tokens
         return Encoded(replace(self.opening, tokens=tokens), self.endings[count:])
 
@@ -116,7 +117,7 @@ class Encoded:
 
 
 def _covering(ends: list[int], start: int, stop: int, offset: int = 0) -> Span:
-    """A token can span the join of two parts, so the parts are found by their characters."""
+    """Give the tokens that cover these characters. Parts are found by character, since a token can span a join."""
     first, last = (min(bisect_left(ends, place), len(ends) - 1) for place in (start + 1, stop))
     return Span(offset + first, offset + last + 1)
 
@@ -151,13 +152,13 @@ class Encoder:
         return [start for start, _ in self._encoding(text).offsets]
 
     def _encoding(self, text: str) -> Encoding:
-        """Only in a batch do other threads run meanwhile, and that is slower for a short text."""
+        """Tokenise a text. Only `encode_batch` lets other threads run meanwhile, but it is slower for a short text."""
         if len(text) < _LONG_TEXT:
             return self._tokenizer.encode(text, add_special_tokens=False)
         return self._tokenizer.encode_batch([text], add_special_tokens=False)[0]
 
     def check_context(self, passages: Sequence[str]) -> None:
-        """For a gate, which must read all of it."""
+        """Raise an error if the context is too long for a gate, which must read all of it."""
         whole = "\n\n".join(passages)
         if len(whole.encode()) > MAX_CONTEXT_TOKENS and self._filling(whole, MAX_CONTEXT_TOKENS):
             raise InputError(f"the context is over a gate's limit of {MAX_CONTEXT_TOKENS:,} tokens")
@@ -186,7 +187,7 @@ class Encoder:
         return bool(self._filling(text, self.window + _TEMPLATE_TOKENS))
 
     def _filling(self, text: str, tokens: int, *, from_the_end: bool = False) -> int | None:
-        """A length at which a part of the text already has more than so many tokens, if there is one."""
+        """Find a length at which the text's start (or end) already has more than `tokens` tokens, if there is one."""
         length = tokens + tokens // 4
         while length < len(text):
             if len(self._encoding(text[-length:] if from_the_end else text[:length])) > tokens:
@@ -195,18 +196,18 @@ class Encoder:
         return None
 
     def has_room_for(self, question: str, background: Background) -> bool:
-        """Whether a gate can read it all at once, and a long answer after it."""
+        """Whether a gate can read the background and the question at once, with room for a long answer."""
         return not self._exceeds(f"{background.text}{question}", int(self.window * _SHARE_FOR_A_CONTEXT))
 
     def latest_turns(self, question: str, background: Background) -> Background:
-        """As much as `has_room_for`. It is cut in large steps, so that the next turn's text mostly begins the same."""
+        """Trim the background to fit a gate. It is cut in large steps, so that the next turn mostly begins the same."""
         self.check_context([background.text])
         starts, step = cache(self.token_starts), self.window // _MOST_PARTS_IN_A_WINDOW
         parts = (background.system, background.history, background.passages, background.later, question)
         excess = (
             sum(len(starts(each)) for each in parts) + _TEMPLATE_TOKENS - self.window * _SHARE_FOR_A_CONTEXT
         )
-        # A whole step may be more than the old turns hold, and then nothing else goes that need not.
+        # If a whole step is more than the old turns hold, drop no more of the rest than is needed.
         count = min(math.ceil(excess / step) * step, max(math.ceil(excess), len(starts(background.history))))
         return background.without(count, starts) if count > 0 else background
 
@@ -217,11 +218,11 @@ class Encoder:
         return bool(self._filling(text, max(tokens, 4))) or len(self._encoding(text)) > tokens
 
     def parts(self, question: str, passages: Sequence[str]) -> list[str]:
-        """The passages joined, in as many parts as it takes. No answer has a say in where they are cut."""
+        """Join the passages into as many parts as it takes to fit the window. The cuts do not depend on any answer."""
         whole, allowed = "\n\n".join(passages), int(self.window * _SHARE_FOR_A_CONTEXT)
         room = allowed - len(self._whole(Background(passages="?"), question, "?").tokens) - _JOIN_TOKENS
         if room < self.window // _MOST_PARTS_IN_A_WINDOW:
-            return [whole]  # It is trimmed.
+            return [whole]  # It will be trimmed instead.
         self.check_context(passages)
         parts, used = [""], 0
         for passage in passages:
@@ -239,7 +240,7 @@ class Encoder:
         return parts
 
     def _fitting(self, passage: str, starts: list[int], at: int, free: int, *, may_cut: bool) -> int:
-        """The token up to which it can go on in the `free` room: its end, or else that of a sentence."""
+        """Find the token up to which a passage fits in `free` tokens: its end, or else the end of a sentence."""
         if len(starts) - at <= free:
             return len(starts)
         if not may_cut or free <= 0:
@@ -252,9 +253,9 @@ class Encoder:
     def encode(
         self, question: str, answers: Sequence[str], background: Background | None = None
     ) -> list[Encoded]:
-        """The context is tokenised and trimmed once, so that the answers share it.
+        """Encode each answer after the question. The context is tokenised and trimmed once, so the answers share it.
 
-        Only answers that take more than half the window are trimmed for apart, to spare the others' context.
+        It is trimmed separately for answers that take over half the window, so that the others keep more of it.
         """
         background = background or Background()
         endings = {answer: self._ending(answer) for answer in answers}
@@ -274,7 +275,7 @@ class Encoder:
     def encode_sentences(
         self, question: str, answers: Sequence[Sequence[str]], background: Background
     ) -> list[list[Encoded]]:
-        """Each answer with a sentence on each line, so that no later one can change an earlier one's tokens.
+        """Encode each answer with one sentence on each line, so that no sentence can change an earlier one's tokens.
 
         A sentence for which the window has no more room begins a new text, straight after the question.
         """
@@ -319,7 +320,7 @@ class Encoder:
             kept = background.without(dropped, starts)
 
     def _shortened(self, background: Background) -> Background:
-        """Less what could never be read, which spares tokenising it."""
+        """Cut off the text that could never fit the window, which saves tokenising it."""
         most = self.window + _TEMPLATE_TOKENS
         system, passages = (
             text[: self._filling(text, most)] for text in (background.system, background.passages)

@@ -1,4 +1,4 @@
-"""A case -> the requests that a back end reads, and its results -> a reading."""
+"""Turn a case into the requests that a back end reads, and turn their results into a reading."""
 
 import re
 import zlib
@@ -21,9 +21,10 @@ from grm_rerank.records.defaults import MAX_LISTED, MAX_PASSAGES_TOLD_APART, MAX
 from grm_rerank.text.sentences import sentence_spans
 from grm_rerank.text.words import Sources
 
-_MOST_SPANS = 256  # In a longer context, neighbouring sentences share one.
+_MOST_SPANS = 256  # In a context with more sentences than this, neighbouring ones share a span.
 
-# A longer question is shared as a context is. A shorter one is not, so that the next can use the same context.
+# A question of more tokens than this joins the shared prefix, as a context does. A shorter one stays out of it,
+# so that the next question can reuse the same context.
 _SHORT_QUESTION = 128
 _LONE_CAPITAL = re.compile(r"\b[A-Z]\b")
 
@@ -32,7 +33,7 @@ _LONE_CAPITAL = re.compile(r"\b[A-Z]\b")
 class PassageSpans:
     tokens: Tokens  # up to the question
     spans: tuple[Span, ...]
-    firsts: tuple[int, ...]  # among the spans, of each passage
+    firsts: tuple[int, ...]  # the index of each passage's first span
 
     @classmethod
     def of(cls, opening: Opening, passages: list[str]) -> "PassageSpans":
@@ -55,7 +56,7 @@ class PassageSpans:
         )
 
     def nearness(self, sentences: Array, states: Array) -> Array:
-        """For each of the answer's mean states and each passage, a cosine. `states` are those of the spans.
+        """Give the cosine between each of the answer's mean states and each passage. `states` are those of the spans.
 
         What the context's sentences have in common cannot tell them apart, and is taken away.
         """
@@ -75,7 +76,7 @@ class Growing(NamedTuple):
 @dataclass(frozen=True)
 class _Wanted:
     request: Request
-    places: dict[View, list[int]]  # among its spans, which are asked for once each
+    places: dict[View, list[int]]  # indices into the request's spans, none of which is asked for twice
 
     @classmethod
     def of(
@@ -89,7 +90,7 @@ class _Wanted:
 
 @dataclass(frozen=True)
 class Plan:
-    """A case's tokens. Making one can fail for the case's own faults; reading it cannot."""
+    """The tokenised requests for a case. A faulty case fails when its plan is made, and never when that is read."""
 
     recipe: Recipe
     units: list[list[Unit]]
@@ -140,11 +141,11 @@ class Plan:
         return shared + tree_size(sorted(request.tokens[request.shared :] for request in self.requests))
 
     def reading(self, results: Sequence[Result], width: int) -> Reading:
-        """From whole states of this width."""
+        """Build a reading from results that hold whole hidden states of this width."""
         return self._reading(results, (len(self.recipe.layers), width))
 
     def projected_reading(self, results: Sequence[Result], vectors: Mapping[str, Array]) -> Reading:
-        """From each span's product with every readout's part of every vector, of which its own readout's counts."""
+        """Build a reading from each span's products with all readouts of all vectors. Only its own readout's counts."""
         bounds = list(accumulate(map(len, vectors.values()), initial=0))
         firsts = dict(zip(vectors, bounds, strict=False))
         return self._reading(results, (bounds[-1],)).named(
@@ -205,7 +206,7 @@ def _parts_of_the_evidence(case: Case, encoder: Encoder, are_calls: bool) -> lis
             f"{len(case.texts):,} candidates would each be read with {len(parts):,} parts of the context; "
             f"the limit is {MAX_READINGS:,} readings"
         )
-    # A fit learns from the first part alone.
+    # The part most like the answers goes first, since a fit learns from the first part alone.
     if len(parts) > 1:
         parts.insert(0, parts.pop(Sources(parts).likeliest(" ".join(case.texts)) or 0))
     return [Background(passages=part) for part in parts]
@@ -219,7 +220,7 @@ def _after(texts: Sequence[Encoded], done: int) -> Iterator[Encoded]:
 
 
 def _passages(case: Case, recipe: Recipe, parts: list[list[Encoded]]) -> PassageSpans | None:
-    """If there are several to tell apart, and the model sees them all at once."""
+    """Give the passages' spans, if there are several passages to tell apart and the model sees them all at once."""
     evidence = case.background.evidence
     if recipe.layout != "sentences" or len(parts) > 1 or not parts[0] or parts[0][0].opening.truncated:
         return None
@@ -233,9 +234,9 @@ def _passages(case: Case, recipe: Recipe, parts: list[list[Encoded]]) -> Passage
 
 
 def _listed(case: Case, encoder: Encoder) -> list[Encoded]:
-    """Each option with its letter, after the list of them all, unless there is no such list or no room for it.
+    """Encode each option with its letter, after the list of them all. Give nothing if no such list can be read.
 
-    The list has an order of its own, so that the caller's cannot count, unless an option speaks of letters.
+    The list is sorted by a hash, so that the caller's order cannot matter, unless an option refers to letters.
     """
     places = list(range(len(case.texts)))
     if not any(len(_LONE_CAPITAL.findall(text)) > 1 for text in case.texts):

@@ -1,4 +1,4 @@
-"""The one door to a back end: open it, prepare a query, and read it."""
+"""Open a back end, prepare queries for it, and read them. All reading from a model goes through here."""
 
 import math
 import sys
@@ -27,9 +27,9 @@ if TYPE_CHECKING:
     from grm_rerank.backends.local.hardware import Device, Dtype
 
 _CASES_PER_SAVE = 16
-_CONTEXTS_REMEMBERED = 32  # by their passages' states, which take up to some 10 MB
+_CONTEXTS_REMEMBERED = 32  # A context is remembered as its passages' states, of up to some 10 MB.
 
-_Remembered = tuple[PassageSpans, tuple[int, ...]]  # and the layers
+_Remembered = tuple[PassageSpans, tuple[int, ...]]  # the passages, and the layers that were read
 
 # Part of file format 1: stored fingerprints are the states of exactly these texts.
 FINGERPRINT_TEXTS = (
@@ -48,13 +48,14 @@ class Reader:
         self.model = backend.model
         self._encoder = Encoder(backend.tokenizer, backend.model.window)
         self._fingerprints: dict[int, Array] = {}
-        self._passage_states: dict[_Remembered, Array] = {}  # It is replaced and never changed, for threads.
+        # For thread safety, this is replaced and never changed in place.
+        self._passage_states: dict[_Remembered, Array] = {}
 
     def prepare(self, query: Query, kind: Kind, key: Key = None) -> Case:
         return prepare(query, kind, key, self._encoder.too_long)
 
     def check(self, prompt: Prompt, *, is_gate: bool) -> None:
-        """Raise now what any answer to it would."""
+        """Raise now the errors that any answer to this prompt would meet."""
         self._encoder.too_long(prompt.question_text.strip(), ["?"])
         if is_gate:
             self._encoder.check_context(Background.of(prompt).sources)
@@ -72,19 +73,19 @@ class Reader:
         return Plan.of(case, recipe, self._encoder, growing)
 
     def count_within(self, cases: Sequence[Case], recipe: Recipe, tokens: float) -> int:
-        """How many of the first can be read in so many tokens."""
+        """Count how many cases, from the first on, can be read within this many tokens."""
         totals = accumulate(self.plan(case, recipe).size for case in cases)
         return (
             len(cases) if math.isinf(tokens) else len(list(takewhile(lambda total: total <= tokens, totals)))
         )
 
     def forget_contexts(self) -> None:
-        """So that earlier requests cannot change the next one's rounding."""
+        """Drop the cached contexts, so that earlier requests cannot change the next one's rounding."""
         self.backend.forget_contexts()
         self._passage_states = {}
 
     def score(self, plans: Sequence[Plan], vectors: Mapping[str, Array]) -> Steps[list[Reading]]:
-        """Readings that are already projected on one direction's `vectors`."""
+        """Read the plans, and give readings that are already projected on one direction's `vectors`."""
         if any(plan.passages for plan in plans):
             return (yield from self._score_with_passages(plans, vectors))
         requests = [request for plan in plans for request in plan.requests]
@@ -93,7 +94,7 @@ class Reader:
         return [plan.projected_reading(list(islice(results, len(plan.requests))), vectors) for plan in plans]
 
     def read_ahead(self, case: Case, recipe: Recipe) -> Steps[None]:
-        """All that comes before the answer, for its units to go on from. Several parts might not all be kept."""
+        """Read and cache all that precedes the answer, unless it has several parts, which might not all be kept."""
         plan = self.plan(case, recipe, Growing(units_of(case.texts[0], recipe.layout), 0))
         if len(plan.requests) == 1:
             [request] = plan.requests
@@ -115,7 +116,7 @@ class Reader:
     def _read_whole(
         self, orders: Sequence[tuple[Plan, list[Request]]]
     ) -> Steps[list[tuple[list[Result], Array | None]]]:
-        """With each plan's passages' states. Those that are not remembered come with its first request."""
+        """Give each plan's results and its passages' states. States not yet remembered come with its first request."""
         layers, known = orders[0][0].recipe.layers, dict(self._passage_states)
         requests: list[Request] = []
         carriers: dict[_Remembered, int] = {}
@@ -140,7 +141,7 @@ class Reader:
     def read(
         self, cases: Sequence[Case], recipe: Recipe, progress: Callable[[int], None] = lambda done: None
     ) -> Iterator[Reading]:
-        """Whole states, by way of the cache on disk. A case that cannot be read fails before any is."""
+        """Read whole states through the cache on disk. A case that cannot be read fails before any case is read."""
         plans = []
         for case in cases:
             try:
@@ -156,7 +157,7 @@ class Reader:
                 yield plan.reading([results[request] for request in plan.requests], self.model.width)
 
     def fingerprint(self, layer: int) -> Array:
-        """It is remembered only for weights that nobody can change."""
+        """Give the model's fingerprint at a layer. It is remembered only for weights that nobody can change."""
         if layer not in self._fingerprints or not getattr(self.backend, "is_published", False):
             self._fingerprints[layer] = self._fingerprint(layer)
         return self._fingerprints[layer]
@@ -199,7 +200,7 @@ def open_backend(
     context_cache_gb: float = CONTEXT_CACHE_GB,
     recorded: str | None = None,
 ) -> Backend:
-    """`recorded` is the number type that "auto" should be, for weights that we load ourselves."""
+    """Open the back end for a model. `recorded` is the number type that "auto" means, if we load the weights."""
     model = RemoteEngine(model) if is_url(model) else model
     is_llm = "vllm" in sys.modules and isinstance(model, sys.modules["vllm"].LLM)
     if not (is_llm or isinstance(model, RemoteEngine)):

@@ -27,7 +27,7 @@ Signal: TypeAlias = Literal[
     "pieces",
     "listed",
 ]
-# Which spans of a unit a vector reads: its readouts, every few tokens of it, or its readouts after the options' list.
+# A view is the spans of a unit that a vector reads: its readouts, its pieces, or its readouts after the options' list.
 # The last two are signals too, and each has a vector of its name.
 View: TypeAlias = Literal["units", "pieces", "listed"]
 
@@ -35,9 +35,9 @@ GATE_SIGNALS: tuple[Signal, ...] = ("wording", "literals", "working", "place", "
 
 TEMPLATE = "Question: {question}\nAnswer: {candidate}"
 CONTEXT_TEMPLATE = "Context: {context}\n"
-EMPTY_CONTEXT = "(none)"  # Without the line, a gate's model would go by what it knows.
+EMPTY_CONTEXT = "(none)"  # Without a context line, a gate's model would go by what it knows.
 
-Views = dict[View, Array]  # Each has spans, readouts, layers, width.
+Views = dict[View, Array]  # Each array's shape is (spans, readouts, layers, width).
 
 
 def layer_at(fraction: float, depth: int) -> int:
@@ -58,7 +58,7 @@ class Recipe:
 
     @property
     def for_the_score(self) -> "Recipe":
-        """Without the signals that take more reading than the score does."""
+        """This recipe without the signals that take more reading than the score does."""
         dear = {*_FROM_THE_HEAD, "listed"}
         return replace(self, signals=tuple(each for each in self.signals if each not in dear))
 
@@ -75,7 +75,7 @@ class Recipe:
 
     @property
     def needs_head(self) -> bool:
-        """Whether it takes every layer and the LM head."""
+        """Whether reading it needs every layer and the LM head."""
         return not _FROM_THE_HEAD.isdisjoint(self.signals)
 
     @property
@@ -90,36 +90,36 @@ _FROM_THE_HEAD = {"logprob", "lettered"}
 
 @dataclass(frozen=True)
 class Reading:
-    """Every feature has a row for each unit of each of the question's texts."""
+    """What was read for one question. Every feature has a row for each unit of each of its texts."""
 
     units: list[list[Unit]]
     features: dict[str, Array]
     truncated: bool
-    parts: list[Views]  # for each part of the context; once they are projected, they are empty
-    pieces: list[list[tuple[int, int]]]  # of each unit, in the characters that are read of it
-    piece_products: list[Array] = field(default_factory=list)  # of each unit, once they are projected
+    parts: list[Views]  # the states for each part of the context, which are emptied by projecting
+    pieces: list[list[tuple[int, int]]]  # the spans of each unit's pieces, in `unit.read`
+    piece_products: list[Array] = field(default_factory=list)  # each unit's, after projecting
     nearness: Array | None = None  # of each unit to each piece of the evidence
 
     @property
     def states(self) -> Array:
-        """The units' own, after the part of the context that is most like the answers."""
+        """The units' states, as read after the part of the context that is most like the answers."""
         return self.parts[0]["units"]
 
     @property
     def rows(self) -> list[range]:
-        """Those of each text."""
+        """For each text, the rows of its units."""
         return _runs(map(len, self.units))
 
     def placed(self, texts: Sequence[str]) -> list[tuple[str, Unit]]:
-        """Each row's unit, after the one of these texts that it lies in."""
+        """Give a (text, unit) pair for each row."""
         return [(text, unit) for text, own in zip(texts, self.units, strict=True) for unit in own]
 
     def spans(self, view: View) -> list[range]:
-        """Those of each unit."""
+        """For each unit, the indices of its spans in this view."""
         return _runs(map(len, self.pieces) if view == "pieces" else [1] * sum(map(len, self.units)))
 
     def worst(self, view: View, products: Array) -> Array:
-        """Of each unit's spans."""
+        """Give the lowest product among each unit's spans."""
         return np.minimum.reduceat(products, np.array([each.start for each in self.spans(view)], dtype=int))
 
     def at_layers(self, kept: slice) -> "Reading":
@@ -130,7 +130,7 @@ class Reading:
         return self.named(vectors, lambda name, states: np.tensordot(states, vectors[name], axes=3))
 
     def named(self, names: Iterable[str], product: Callable[[str, Array], Array]) -> "Reading":
-        """With each vector's products as a feature. Any part may back a unit, so its best scoring one counts."""
+        """Add each vector's products as a feature. Any part of the context may back a unit, so its best part counts."""
         found = {
             name: [product(name, part[view]) for part in self.parts]
             for name in names
@@ -148,7 +148,7 @@ class Reading:
         return replace(self, parts=[{} for _ in self.parts], piece_products=pieces).with_features(chosen)
 
     def followed_by(self, more: "Reading") -> "Reading":
-        """Both are projected, and of the same one text."""
+        """Append the reading of more units. Both readings must be projected, and of the same single text."""
         nearness = [each for each in (self.nearness, more.nearness) if each is not None]
         return Reading(
             [self.units[0] + more.units[0]],
@@ -161,7 +161,7 @@ class Reading:
         )
 
     def first(self, count: int) -> "Reading":
-        """So many units of the one text of a projected reading."""
+        """Keep the first `count` units. The reading must be projected, and of a single text."""
         return replace(
             self,
             units=[self.units[0][:count]],
@@ -172,7 +172,7 @@ class Reading:
         )
 
     def settled(self, vectors: Mapping[str, Array]) -> "Reading":
-        """Without the states that only these vectors read, whose products take their place."""
+        """Project on these vectors, and drop the states that only they read. Their products take the states' place."""
         done = set(map(view_of, vectors)) - {"units"}
         parts = [{view: each for view, each in part.items() if view not in done} for part in self.parts]
         return replace(self.projected(vectors), parts=parts)

@@ -29,19 +29,19 @@ def _type(validator: Any, wanted: Any, value: Any, schema: Any) -> Iterator[Vali
 
 
 def _multiple_of(validator: Any, step: Any, value: Any, _: Any) -> Iterator[ValidationError]:
-    """In binary, 19.99 is no multiple of 0.01."""
+    """Check `multipleOf` with exact fractions, since in binary 19.99 is not a multiple of 0.01."""
     if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
         yield ValidationError("multipleOf")
 
 
 def _pattern(_: Any, pattern: Any, value: Any, __: Any) -> Iterator[ValidationError]:
-    """Python's own `re` has neither JavaScript's \\p{L} nor a time limit."""
+    """Check `pattern` with `regex`, since Python's own `re` has neither JavaScript's \\p{L} nor a time limit."""
     if isinstance(value, str) and not regex.search(pattern, value, timeout=_SECONDS_FOR_A_PATTERN):
         yield ValidationError("pattern")
 
 
 def _items(validator: Any, items: Any, value: Any, schema: Any) -> Any:
-    """Before 2020-12, a tuple's were a list."""
+    """Check `items`, which for a tuple was a list of schemas before draft 2020-12."""
     draft = Draft7Validator if isinstance(items, list) else Draft202012Validator
     return draft.VALIDATORS["items"](validator, items, value, schema)
 
@@ -59,7 +59,7 @@ class Violation(NamedTuple):
 
 
 def described(tools: Sequence[Tool]) -> str:
-    """A line for each tool and each argument, which takes far fewer tokens than their JSON."""
+    """Describe the tools with a line for each tool and each argument, which takes far fewer tokens than their JSON."""
     lines = ["Tools:"] * bool(tools)
     for function in map(function_of, tools):
         schema = without_references(schema_of(function))
@@ -85,7 +85,7 @@ def _argument(schema: Any, *, is_required: bool) -> str:
 
 
 def is_ruled_out(text: str, tools: Sequence[Tool] | None) -> bool:
-    """Whether a sample makes a call that must never win. Without tools, only bare markup is sure to be meant as one."""
+    """Whether a sample makes an invalid call, which must never win. Without tools, only broken bare markup counts."""
     calls = calls_in(text, tools)
     if not tools:
         return BROKEN in calls and text.startswith(("<", "["))
@@ -93,7 +93,7 @@ def is_ruled_out(text: str, tools: Sequence[Tool] | None) -> bool:
 
 
 def violation(call: Call, tools: Sequence[Tool] | None) -> Violation | None:
-    """None if it names a listed tool and keeps to its schema. Without tools, it need only be readable."""
+    """Say how a call breaks the tools' names or schemas, or return None. Without tools, it need only be readable."""
     schemas, name = schemas_by_name(tools or ()), dumped(call.name[:_LONGEST_RULE])
     if not call.name:
         return Violation("The call cannot be read.")
@@ -112,17 +112,17 @@ def violation(call: Call, tools: Sequence[Tool] | None) -> Violation | None:
 
 
 def _rule(error: ValidationError) -> str:
-    """These two say which property it is. The others' messages would quote the whole value."""
+    """Word the broken rule. Only two of jsonschema's messages name the property; the others quote the whole value."""
     if error.validator in ("required", "additionalProperties"):
         return error.message[:_LONGEST_RULE]
     return f"it must have {dumped({str(error.validator): error.validator_value})[1:-1][:_LONGEST_RULE]}"
 
 
 def _first_error(call: Call, schema: Tool) -> ValidationError | None:
-    # With its own `$schema`, ours would not apply.
+    # `$schema` is removed, because it would select a stock validator in place of ours.
     unversioned = {name: each for name, each in schema.items() if name != "$schema" and each is not None}
     try:
-        # With a registry of its own, it fetches no `$ref` from the network.
+        # An empty registry keeps the validator from fetching any `$ref` from the network.
         return next(_Validator(unversioned, registry=Registry()).iter_errors(call.arguments), None)
     except Exception as error:  # noqa: BLE001 - a faulty schema can fail in any way.
         raise InputError(f"the schema of {call.name!r:.60} is faulty: {first_line(error):.200}") from None

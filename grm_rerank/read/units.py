@@ -1,4 +1,4 @@
-"""A text -> its units: the stretches of it that are each read and judged."""
+"""Split a text into units, the stretches of it that are each read and judged."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from grm_rerank.text.citations import without_citations
 from grm_rerank.text.code import without_json
 from grm_rerank.text.sentences import Span, Value, cells, json_values, regions, sentence_spans
 
-# An answer is one unit, as it is written or as the calls that it makes; or each sentence or step is one.
+# A layout reads an answer as one unit (its text, or the calls that it makes), or as a unit per sentence or step.
 Layout: TypeAlias = Literal["whole", "calls", "sentences", "steps"]
 # "markup" holds a table or code together, and claims nothing. A "tool" is the name in a call.
 Form: TypeAlias = Literal["whole", "step", "sentence", "cell", "field", "code", "tool", "argument", "markup"]
@@ -23,24 +23,24 @@ _LINE = re.compile(r"\S(?:[^\n]*\S)?")
 _FENCE = re.compile(r"(?:\S{1,4} +)?(?:`{3,}|~{3,})[\w+#.-]{0,20}")
 _LETTER_OR_DIGIT = re.compile(r"[^\W_]")
 _TICKS = dict.fromkeys("✓✔✅☑", "yes") | dict.fromkeys("✗✘❌✖", "no")
-_LONGEST_NAME = 80  # of a row, a column or a key, as it is read before a value
+_LONGEST_NAME = 80  # the most characters of a row's, column's or key's name to read before a value
 _MOST_NAMES = 4
 _DEEPEST_INDENT = 16
 
-# A unit is whole if it is the same before each of these: a line that goes on, and closes any quotation or aside; a
-# citation, followed by a new sentence; and the rest of a table.
+# A streamed unit is complete if it stays the same whichever of these follows: more of the line, closing any quotation
+# or aside; a citation and then a new sentence; or the rest of a table.
 _ENDINGS = ('x"\u201d\u201c)\uff09」》` x', "[1] X", "|-|\n|-|\n|x|")
 _UNFINISHED_WORD = re.compile(r"(?<![^\s\u3000-\u9fff\uff01-\uff60])[^\s\u3041-\u9fff]*+\Z")
 _MARK_BEGUN = r"[ ,;]*+[\[(【<\uff08\uff3b][^\])】>\uff09\uff3d\n]{0,600}+"
-_OPEN_MARK = re.compile(rf"(?:{_MARK_BEGUN}.){{0,20}}{_MARK_BEGUN}\Z")  # after any that are closed
+_OPEN_MARK = re.compile(rf"(?:{_MARK_BEGUN}.){{0,20}}{_MARK_BEGUN}\Z")  # an open mark, after any closed ones
 
 
 class Unit(NamedTuple):
     start: int  # in the text as it was given
     end: int
     form: Form
-    said: str  # what the model sees of it,
-    label: str = ""  # after this, which says where it stands
+    said: str  # what the model sees of the unit
+    label: str = ""  # It is read before `said`, and says where the unit stands.
     path: str | None = None  # a JSON Pointer
     block: Block | None = None
     call: int | None = None  # the place of the call whose tool or argument it is
@@ -59,7 +59,7 @@ class Unit(NamedTuple):
         )
 
     def places_in(self, text: str) -> list[int]:
-        """For each character that is `said`, where it stands in the text. Reading mostly leaves characters out."""
+        """Give the offset in `text` of each character of `said`, which is mostly that text with characters left out."""
         places, at = [], self.start
         for character in self.said:
             found = text.find(character, at, self.end)
@@ -81,7 +81,7 @@ def units_of(answer: str, layout: Layout) -> list[Unit]:
 
 
 def _step_spans(solution: str) -> list[Span]:
-    """Its paragraphs; if it is only one, its lines; and if that is only one, its sentences."""
+    """Split a solution into paragraphs, or into lines if it has one paragraph, or into sentences if it has one line."""
     for step in (_PARAGRAPH, _LINE):
         if len(found := list(step.finditer(solution))) > 1:
             return [(each.start(), each.start() + len(each[0].rstrip())) for each in found]
@@ -100,7 +100,7 @@ def _of_a_region(text: str, form: str, start: int, end: int) -> list[Unit]:
     inner = [line for line in lines if not _FENCE.fullmatch(text, *line)]
     values = json_values(text, inner[0][0], inner[-1][1]) if inner else []
     if any(len(str(each.path[-1])) > _LONGEST_NAME for each in values if each.path):
-        values = []  # Such a key may be a claim itself, and as a line it is read.
+        values = []  # So long a key may be a claim itself, so the JSON is read line by line.
     units = _calls(text, values) or list(_fields(text, values)) or [_code(text, *line) for line in lines]
     return _together(units, lines[0][0], lines[-1][1])
 
@@ -110,14 +110,14 @@ def _together(units: Sequence[Unit], start: int, end: int, table: int | None = N
 
 
 def _cells(text: str, lines: Sequence[Span]) -> Iterator[Unit]:
-    """Each is read after the names of its row and its column."""
+    """Yield the units of a table. Each cell is read after the names of its row and its column."""
 
     def said(cell: Span) -> str:
         plain = without_citations(text[slice(*cell)]).strip().removeprefix("**").removesuffix("**")
         return _TICKS.get(plain.rstrip("\ufe0f"), plain)
 
     columns, rows = list(map(said, cells(text, *lines[0]))), [cells(text, *line) for line in lines[2:]]
-    # A column's name is judged with its cells. One that is too long for that, or has none, may be a claim itself.
+    # A column's name is judged with its cells. A name that is too long for that, or has no cell, may be a claim itself.
     filled = {place for place, (start, end) in enumerate(rows[0]) if start < end}
     are_names = all(
         not name or (at in filled and len(name) <= _LONGEST_NAME) for at, name in enumerate(columns)
@@ -142,7 +142,7 @@ def _cells(text: str, lines: Sequence[Span]) -> Iterator[Unit]:
 
 
 def _fields(text: str, values: Sequence[Value]) -> Iterator[Unit]:
-    """Each is read after its keys. An object in a list is named, as a row is, by its first value."""
+    """Yield a unit for each JSON value, read after its keys. An object in a list is named by its first value."""
     names: dict[tuple[str | int, ...], str] = {}
     for path, start, end, _ in (value for value in values if value.is_leaf):
         said = _unquoted(text[start:end])
@@ -155,7 +155,7 @@ def _fields(text: str, values: Sequence[Value]) -> Iterator[Unit]:
 
 
 def _calls(text: str, values: Sequence[Value]) -> list[Unit]:
-    """If they are those of calls, a line for each tool and each argument, as Python would have them."""
+    """If the JSON values are tool calls, give a unit for each tool and each argument, written as in Python."""
     if not values or values[-1].path or not (calls := calls_in(text[values[-1].start : values[-1].end])):
         return []
     if len(by_path := {_pointer(each.path): each for each in values}) < len(values):
@@ -204,7 +204,7 @@ def _unquoted(value: str) -> str:
 
 
 def whole_units(text: str) -> list[Unit]:
-    """The first of a gate's units of any text that begins so."""
+    """Give the units of an unfinished text that are complete: a gate would find them however the text goes on."""
     if unfinished := _UNFINISHED_WORD.search(text):
         text = text[: unfinished.start()]
     text = text.removesuffix("\r")  # The rest of a line's end is still to come.

@@ -1,4 +1,4 @@
-"""What every record is made of."""
+"""The base class of every record, and the validation that records share."""
 
 from collections.abc import Mapping, Sequence
 from numbers import Real
@@ -33,7 +33,7 @@ Text = Annotated[StrictStr, AfterValidator(checked_text)]
 
 
 def as_fields(value: Any) -> Any:
-    """Of an SDK's object, those that it has a value for. Anything else stays as it is."""
+    """Turn an SDK's pydantic object into a dict of its fields that are not None. Anything else stays as it is."""
     return value.model_dump(exclude_none=True, warnings=False) if isinstance(value, BaseModel) else value
 
 

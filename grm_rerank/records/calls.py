@@ -31,7 +31,7 @@ RUN_BY_THE_PROVIDER = ("server_tool_use", "mcp_tool_use", "mcp_call")
 
 _NAME = r"[\w.:/-]{1,200}+"
 _MARK = r"(?:<tool_calls?>|<\|tool_call\|>|<\|python_tag\|>|\[TOOL_CALLS\])"
-# Within a sentence a mark may only be spoken of, so there it counts if something like a call follows.
+# In the middle of a line a mark may be a mere mention, so there it counts only if something like a call follows.
 _OPENING = re.compile(
     rf"""^[ \t]*+{_MARK} | (?=<function=) (?<!`)
     | {_MARK} (?= \s*+ (?: [\[{{<] | ``` | {_NAME} \s*+ [<\[({{] | \Z ) )""",
@@ -41,9 +41,9 @@ _JSON = re.compile(r"\s*+(?:```(?:json)?\s*+)?(?=[\[{])")
 _AFTER_JSON = re.compile(
     rf"\s*+(?:```\s*+)?(?:</tool_calls?>|</function>|</s>|<\|eo[mt]_id\|>|(?={_MARK})|\Z)"
 )
-# Mistral's, and Llama's.
+# Mistral and Llama write the name, and then the arguments as JSON.
 _NAME_AND_JSON = re.compile(rf"\s*+(?:({_NAME})(?:\[CALL_ID\]\w*+)?\[ARGS\]|<function=({_NAME})>)\s*+(?=\{{)")
-# Qwen3-Coder's, and GLM's: the name, each argument, and the end.
+# Qwen3-Coder and GLM write tags. Each has a pattern for the name, for an argument, and for the end.
 _TAGGED = [
     (
         re.compile(rf"\s*+<function=({_NAME})>"),
@@ -76,7 +76,7 @@ BROKEN = Call("", None)
 
 
 def json_value(text: str) -> Any:
-    """With or without a Markdown fence. 42.0 is 42."""
+    """Parse JSON, with or without a Markdown fence. A whole number such as 42.0 becomes 42."""
     unfenced = text.strip().removeprefix("```json").removeprefix("```").removesuffix("```")
     return json.loads(unfenced, parse_float=_number)
 
@@ -86,7 +86,7 @@ def _number(digits: str) -> float:
 
 
 def calls_of(value: Any) -> list[Call]:
-    """Those of a call, a message, or a list of calls or of a message's blocks."""
+    """Give the calls in a value, which may be a call, a message, or a list of calls or of a message's blocks."""
     value = as_fields(value)
     if isinstance(value, list | tuple):
         items = list(map(as_fields, value))
@@ -109,17 +109,17 @@ def calls_of(value: Any) -> list[Call]:
 
 
 def all_calls(values: Sequence[Any]) -> list[Call]:
-    """Of values that are known to be meant as calls."""
+    """Give the calls in values that are known to be meant as calls. One that cannot be read is `BROKEN`."""
     return [call for each in map(as_fields, values) for call in _as_meant(each, calls_of(each))] or [BROKEN]
 
 
 def _as_meant(value: Any, found: list[Call]) -> list[Call]:
-    """A call may lack arguments, and is broken if it is anything else."""
+    """Give the calls found in a value. If there are none, it is a call without arguments or else a broken one."""
     return found or [_call(value) if _is_named(value) else BROKEN]
 
 
 def _is_a_block(value: Any) -> bool:
-    """Such as the text or the reasoning that comes with a call, or a call that the provider has run itself."""
+    """Whether this is a block with no call to run: text, reasoning, or a call that the provider has run itself."""
     if not isinstance(value, Mapping) or value.get("type") in (*_CALL_TYPES, "function"):
         return False
     return (
@@ -128,7 +128,7 @@ def _is_a_block(value: Any) -> bool:
 
 
 def _is_named(value: Any) -> bool:
-    """And says that it is a call, or has only a call's fields: JSON with a name and an input may be an answer."""
+    """Whether a value has a name, and a call's type or only a call's fields. Other named JSON may be an answer."""
     if not (isinstance(value, Mapping) and isinstance(value.get("name"), str)) or _is_a_block(value):
         return False
     return value.get("type") in _CALL_TYPES or value.keys() <= _OF_A_CALL
@@ -136,7 +136,7 @@ def _is_named(value: Any) -> bool:
 
 def _call(fields: Mapping[str, Any]) -> Call:
     arguments = next((fields[name] for name in _ARGUMENTS if name in fields), None)
-    if isinstance(arguments, str):  # OpenAI's are JSON within JSON.
+    if isinstance(arguments, str):  # OpenAI's arguments are JSON within JSON.
         with suppress(ValueError, RecursionError):
             arguments = held if isinstance(held := json_value(arguments or "{}"), dict | None) else arguments
     return Call(str(fields["name"]), {} if arguments is None else arguments)
@@ -147,7 +147,7 @@ def as_json(calls: Sequence[Call]) -> str:
 
 
 def written(calls: Sequence[Call]) -> str:
-    """As the model reads them. Equal calls read the same, whatever the order of the calls and of their keys."""
+    """Write calls as the scorer reads them. Equal calls read the same, whatever the order of the calls and keys."""
     return "; ".join(sorted(f"{name}({_written_arguments(arguments)})" for name, arguments in calls))
 
 
@@ -158,7 +158,7 @@ def _written_arguments(arguments: Any) -> str:
 
 
 def dumped(value: Any, *, sort_keys: bool = False) -> str:
-    """Half an emoji, which JSON can hold and a tokenizer cannot, stays an escape."""
+    """Write a value as JSON. A lone surrogate (half an emoji) stays escaped, since a tokenizer cannot take one."""
     return (
         json.dumps(value, sort_keys=sort_keys, ensure_ascii=False, default=str)
         .encode(errors="backslashreplace")
@@ -175,9 +175,9 @@ def is_for_the_provider(field: str) -> bool:
 
 
 def calls_in(text: str, tools: Sequence[Tool] | None = None) -> list[Call]:
-    """There are none in a reply. What is marked or begun as a call, and cannot be read, is a broken one.
+    """Give the calls in a text, or none for a reply in words. What starts as a call but cannot be read is `BROKEN`.
 
-    Some markup does not tell 41 from "41", and then the `tools` do.
+    Some markup does not tell 41 from "41", and then the schemas in `tools` decide.
     """
     text = text.strip()
     if text.startswith(("{", "[", "`")):
@@ -192,12 +192,12 @@ def calls_in(text: str, tools: Sequence[Tool] | None = None) -> list[Call]:
 
 
 def before_any_call(text: str) -> str:
-    """Of a text that may still be growing, the part that is sure to lie before its calls, if it makes any."""
+    """Give the part of a text that is sure to lie before any call, even if the text is still growing."""
     return text[: found.start()] if (found := _MAY_OPEN.search(text)) else text
 
 
 def _marked(text: str, tools: Sequence[Tool]) -> Iterator[Call]:
-    """Each is read to its own end, since a value may hold any tag."""
+    """Yield the calls in a chat template's markup. Each is parsed to its own end, since a value may hold any tag."""
     at = 0
     while opening := _OPENING.search(text, at):
         if start := _NAME_AND_JSON.match(text, opening.end()):

@@ -1,4 +1,4 @@
-"""Defaults and limits. It imports nothing heavy, since `--help` shows them."""
+"""Defaults, limits and the server's settings. This module imports nothing heavy, since `--help` shows them."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ CONTEXT_CACHE_GB = 1.0
 LOG_MEGABYTES = 100.0
 GATE_THRESHOLD = 0.5  # where neither the caller nor the direction has one
 FALLBACK = "I don't know."
-# The last line of the feedback on a call. By it, a call that was held back is known in a later conversation.
+# The last line of the feedback on a call. It is also how a held-back call is recognised later in a conversation.
 WHAT_TO_DO = (
     "Do only what was asked, with values that the user or a tool gave. If one is missing, ask the user."
 )
@@ -37,14 +37,15 @@ MAX_CANDIDATES = 1_000
 MAX_LISTED = 26  # options in a lettered list; more are read alone
 MAX_TEXT_CHARACTERS = 1_000_000
 MAX_QUERY_CHARACTERS = 4_000_000
-MAX_PASSAGES_TOLD_APART = 256  # by their states; more are told apart by their words
+MAX_PASSAGES_TOLD_APART = 256  # the most to tell apart by their states; beyond it, their words are used
 MAX_RETRIES = 10
-# For one query to a gate. Each candidate is read once for each part of a context that is longer than the window.
+# Limits on one query to a gate. A context longer than the window is cut into parts, and each candidate is
+# read once for each part.
 MAX_SENTENCES = 10_000
 MAX_READINGS = 1_000
 MAX_CONTEXT_TOKENS = 300_000
 MAX_STREAMED_LINES = 2 * MAX_SENTENCES
-# The fit solves a system of units by units: 0.8 GB at this size. A gate also holds some 200 KB for each sentence.
+# The fit solves a units-by-units system, of 0.8 GB at this size. A gate also holds some 200 KB for each sentence.
 MAX_CALIBRATION_CANDIDATES = 10_000
 # Hundreds of questions may share a hundred labels. Each option holds some 100 KB.
 MAX_CALIBRATION_OPTIONS = 40_000
@@ -54,7 +55,7 @@ MAX_WINDOW = 16_384
 
 @dataclass(frozen=True)
 class ServerSettings:
-    """docs/reference/server.md explains each."""
+    """The server's settings. docs/reference/server.md explains each."""
 
     threshold: float | None = None
     forbid_lower_threshold: bool = False

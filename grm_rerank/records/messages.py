@@ -1,4 +1,4 @@
-"""Chat messages, as APIs and frameworks hold them -> OpenAI's form, which is the only one that the rest knows."""
+"""Convert chat messages from any API or framework to OpenAI's form, the only one that the rest of the code knows."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
@@ -33,7 +33,7 @@ _IDS = ("tool_call_id", "tool_use_id", "call_id", "id")
 
 
 def as_messages(items: Any) -> Any:
-    """Whatever is no message is left for its record to complain of."""
+    """Convert messages to OpenAI's form. Anything that is not a message is left for validation to reject."""
     if not isinstance(items, list | tuple):
         return items
     messages: list[Any] = []
@@ -57,7 +57,7 @@ def _role(fields: Message) -> Any:
 
 
 def _add_an_item(messages: list[Any], item: Message) -> None:
-    """The Responses API has each call, result and trace by itself."""
+    """Add an item from the Responses API, which keeps each call, result and trace apart from the messages."""
     last = messages[-1] if messages and isinstance(messages[-1], dict) else {}
     if result := _result(item):
         messages.append(result)
@@ -70,7 +70,7 @@ def _add_an_item(messages: list[Any], item: Message) -> None:
 
 
 def _converted(fields: Message, *, is_ours: bool) -> Iterator[dict[str, Any]]:
-    """One that `is_ours` keeps the fields that we do not know."""
+    """Convert one message. With `is_ours` it is already in OpenAI's form, and keeps the fields that we do not know."""
     kept = ("content", "name", "tool_call_id", "function_call", "refusal")
     message = {
         name: each
@@ -146,7 +146,7 @@ def _id(fields: Any) -> object:
 
 
 def calls_by_id(message: Message) -> list[tuple[object, Call]]:
-    """Each of a message's calls, after the id by which its result names it, if it has one."""
+    """Give an (id, call) pair for each of a message's calls. A result names its call by that id, which may be None."""
     found = [(_id(each), call) for each in _tool_calls(message.get("tool_calls")) for call in calls_of(each)]
     return found or [(None, call) for call in calls_of(message)]
 
@@ -167,7 +167,7 @@ def message_has_more_than_text(message: Message) -> bool:
 
 
 def reply_text_of(reply: Any) -> str | None:
-    """That of a message, or of a list of its blocks or of the Responses API's items. None if it is none of those."""
+    """Give the text of a message, or of a list of its blocks or of Responses API items. Otherwise give None."""
     fields = as_fields(reply)
     if isinstance(fields, Mapping) and _role(fields):
         return "\n".join(map(message_text, as_messages([reply])))

@@ -17,7 +17,7 @@ Reason: TypeAlias = Literal[
     "invalid_call",
 ]
 SentenceKind: TypeAlias = Literal["claim", "advice", "none", "refusal"]
-# Of a whole reply. A "refusal" does not know the answer, and one that is "unwilling" will not give it.
+# The kind of a whole reply. A "refusal" does not know the answer, and an "unwilling" reply will not give it.
 ReplyKind: TypeAlias = Literal["claim", "none", "refusal", "unwilling"]
 
 
@@ -42,7 +42,7 @@ class Stretch(Record):
 
 
 class Evidence(Stretch):
-    """A sentence, row or object of a passage. Or else of a `message`, which may be a tool's result."""
+    """A sentence, row or object quoted from a `passage`, or else from a `message`, which may be a tool's result."""
 
     passage: int | None
     message: int | None = None
@@ -68,7 +68,7 @@ class Block(NamedTuple):
 
 class Sentence(Stretch):
     """One unit of an answer, and whether the context backs it: a sentence, a table's cell, a JSON value, a line
-    of code, or a call's tool or argument. Or else a solution's `step`.
+    of code, or a call's tool or argument. It may also be a `step` of a worked solution.
 
     Only a claim can be unsupported. The other kinds have a probability of 1.
     """
@@ -88,7 +88,7 @@ class Sentence(Stretch):
     call: int | None = None  # the place of the call that it is a part of, among parallel ones
     label: str = Field(default="", exclude=True, repr=False)  # the names of its row and column, or its keys
     block: Block | None = Field(default=None, exclude=True, repr=False)
-    # What a gate hands on of it, if that is not its text: a mark that names no passage is left out.
+    # What a gate hands on in place of `text`, if they differ: a citation that names no passage is left out.
     shown: str | None = Field(default=None, exclude=True, repr=False)
 
     @property
@@ -121,7 +121,7 @@ class Pick(Record):
 
     @property
     def supported_share(self) -> float | None:
-        """Of the top answer's claims. None if it has none."""
+        """The share of the top answer's claims that are supported, or None if it has no claims."""
         claims = [each.supported for each in self.sentences if each.kind == "claim"]
         return sum(claims) / len(claims) if claims else None
 

@@ -28,7 +28,10 @@ Context: TypeAlias = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any] 
 
 
 def _structures_as_text(context: Any) -> Any:
-    """A mapping is one passage, and so is each mapping or list among several. An empty one found nothing."""
+    """Write structured context as JSON. A mapping, or a mapping or list within a list, is one passage.
+
+    An empty mapping as the context means that retrieval found nothing.
+    """
     if isinstance(context, Mapping):
         return _as_json(context) if context else []
     if isinstance(context, list | tuple):
@@ -37,7 +40,7 @@ def _structures_as_text(context: Any) -> Any:
 
 
 def _plain_part(part: Any) -> Any:
-    """An array or a frame would be cut short if it were printed."""
+    """Convert a value that JSON cannot hold. An array or a data frame is not printed, which would cut it short."""
     if hasattr(part, "itertuples"):
         return part.to_dict("records")
     return (
@@ -76,7 +79,7 @@ Offered = Annotated[list[dict[str, Any]] | None, BeforeValidator(as_tools), Afte
 class Sample(Record):
     """One generated answer. One whose `finish_reason` is "length" wins only if all were cut off.
 
-    One that ended in "content_filter" or "refusal" never does.
+    One that ended in "content_filter" or "refusal" never wins.
     """
 
     text: Text
@@ -95,7 +98,7 @@ class Sample(Record):
         return self.finish_reason in ("content_filter", "refusal")
 
 
-# Each is a text or a `Sample`; or else a tool call, a list of them, or a message.
+# A candidate is a text, a `Sample`, a tool call, a list of tool calls, or a message.
 Candidates: TypeAlias = Sequence[Any] | Mapping[str, Any]
 
 
@@ -156,7 +159,7 @@ class Prompt(Record):
 
     @property
     def uses_tools(self) -> bool:
-        """Whether any are on offer, or have been called."""
+        """Whether any tools are on offer, or have been called."""
         return bool(self.tools) or any(turn["role"] == "tool" or calls_of(turn) for turn in self.messages)
 
     @property
@@ -170,7 +173,7 @@ class Prompt(Record):
         return sum(map(len, [*map(message_text, self.messages), *self.passages]))
 
     def answered_by(self, candidates: Candidates = ("",)) -> "Query":
-        """By default with a blank, which is enough to find the direction that will judge its samples."""
+        """Make a query with these candidates. The default, one blank, is enough to find the direction to judge it."""
         return Query(question=self.question, context=self.context, tools=self.tools, candidates=candidates)
 
 
@@ -187,7 +190,7 @@ def checked_candidates(candidates: Any) -> Any:
 
 
 def candidate_text(candidate: Any) -> Any:
-    """Calls as their JSON, and a message that makes none as its text."""
+    """Turn tool calls into their JSON, and a message without calls into its text."""
     if isinstance(candidate, str | Sample):
         return candidate
     with suppress(RecursionError):
@@ -270,7 +273,7 @@ class Example(Record):
         marks = [str(index) for index in indices] if hasattr(indices, "__iter__") else []
         if len(set(marks)) < len(marks) or {"True", "False"} & set(marks):
             raise ValueError(
-                "must list the candidates' indices, each once, and not a mark for every candidate"
+                "must list the candidates' indices, each once, and not a true or false for every candidate"
             )
         return indices
 

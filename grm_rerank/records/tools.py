@@ -24,7 +24,7 @@ _DEEPEST_SCHEMA = 16
 
 
 def as_tools(tools: Any) -> Any:
-    """As dicts. Whatever is no tool is left for its record to complain of."""
+    """Convert tools to dicts. Anything that is not a tool is left for validation to reject."""
     return (
         [each for tool in tools for each in _declared(_as_dict(tool))]
         if isinstance(tools, list | tuple)
@@ -35,12 +35,12 @@ def as_tools(tools: Any) -> Any:
 def _as_dict(tool: Any) -> Any:
     if type(tool).__name__ == "Tool" and getattr(tool, "args_schema", True) is None:  # LangChain's simplest
         return _function(tool.name, tool.description, {"properties": {"__arg1": {"type": "string"}}})
-    # LangChain's others, and the Agents SDK's.
+    # LangChain's other tools, and those of the Agents SDK, carry a schema.
     for name in ("tool_call_schema", "params_json_schema"):
         if (schema := getattr(tool, name, None)) is not None:
             hints = {"readOnlyHint": _says_read_only(getattr(tool, "metadata", None))}
             return _function(tool.name, tool.description, schema) | {"annotations": hints}
-    if is_dataclass(tool) and hasattr(tool, "name") and not isclass(tool):  # One that its provider runs
+    if is_dataclass(tool) and hasattr(tool, "name") and not isclass(tool):  # a tool that the provider runs
         return {"type": tool.name}
     if isroutine(tool) or isclass(tool):
         return _function(tool.__name__, getdoc(tool) if tool.__doc__ else None, tool)
@@ -60,7 +60,7 @@ def _function(name: str, description: str | None, schema: Any) -> dict[str, Any]
 
 
 def _declared(tool: Any) -> Any:
-    """One of Gemini's may hold several."""
+    """Give the functions that a tool declares. One of Gemini's tools may hold several."""
     if isinstance(tool, Mapping) and (
         held := tool.get("functionDeclarations") or tool.get("function_declarations")
     ):
@@ -73,7 +73,7 @@ def function_of(tool: Tool) -> Any:
     function = tool.get("function") or tool.get("custom")
     if function or "name" in tool or tool.get("type") in ("function", "custom"):
         return function or tool
-    # A provider's own, such as {"type": "web_search"} or {"google_search": {}}, goes by its type.
+    # A provider's own tool, such as {"type": "web_search"} or {"google_search": {}}, is named by its type.
     sections = [name for name, value in tool.items() if isinstance(value, Mapping) and name != "parameters"]
     return {"name": tool.get("type") or (sections[0] if len(sections) == len(tool) == 1 else None)}
 
@@ -87,7 +87,7 @@ def schemas_by_name(tools: Iterable[Tool]) -> dict[str, Any]:
 
 
 def in_openai_form(tool: Tool) -> Tool:
-    """A provider's own stays as it is."""
+    """Convert a tool to OpenAI's form. A provider's own tool stays as it is."""
     if "name" not in tool or tool.get("type", "function") != "function":
         return tool
     fields = {"description": tool.get("description"), "parameters": _in_small_letters(schema_of(tool))}
@@ -96,7 +96,7 @@ def in_openai_form(tool: Tool) -> Tool:
 
 
 def _in_small_letters(schema: Any) -> Any:
-    """Gemini writes its types in capitals."""
+    """Put a schema's types in lower case, since Gemini writes them in capitals."""
     if isinstance(schema, list):
         return list(map(_in_small_letters, schema))
     if not isinstance(schema, Mapping):
@@ -108,7 +108,7 @@ def _in_small_letters(schema: Any) -> Any:
 
 
 def is_read_only(tool: Tool) -> bool:
-    """By MCP's hint."""
+    """Whether the tool has MCP's hint that it is read-only."""
     return _says_read_only(tool.get("annotations"))
 
 
@@ -122,7 +122,7 @@ def _says_read_only(hints: Any) -> bool:
 
 
 def without_references(schema: Tool) -> Any:
-    """With what each `$ref` points at in its place. One that comes again stays a name, so that this ends."""
+    """Replace each `$ref` with its target. A repeated reference is left as it is, so that recursion ends."""
     resolver, seen = Registry().resolver_with_root(DRAFT202012.create_resource(schema)), {"#"}
 
     def inlined(part: Any, depth: int) -> Any:
