@@ -34,7 +34,7 @@ def _checksum(content: bytes) -> bytes:
 
 
 def _content(path: Path) -> bytes:
-    """Of an entry. Nothing if it is absent, damaged or someone else's file."""
+    """Give the bytes of a cache entry, or nothing if it is absent, damaged or someone else's file."""
     try:
         stored = path.read_bytes()
     except OSError:
@@ -85,7 +85,7 @@ class StateCache:
         return self._folder / hashlib.sha256(self._model + np.array(tokens, "<i8").tobytes()).hexdigest()
 
     def _read(self, tokens: Tokens) -> dict[str, Array]:
-        """Nothing, if the entry is absent or damaged."""
+        """Give an entry's arrays and mark it as used, or give nothing if it is absent or damaged."""
         path = self._path(tokens)
         if not (content := _content(path)):
             return {}
@@ -94,7 +94,7 @@ class StateCache:
         return safetensors.numpy.load(content)
 
     def _evict(self) -> None:
-        """Leave a tenth of the limit free, which is what may be written before the next look."""
+        """Delete old entries until a tenth of the limit is free. That much may be written before the next check."""
         entries = []
         for path in self._folder.iterdir():
             with suppress(FileNotFoundError):  # Another process may be evicting too.

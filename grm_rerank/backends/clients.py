@@ -11,7 +11,7 @@ from grm_rerank.errors import InputError
 
 _OPENAI = "https://api.openai.com/v1"
 _SHORTEST_REAL_KEY = 8
-NO_KEY = "none"  # The client insists on one, which local servers ignore.
+NO_KEY = "none"  # The client insists on a key, which local servers ignore.
 
 
 def checked_url(url: str) -> str:
@@ -32,12 +32,12 @@ def stranger(client_class: Any, url: str, key: str | None, **options: Any) -> An
     """A client that takes nothing from the environment, where the library looks for OpenAI's credentials."""
     client = client_class(base_url=url, api_key=(key or "").strip() or NO_KEY, **options)
     client.organization = client.project = client.admin_api_key = None
-    client._custom_headers = {}  # OPENAI_CUSTOM_HEADERS. No argument turns it off.
+    client._custom_headers = {}  # These come from OPENAI_CUSTOM_HEADERS, and no argument turns that off.
     return client
 
 
 def without_keys(text: str, client: Any) -> str:
-    """Servers quote a key whole, or by its two ends, as in sk-proj-****wxyz."""
+    """Hide the client's keys in a text. Servers quote a key whole, or by its two ends, as in sk-proj-****wxyz."""
     for key in _keys_of(client):
         if len(key) < _SHORTEST_REAL_KEY:  # A stand-in such as "x" is part of many words.
             text = re.sub(rf"(?<!\w){re.escape(key)}(?!\w)", "[key]", text)

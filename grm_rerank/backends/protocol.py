@@ -35,7 +35,7 @@ class Request:
     pooled: tuple[Span, ...] = ()  # spans whose mean state is wanted, at unit length
     predicted: tuple[Span, ...] = ()  # spans whose tokens' log-probabilities are wanted
     shared: int = 0  # how many leading tokens other requests are likely to begin with; no span needs them
-    keep: int = 0  # how many a later request will go on from, though spans lie among them
+    keep: int = 0  # how many leading tokens a later request will go on from, though spans lie among them
 
     @property
     def fed(self) -> Tokens:
@@ -67,10 +67,10 @@ class Backend(Protocol):
     model: ModelFacts
     tokenizer: Any
     pass_tokens: int  # about how many tokens make one efficient pass
-    keeps_contexts: bool  # so that one can be read while its answer is being written
+    keeps_contexts: bool  # If so, a context can be read while its answer is being written.
 
     def digest(self) -> str:
-        """Changes whenever the weights do."""
+        """Give a digest that changes whenever the weights do."""
 
     def load(self, layers: Sequence[int], *, head: bool) -> object:
         """Get ready now, and not at the first question. `head` asks for log-probabilities too."""
@@ -78,7 +78,7 @@ class Backend(Protocol):
     def read(
         self, requests: Sequence[Request], layers: Sequence[int], vectors: Array | None = None
     ) -> Steps[list[Result]]:
-        """With `vectors` (count, layers, width), only each state's products with them leave the device."""
+        """Read the requests. With `vectors` (count, layers, width), give only each state's products with them."""
 
     def forget_contexts(self) -> None:
         """Read the next request from its first token, so that earlier ones cannot change its rounding."""
@@ -90,5 +90,5 @@ def shared_lengths(texts: Sequence[Tokens]) -> list[int]:
 
 
 def tree_size(texts: Sequence[Tokens]) -> int:
-    """The nodes in the prefix tree of these sorted texts."""
+    """Count the nodes in the prefix tree of these sorted texts."""
     return sum(map(len, texts)) - sum(shared_lengths(texts))

@@ -59,7 +59,7 @@ def evaluate(
     """Measure `reranker` on labelled examples, beside `baselines` (by default, all that apply).
 
     Questions that the direction was calibrated on are left out, and `limit` draws that many of the rest.
-    Examples with only gold answers are sampled and labelled, or given the `labels` to choose among, as in `calibrate`.
+    As in `calibrate`, examples with only gold answers get labelled samples, or get `labels` as their options.
     """
     pipeline, given = reranker.pipeline, as_examples(examples, labels, kind)
     reader = pipeline.reader
@@ -165,7 +165,7 @@ def _unseen(examples: Sequence[Example], route: Route) -> list[Example]:
 
 
 def _commonest_route(pipeline: Pipeline, examples: Sequence[Example], terms: Terms) -> Route:
-    """A report is of one direction."""
+    """Give the route of the task that most examples go to, since a report covers only one direction."""
     queries = [each.query() if each.candidates else each.prompt.answered_by() for each in examples]
     tasks = [pipeline.task_for(query, terms) for query in queries]
     return pipeline.route(queries[tasks.index(mode(tasks))], terms)

@@ -1,4 +1,4 @@
-"""What a user could do without us. Each baseline gives every text of a question a number; the highest wins."""
+"""The baselines: what a user could do without grm-rerank. Each gives every text a number, and the highest wins."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -43,7 +43,7 @@ def _vote_shares(case: Case) -> Array:
 
 
 def backed_by_words(text: str, sources: Sources) -> float:
-    """Minus how much the context lacks of its worst sentence: words, their pairs, numbers and names."""
+    """Score a text by its worst sentence: minus how much the context lacks of its words, pairs, numbers and names."""
     return min(-sum(sources.novelty(unit.read)) for unit in units_of(text, "sentences"))
 
 
@@ -61,7 +61,7 @@ def _agreed_with(case: Case) -> Array:
 
 
 def best_position(labelled: Sequence[Labelled]) -> int:
-    """Where each system's answer has its own place, this is the best single system, chosen with hindsight."""
+    """Find the position that is most often right. If each system has its own, that is the best in hindsight."""
     rights = Counter(index for each in labelled for index in each.example.correct)
     return max(sorted(rights), key=rights.__getitem__, default=0)
 
@@ -73,7 +73,7 @@ def at_position(case: Case, position: int) -> Array:
 
 
 def of_the_user(labelled: Labelled) -> Array:
-    """Where it gave no score, it is least sure."""
+    """Give each text the score of the user's own baseline. A text without one ranks last."""
     values = np.full(len(labelled.case.texts), -np.inf)
     for row, value in zip(labelled.case.rows, labelled.example.baseline or (), strict=False):
         if row is not None and value is not None:
@@ -135,7 +135,7 @@ def choose(
     names = [names] if isinstance(names, str) else list(names)
     if unfit := [name for name in names if name not in fitting]:
         raise InputError(
-            f"{unfit[0]!r} is no baseline for examples of kind '{kind}'; choose among {', '.join(fitting)}"
+            f"{unfit[0]!r} is not a baseline for examples of kind '{kind}'; choose among {', '.join(fitting)}"
         )
     return [name for name in fitting if name in names]
 

@@ -48,7 +48,7 @@ class Subject:
 
 
 class Lab:
-    """Every study reads with one recipe, so the first to see a question fills the cache for the rest."""
+    """Reads states for the studies. All use one recipe, so the first to see a question caches it for the rest."""
 
     def __init__(
         self,
@@ -124,7 +124,7 @@ class Lab:
 
 
 def accuracy(questions: Sequence[Studied], states: Sequence[Array], vector: Array) -> float:
-    """In percent."""
+    """Give the percentage of questions on which the vector picks the right option."""
     return _percent_right(questions, [each @ vector for each in states])
 
 
@@ -138,7 +138,7 @@ def logprobs(questions: Sequence[Studied]) -> dict[str, list[Array]]:
 
 
 def logprob_accuracy(questions: Sequence[Studied]) -> float:
-    """That of the best variant, chosen on these very questions, which favours the baseline."""
+    """Give the best variant's accuracy. It is chosen on these very questions, which favours the baseline."""
     return max(_percent_right(questions, values) for values in logprobs(questions).values())
 
 
@@ -245,7 +245,7 @@ def size(lab: Lab, task: Subject) -> Study:
 
 
 def cosines(lab: Lab, tasks: Sequence[Subject]) -> Study:
-    """Two halves of one task show how far noise alone turns a direction."""
+    """Compare the tasks' directions by cosine. Two halves of one task show how far noise alone turns a direction."""
     halves = [
         [
             (lab.vector(drawn[::2], "paper"), lab.vector(drawn[1::2], "paper"))

@@ -35,7 +35,7 @@ def as_bytes(figure: Figure, file_format: str) -> bytes:
 
 
 def why_precious(path: Path) -> str | None:
-    """Why a plot may not take the place of this file, if it may not."""
+    """Say why a plot may not overwrite this file, or give None if it may."""
     return None if _CREATOR.encode() in path.read_bytes() else "is not a plot of a study"
 
 

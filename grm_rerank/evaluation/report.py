@@ -33,7 +33,7 @@ class Comparison(Record):
 
 
 class OperatingPoint(Record):
-    """What one threshold does to the picks. A share of none is None."""
+    """What one threshold does to the picks. A share is None if there are no picks to take it of."""
 
     threshold: float
     answered: Estimate
@@ -55,14 +55,14 @@ class QuestionResult(Record):
 class SentenceFigures(Record):
     """How well the probabilities tell backed sentences from those that a wrong span touches."""
 
-    count: int  # of those that claim something
+    count: int  # the sentences that claim something
     auroc: Estimate
     auroc_baselines: dict[str, Estimate]
 
 
 class Figures(Record):
     model: str
-    task: str | None = None  # that judged them, if the caller's own direction did not
+    task: str | None = None  # the task that judged the questions, unless the caller's own direction did
     kind: Kind
     questions: int
     left_out: int  # because the direction was calibrated on them
@@ -98,7 +98,7 @@ class Report(Figures):
 
 
 def why_precious(path: Path) -> str | None:
-    """Why a report may not take the place of this file, if it may not."""
+    """Say why a report may not overwrite this file, or give None if it may."""
     with path.open("rb") as file:
         return None if b"<title>grm-rerank evaluation</title>" in file.read(1_000) else "is not a report"
 
@@ -148,7 +148,7 @@ def report_tables(report: Figures) -> list[Table]:
         "Telling right from wrong (AUROC)",
         ["Method", "Its pick is right", "One answer is right"],
         [[title, _shown(of_picks, ".2f"), _shown(of_pairs, ".2f")] for title, of_picks, of_pairs in aurocs],
-        "Our first column is the confidence, and our second the raw score. "
+        "For grm-rerank, the first column rates the confidence, and the second rates the raw score. "
         f"Calibration error of the confidence: {_shown(report.calibration_error, '.3f')}.",
     )
     thresholds = Table(
@@ -189,7 +189,7 @@ def _marked(result: QuestionResult) -> list[tuple[Sentence, bool]]:
 
 
 def _parts(sentence: Sentence) -> list[tuple[str, bool]]:
-    """Its text in pieces, and whether each is among its suspects."""
+    """Split a sentence's text into pieces, and say of each whether it is one of the suspects."""
     cuts = sorted(place - sentence.start for each in sentence.suspects for place in (each.start, each.end))
     bounds = pairwise([0, *cuts, len(sentence.text)])
     return [(sentence.text[start:end], bool(at % 2)) for at, (start, end) in enumerate(bounds)]

@@ -1,4 +1,4 @@
-"""Each question's outcome -> the figures of a report, and a sentence on what they mean."""
+"""Sum up the questions' outcomes as a report's figures, with a sentence on what they mean."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -42,7 +42,7 @@ class Trial:
 
     @property
     def right(self) -> bool:
-        """A tie with a wrong answer is wrong, since only the order would have settled it."""
+        """Whether the top answer is right. A tie with a wrong one is wrong, since only the order would settle it."""
         ranking = self.pick.ranking
         tied = [
             each
@@ -53,7 +53,7 @@ class Trial:
 
     @property
     def succeeded(self) -> bool:
-        """As `right`, but where it found that no option is right, whether that is so."""
+        """Like `right`, except that a pick which finds no right option succeeds if there really is none."""
         if self.pick.reason == "no_candidate" and self.pick.ranking:
             return not self.labelled.right.any()
         return self.right
@@ -227,7 +227,7 @@ def _verdict(comparison: Comparison | None) -> str:
 def sentence_figures(
     picks: Sequence[tuple[Labelled, Pick]], groups: Array, seed: int
 ) -> SentenceFigures | None:
-    """None unless there are verdicts, and spans that mark some sentences and not others."""
+    """Measure the sentences' verdicts. Give None unless wrong spans mark some of the sentences and not others."""
     rows = [(*row, group) for pair, group in zip(picks, groups, strict=True) for row in _claims(*pair)]
     right, ours, overlap, shortness, owners = np.array(rows, dtype=float).reshape(-1, 5).T
     figures = {

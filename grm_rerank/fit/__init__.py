@@ -1,1 +1,1 @@
-"""Examples -> a direction."""
+"""Fit a direction from labelled examples."""

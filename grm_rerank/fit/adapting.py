@@ -1,4 +1,4 @@
-"""Move a direction only as far as new examples justify, and only where they lie."""
+"""Adapt a direction only as far as new examples justify, and only for inputs that are like them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,14 +19,14 @@ from grm_rerank.read.reading import Recipe
 from grm_rerank.records.base import Array
 from grm_rerank.records.queries import Kind
 
-_ANCHOR_EVERY = 17  # rows, which makes some 5,000 tokens
-_EARLIER = "earlier "  # and the name of one of the start's vectors
+_ANCHOR_EVERY = 17  # Every 17th starter row is an anchor, which makes some 5,000 tokens.
+_EARLIER = "earlier "  # This goes before the name of each of the starting direction's vectors.
 
 
 def summed(
     parts: Mapping[str, Array], weights: Mapping[str, float], questions: Sequence[Judged]
 ) -> tuple[Array, float, list[Judged]]:
-    """The vectors' weighted sum at unit length, the length that it had, and the questions with it as their score."""
+    """Give the vectors' weighted sum at unit length, its length before scaling, and the questions scored by it."""
     total = np.sum([weights[name] * each for name, each in parts.items()], axis=0)
     length = float(np.linalg.norm(total))
     summing = Linear(form="logistic", weights={name: weights[name] / length for name in parts}, bias=0)
@@ -43,7 +43,7 @@ class Start:
 
     @cached_property
     def vectors(self) -> dict[str, Array]:
-        """Those that score a unit, under names that the new vector does not have."""
+        """The start's vectors that score a unit, renamed so that they do not clash with the new vector."""
         own = self.direction
         return {
             _EARLIER + name: vector
@@ -53,13 +53,13 @@ class Start:
 
     @cached_property
     def kept(self) -> dict[str, Array]:
-        """Those of its signals. They took far more examples than feedback has, and stay as they are."""
+        """The vectors of the start's signals. They took far more examples than feedback has, so they are kept."""
         return {
             name: vector for name, vector in self.direction.vectors.items() if name in self.direction.signals
         }
 
     def head(self, form: Form = "logistic") -> Linear | None:
-        """Its own, if that was fitted for such examples."""
+        """Give the start's head, if it has this form and was fitted on the same kind of examples."""
         head = self.direction.heads["confidence" if self.kind == "options" else "lone_confidence"]
         if self.direction.kind != self.kind or head.form != form:
             return None
@@ -69,7 +69,7 @@ class Start:
     def read_anchors(
         self, reader: Reader, recipe: Recipe, progress: Callable[[int, int], None]
     ) -> list[Read]:
-        """A part of the starter set. Without it, what a gate learns of one subject would move all others too."""
+        """Read part of the starter set as anchors, so that what a gate learns of one subject moves no others."""
         if not (self.head() and recipe.layout == "sentences"):
             return []
         labelled = label(
@@ -81,7 +81,7 @@ class Start:
         return [(each, reading.settled(self.kept)) for each, reading in zip(labelled, readings, strict=True)]
 
     def chances(self, question: Judged) -> Array:
-        """Its own, for each unit. It has a head, since there are anchors."""
+        """Give the start's probability for each unit. Anchors are only read if the start has a head."""
         head = self.head()
         assert head is not None
         chances: Array = expit(capped(head, question.verdicts.reading.features))
@@ -90,14 +90,14 @@ class Start:
     def joined(
         self, vector: Array, head: Linear, questions: Sequence[Judged]
     ) -> tuple[Array, Linear, list[Judged]]:
-        """`head` weighs the old vectors and the new one. Their weighted sum is one vector again."""
+        """Merge the old vectors and the new one by `head`'s weights. Give the vector, its head and the questions."""
         parts = self.vectors | {"score": vector}
         total, length, scored = summed(parts, head.weights, questions)
         others = {name: weight for name, weight in head.weights.items() if name not in parts}
         return total, head.model_copy(update={"weights": {"score": length} | others}), scored
 
     def other_heads(self, questions: Sequence[Judged], form: Form) -> list[Linear | None]:
-        """Its `confidence` and its two for listed options, moved to the scale of the questions' joined scores."""
+        """Give the start's `confidence` head and its two for listed options, rescaled to the merged scores."""
         own = self.direction
         if not self.head(form):
             return [None] * 3

@@ -68,8 +68,8 @@ def calibrate(
     With `make_errors`, the examples need only contexts and trusted answers, and wrong ones are made from those.
     `stop_early` fits and certifies for `answer(..., stop_early=True)`.
     `start_from` is a task or a direction to adapt, only as far as the examples justify. By default a gate starts
-    from the model's shipped one, and all else, as with None, from nothing.
-    `labels` are the options of every question, whose gold answers name the right ones, if any is.
+    from the model's shipped gate, and any other direction from nothing. With None, a gate starts from nothing too.
+    `labels` are options that all questions share. A question's gold answers name its right labels, if it has any.
     `progress(stage, done, total)` is called as the work goes on.
     """
     settings = Settings(
@@ -121,15 +121,14 @@ def calibrate(
         is_gate = settings.makes_a_gate(examples)
         task = "grounded" if is_gate else "factual" if are_options else "open"
         if shipped := shipped_direction(reader, task):
-            settings = settings.model_copy(
-                update={"layers": shipped.layers}
-            )  # They were chosen for the model.
+            # The shipped direction's layers were chosen for this model.
+            settings = settings.model_copy(update={"layers": shipped.layers})
             start = completed(reader, shipped, progress) if is_gate and start_from == AUTO else None
     return find_direction(reader, examples, settings, key=key, progress=progress, start=start, lender=shipped)
 
 
 def _check_size(counts: Sequence[int], *, are_options: bool) -> None:
-    """A vector learns from only some of a long list of options."""
+    """Refuse too many candidates. A long list of options counts for less, as a vector learns from only some."""
     learnt = sum(min(count, MAX_LISTED) if are_options else count for count in counts)
     for count, most in ((learnt, MAX_CALIBRATION_CANDIDATES), (sum(counts), MAX_CALIBRATION_OPTIONS)):
         if count > most:
@@ -139,7 +138,7 @@ def _check_size(counts: Sequence[int], *, are_options: bool) -> None:
 
 
 def _opened(reader: Reader, start: Any, progress: Progress) -> Direction:
-    """A direction, a task's name, or a file."""
+    """Give the direction that `start` stands for: a direction, a task's name, or a file."""
     if not isinstance(start, Direction | str | os.PathLike):
         raise InputError(f"start_from must be a task, a direction or its file, not {start!r:.40}")
     if isinstance(start, str) and start in {*STARTER_TASKS, *(path.stem for path in shipped_paths())}:

@@ -1,4 +1,4 @@
-"""What the caller asked of a calibration, and the way from there to a direction: read the states, fit, and certify."""
+"""A calibration's settings, and the steps from examples to a direction: read the states, fit, and certify."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -39,7 +39,7 @@ from grm_rerank.records.defaults import MAX_LISTED, Key
 from grm_rerank.records.queries import Example, Kind
 from grm_rerank.text.keys import key_name, key_named
 
-# "auto" stands for those that cost no depth.
+# "auto" stands for the signals that need no more of the model's layers.
 NamedSignal: TypeAlias = Literal["auto", "consensus", "votes", "overlap", "logprob", "lettered", "listed"]
 
 _PAPER_FRACTIONS = (0.6, 0.65, 0.7, 0.75)
@@ -56,13 +56,13 @@ Progress: TypeAlias = Callable[[str, int, int], None]
 
 
 def pieces_signal(examples: Sequence[Example]) -> tuple[Signal, ...]:
-    """If enough of their answers say where they go wrong."""
+    """Give the `pieces` signal if enough of the examples' answers have wrong spans marked."""
     marked = sum(bool(spans) for each in examples for spans in each.wrong_spans or ())
     return ("pieces",) if marked >= _ENOUGH_FOR_PIECES else ()
 
 
 def for_its_calls(recipe: Recipe, examples: Sequence[Example]) -> Recipe:
-    """A gate judges calls only if its own examples have enough of them, whatever it started from."""
+    """Give a gate the `calls` signal only if its own examples have enough calls, whatever it started from."""
     if recipe.layout != "sentences":
         return recipe
     count = sum(bool(calls_in(text)) for each in examples if each.tools for text in each.candidates)
@@ -82,13 +82,13 @@ class Settings(Record):
     description: str | None = None
     made_labels: bool = False
     stop_early: bool = False
-    chooses_layers: bool = False  # It takes hundreds of questions. Among 50, a search finds only noise.
+    chooses_layers: bool = False  # Choosing takes hundreds of questions. Among 50, a search finds only noise.
 
     def makes_a_gate(self, examples: Sequence[Example]) -> bool:
         return self.layout(examples) == "sentences"
 
     def layout(self, examples: Sequence[Example]) -> Layout:
-        """Whoever names a method or signals gets just those."""
+        """Choose how answers are split into units. If the caller set a method or signals, they are read whole."""
         kind = self.kind or infer_kind(examples)
         if self.method != "whitened" or set(self.signals) != {"auto"} or kind == "options":
             return "whole"
@@ -110,7 +110,7 @@ class Settings(Record):
         return for_its_calls(Recipe(self._layers(depth, usual), _READOUTS, signals, "sentences"), examples)
 
     def recipe(self, kind: Kind, depth: int, *, grounded: bool = False) -> Recipe:
-        """`grounded` says that the examples have contexts."""
+        """Give the recipe for a new direction. `grounded` says that the examples have contexts."""
         first, last = (layer_at(fraction, depth) for fraction in _WHITENED_FRACTIONS)
         usual: Sequence[int] = range(first, last + 1)
         if self.method == "paper":
@@ -120,9 +120,11 @@ class Settings(Record):
         )
 
     def recipe_from(self, start: Direction, kind: Kind, *, grounded: bool = False) -> Recipe:
-        """Its vectors mean something only for the states that it reads."""
+        """Give the recipe for adapting `start`. It reads the same states, since its vectors fit no others."""
         if self.method != "whitened" or (self.layers and set(self.layers) != set(start.layers)):
-            raise InputError("start_from reads what its direction reads; leave out the method and the layers")
+            raise InputError(
+                "start_from uses its direction's own layers; leave out the method and the layers"
+            )
         if start.layout != "sentences":
             if start.kind == kind and set(self.signals) == {"auto"}:
                 return start.recipe
@@ -135,7 +137,7 @@ class Settings(Record):
         return start.recipe
 
     def choices(self, recipe: Recipe) -> list[Recipe]:
-        """Those of its layers among which the least out-of-fold loss chooses."""
+        """List the bands of the recipe's layers to try. The band with the least out-of-fold loss wins."""
         count = len(recipe.layers)
         width = (
             1 if self.method == "paper" else min(_LAYERS_IN_A_BAND, count) if self.chooses_layers else count
@@ -185,7 +187,7 @@ class CertificationError(GrmError):
 
 
 def no_progress(stage: str, done: int, total: int) -> None:
-    """The library draws no bars of its own."""
+    """Ignore progress. This is the default, since the library draws no progress bars of its own."""
 
 
 def find_direction(
@@ -200,9 +202,10 @@ def find_direction(
     weight_of: Callable[[Example], float] = lambda example: 1.0,
     sorted_rows: Sequence[Mapping[str, Any]] = (),
 ) -> Direction:
-    """`start` is adapted, and `weight_of` counts in the probabilities.
+    """Fit a direction, adapting `start` if it is given. `weight_of` weighs each example when the heads are fitted.
 
-    The sorters learn from the starter set and from `sorted_rows` in its form, unless `lender` has them.
+    The sorters learn from the starter set and from `sorted_rows`, which have the same format. They are not
+    fitted at all if `start` or `lender` has sorters for the same states.
     """
     kind = settings.kind or infer_kind(examples)
     recipe = _recipe(settings, examples, kind, reader.model.depth, start)
@@ -297,7 +300,7 @@ def _recipe(
 
 
 def _have_contexts(labelled: Sequence[Labelled]) -> bool | None:
-    """None if there are enough of both sorts to speak for either."""
+    """Say whether the examples have contexts, or give None if there are enough both with and without."""
     share = np.mean([each.case.has_passages for each in labelled])
     return None if 0.1 <= share <= 0.9 else bool(share > 0.5)
 

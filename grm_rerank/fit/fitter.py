@@ -1,4 +1,4 @@
-"""The one fitter: vectors from the labelled units, and heads from their out-of-fold scores alone."""
+"""Fit a direction's vectors on the labelled units, and its heads on their out-of-fold scores alone."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -22,8 +22,8 @@ from grm_rerank.records.queries import Example, Kind
 
 logger = logging.getLogger(__name__)
 
-_ROUNDS = 3  # of finding each text's worst claim by the head so far, and fitting the head on those
-_WORTH_A_LIST = 2.0  # the loss that reading options after their list must save, which chance seldom does
+_ROUNDS = 3  # Each round finds every text's worst claim by the head so far, and refits the head on those.
+_WORTH_A_LIST = 2.0  # Reading options after their list must save this much loss, which chance seldom does.
 _RIDGE_FOR_TWINS = 4.0
 _BY_SCORE = Linear(form="logistic", weights={"score": 1.0}, bias=0.0)
 
@@ -45,10 +45,10 @@ class Fitter:
     sorters: Sorters
     seed: int = 0
     start: Start | None = None
-    weight_of: Callable[[Example], float] = lambda example: 1.0  # in the probabilities
+    weight_of: Callable[[Example], float] = lambda example: 1.0  # used when fitting the heads
 
     def fit(self, examples: Sequence[Read], anchors: Sequence[Read] = ()) -> Fit:
-        """`anchors` are questions of other sorts, on which the start is to stay as it is."""
+        """Fit the vectors and heads. `anchors` are questions of other sorts, whose probabilities should not move."""
         known = self.sorters.vectors | (self.start.vectors if self.start else {})
         questions = self._answering([self.judged(each, known) for each in examples])
         check_contrast([each.labelled for each in questions], self.kind)
@@ -67,9 +67,8 @@ class Fitter:
         vectors = self.sorters.vectors | (self.start.kept if self.start else {})
         for view in dict.fromkeys(view for each in everything for view in each.views):
             name = "score" if view == "units" else view
-            for _ in range(
-                2 if self._is_of_twins(view) else 1
-            ):  # The first round finds where each fault shows.
+            # With twins, the first round finds the pieces in which each fault shows.
+            for _ in range(2 if self._is_of_twins(view) else 1):
                 vectors[name], everything = self._vector(name, view, everything, folds, expected)
         if "brief" in self.recipe.signals and "brief" not in vectors:
             vectors["brief"], everything = self._vector("brief", "units", everything, folds, expected)
@@ -98,7 +97,7 @@ class Fitter:
         return Judged(labelled, verdicts, reading.parts[0], self.recipe.layout == "steps")
 
     def outcomes(self, questions: Sequence[Judged], heads: Heads) -> Outcomes:
-        """Of the picks. A question that no candidate answers has none."""
+        """Give the outcome of each question's pick. Questions in which every candidate declines are left out."""
         questions, rows = self._answering(questions), []
         for each in questions:
             ranking = rank(each.verdicts, heads, alone=lacks_rivals(each.verdicts.case, self.kind))
@@ -138,7 +137,7 @@ class Fitter:
     def _vector(
         self, name: str, view: View, questions: list[Judged], folds: Array, expected: float
     ) -> tuple[Array, list[Judged]]:
-        """And the questions with its out-of-fold feature, if they have that view."""
+        """Fit one vector. Give it and the questions, with its out-of-fold feature on those that have the view."""
         places = [place for place, each in enumerate(questions) if view in each.views]
         rows = [questions[place].rows(name, expected, is_whitened=self.ridge is not None) for place in places]
         vectors = fit_vectors(
@@ -181,7 +180,7 @@ class Fitter:
         lone: Linear | None = None,
         earlier: Linear | None = None,
     ) -> tuple[Linear, float]:
-        """On the texts' labels, since a text's probability is that of its worst claim."""
+        """Fit a head and give its loss. The labels are of whole texts, whose probability is their worst claim's."""
         has_several = any(len(claims) > 1 for each in questions for claims in each.verdicts.claims)
         head = earlier or _BY_SCORE
         for _ in range(_ROUNDS if has_several and not lone else 1):

@@ -13,8 +13,10 @@ from grm_rerank.read.units import Unit
 from grm_rerank.records.base import Array
 from grm_rerank.text.sentences import Span
 
-_MOST_WRONG_OPTIONS = 25  # of a question, which a vector learns from
-_PIECES_OF_A_CLAIM = 3  # that a sound one gives, and that a faulty one weighs
+_MOST_WRONG_OPTIONS = 25  # A vector learns from at most this many of a question's wrong options.
+_PIECES_OF_A_CLAIM = (
+    3  # A sound claim gives this many pieces, and a faulty one's pieces weigh as much in all.
+)
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Judged:
         return replace(self, verdicts=replace(self.verdicts, reading=reading))
 
     def with_products(self, name: str, view: View, products: Array) -> "Judged":
-        """Those of each span of the view with the vector of that name."""
+        """Add the feature `name`, from the products of that vector with each span of the view."""
         reading = self.verdicts.reading
         if view == "pieces":
             reading = replace(reading, piece_products=[products[own] for own in reading.spans(view)])
@@ -46,7 +48,7 @@ class Judged:
         return float(self.held_at[self.verdicts.claims[place]].min())
 
     def rows(self, name: str, expected: float, *, is_whitened: bool) -> Rows:
-        """For a vector. A target is what a label adds to the `expected` probability. An anchor's adds nothing."""
+        """Give the rows to fit vector `name` on. A claim's target is its label less `expected`, or 0 in an anchor."""
         view = view_of(name)
         if self.labelled.case.kind == "options":
             return self._option_rows(self.views[view], is_whitened=is_whitened)
@@ -57,7 +59,7 @@ class Judged:
         return Rows(self.views[view][rows.astype(int)], (right - expected) * (self.held_at is None), weights)
 
     def _option_rows(self, states: Array, *, is_whitened: bool) -> Rows:
-        """Without whitening, what the options of a question have in common would drown their differences."""
+        """Give the options' rows. Without whitening they are contrasted, or what they share would drown the rest."""
         right = self.labelled.right
         if not is_whitened and 0 < right.mean() < 1:
             return Rows.contrasted(states, right)
@@ -66,12 +68,12 @@ class Judged:
         return Rows(states[kept], right[kept], np.ones(len(kept)))
 
     def _claims(self) -> Iterator[tuple[int, bool, float]]:
-        """Where a wrong text does not say which claim is at fault, they share the blame."""
+        """Yield each claim's row, label and weight. In a wrong text with no marked fault, all share the blame."""
         reading = self.verdicts.reading
         for place, (own, is_right) in enumerate(zip(self.verdicts.claims, self.labelled.right, strict=True)):
             faults = self.labelled.faults(place, reading.units[place])
             faulty = [row for row, spans in zip(reading.rows[place], faults, strict=True) if spans]
-            if faulty and self.are_steps:  # A later one may be wrong too, or only follow from it.
+            if faulty and self.are_steps:  # A later step may be wrong too, or only follow from the fault.
                 own = [row for row in own if row <= faulty[0]]
             elif faulty and self._partings:  # Up to where they part, its right twin has the same states.
                 own = [row for row in own if row in faulty or reading.units[0][row].end > self._partings[-1]]
@@ -81,9 +83,10 @@ class Judged:
             )
 
     def _pieces(self) -> Iterator[tuple[int, bool, float]]:
-        """Those in which a fault shows, those at the same place in its right twin, and a few of each sound claim.
+        """Yield the row, label and weight of each piece to learn from.
 
-        A fault shows in only some of its words. So once the pieces have products, the worse half stands for it.
+        These are the pieces in which a fault shows, those at the same place in its right twin, and a few of each
+        sound claim. A fault shows in only some of its words, so once the pieces have scores, only the worse half count.
         """
         reading, rng = self.verdicts.reading, np.random.default_rng(self.labelled.group)
         if self.labelled.example.wrong_spans is None:
@@ -107,7 +110,7 @@ class Judged:
 
     @property
     def _partings(self) -> list[int]:
-        """In its one text."""
+        """The places where the answer parts from its twins, as offsets into the case's one text."""
         return sorted(at - self.labelled.case.offset_in(0) for at in self.labelled.partings)
 
 

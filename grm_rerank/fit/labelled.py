@@ -29,7 +29,7 @@ from grm_rerank.records.queries import Example, Kind, Query
 logger = logging.getLogger(__name__)
 
 FOLDS = 5
-_USUALLY = 0.75  # Of two samples each, half of the questions may well have one right.
+_USUALLY = 0.75  # Half would not do: with two samples each, half of the questions may well have one right.
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,8 @@ class Labelled:
     example: Example
     case: Case
     group: int
-    partings: tuple[
-        int, ...
-    ] = ()  # For one answer by itself, where it parts from each twin with the other label.
+    # For a single answer, where it first differs from each twin: an answer to its question with the other label.
+    partings: tuple[int, ...] = ()
 
     @property
     def right(self) -> Array:
@@ -51,7 +50,7 @@ class Labelled:
         return bool(self.right[self.case.rows[index]])
 
     def faults(self, place: int, units: Sequence[Unit]) -> list[list[tuple[int, int]]]:
-        """For these units of the text at `place`, the wrong spans that touch each, counted from its start."""
+        """List the wrong spans that touch each of these units of the text at `place`, as offsets into the unit."""
         index = self.case.rows.index(place)
         spans = self.example.wrong_spans[index] if self.example.wrong_spans else []
         offset = self.case.offset_in(index) if spans else 0
@@ -76,7 +75,7 @@ def as_examples(
     *,
     are_gold: bool = False,
 ) -> list[Example]:
-    """Examples, or anything that `load_examples` reads."""
+    """Make a list of examples from `Example` objects, or from anything that `load_examples` reads."""
     if not (isinstance(examples, list) and examples and all(isinstance(each, Example) for each in examples)):
         return load_examples(
             examples, labels=labels, join=kind in ("options", "samples"), answers_are_gold=are_gold
@@ -103,7 +102,7 @@ def halves(
 ) -> tuple[list[Example], list[Example]]:
     """Split the groups in two. The labels have no say, so that each half is a random sample.
 
-    A group with a question whose hash is in `learnt` could not test anything, and so goes to the first.
+    A group with a question whose hash is in `learnt` could not test anything, and so goes to the first half.
     """
     groups = _groups(examples)
     second = np.random.default_rng(seed).permutation(groups.max() + 1)[groups] % 2 == 1
@@ -112,7 +111,7 @@ def halves(
 
 
 def infer_kind(examples: Sequence[Example]) -> Kind:
-    """By what most of them look like, so that an unusual one changes nothing."""
+    """Infer the kind from what most examples look like, so that an unusual one changes nothing."""
     if _mostly(len(each.candidates) == 1 for each in examples):
         return "single"
     if mostly_call(examples):
@@ -131,7 +130,7 @@ def _mostly(marks: Iterable[object]) -> bool:
 
 
 def form_of(examples: Sequence[Example], kind: Kind) -> Form:
-    """Options compete for one place, unless many questions have several right; some may have none."""
+    """Choose the head's form. Options compete unless many questions have several right, and "none" may win."""
     counts = [len({each.candidates[index] for index in each.correct}) for each in examples]
     if kind != "options" or sum(count > 1 for count in counts) > max(FOLDS, len(counts) / 10):
         return "logistic"
@@ -152,7 +151,7 @@ def mostly_have_context(examples: Sequence[Example]) -> bool:
 
 
 def mostly_have_evidence(examples: Sequence[Example]) -> bool:
-    """A context, or a chat that may back an answer."""
+    """Whether most examples have a context, or a chat that may back an answer."""
     return _mostly(Background.of(each.prompt).evidence for each in examples)
 
 
@@ -179,7 +178,7 @@ def label(
 
 
 def usable(labelled: Sequence[Labelled], form: Form) -> list[Labelled]:
-    """Those with something to learn from."""
+    """Keep the examples that have something to learn from, and warn of the rest."""
     kept = [each for each in labelled if each.case.texts]
     if form == "softmax":
         kept = [each for each in kept if each.right.any() and not each.right.all()]
@@ -192,7 +191,7 @@ def usable(labelled: Sequence[Labelled], form: Form) -> list[Labelled]:
 
 
 def check_contrast(labelled: Sequence[Labelled], kind: Kind, *, halved: bool = False) -> None:
-    """Every fold's training part must hold right and wrong answers."""
+    """Refuse examples so few or so alike that some fold's training part would lack right or wrong answers."""
     where = " in the half that max_error leaves for fitting" if halved else ""
     with_right = len({each.group for each in labelled if each.right.any()})
     with_wrong = len({each.group for each in labelled if not each.right.all()})
@@ -260,7 +259,7 @@ def _groups(examples: Sequence[Example]) -> Array:
 
 
 def _order_gives_it_away(examples: Sequence[Example]) -> bool:
-    """Some sets, TruthfulQA among them, always list the right option first."""
+    """Whether the right option nearly always has the same place. TruthfulQA, for one, always lists it first."""
     places = Counter(tuple(example.correct) for example in examples)
     return max(places.values()) > 0.8 * len(examples)
 

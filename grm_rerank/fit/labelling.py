@@ -1,4 +1,4 @@
-"""Labels that nobody has given: by matching a sample with a gold answer, or by making an error in a trusted one."""
+"""Make labels automatically: match samples against gold answers, or plant errors in trusted answers."""
 
 import json
 import random
@@ -45,7 +45,7 @@ _AFFIRMED = re.compile(r"\b(?:is|are|was|were|must|will|may|should|can)(?= (?!no
 
 
 def default_judge(reader: Reader, key: Key, progress: Progress = no_progress) -> Judge:
-    """With a key other than "auto" and "math", by the same notion of "the same answer" that counts the votes."""
+    """Make a judge that matches samples to gold answers. A key other than "auto" or "math" decides as in voting."""
     direction = cache(partial(_direction, reader, progress))
 
     def judge(question: str, candidate: str, golds: list[str]) -> bool:
@@ -67,7 +67,7 @@ def default_judge(reader: Reader, key: Key, progress: Progress = no_progress) ->
 
 
 def by_form(question: str, candidate: str, gold: str) -> bool | None:
-    """None if it takes reading."""
+    """Say from its form alone whether the candidate matches the gold answer, or give None if a model must read it."""
     if wanted := calls_in(gold):
         return written(calls_in(candidate)) == written(wanted)
     if not candidate.strip() or normalised(candidate) == normalised(gold) or _is_the_letter(candidate, gold):
@@ -117,7 +117,7 @@ def _holds(question: str, text: str, gold: str) -> bool:
 
 
 def _phrase(text: str) -> list[str]:
-    """Normalised as SQuAD and TriviaQA do it, but only a leading article goes: "Vitamin A" needs its last word."""
+    """Normalise as SQuAD and TriviaQA do, but drop only a leading article: "Vitamin A" needs its last word."""
     found = words(text) or text.split()
     return found[1:] if len(found) > 1 and found[0] in ("a", "an", "the") else found
 
@@ -135,7 +135,7 @@ def _log_odds(reader: Reader, direction: Direction, query: Query) -> float:
 
 
 def _direction(reader: Reader, progress: Progress) -> Direction:
-    """Fitted on the starter set, once. It reads the layers that judge samples, which are loaded anyway."""
+    """Give the matching direction, fitted once on the starter set. It reuses the layers that judge samples."""
 
     def fitted() -> Direction:
         examples = []
@@ -153,7 +153,7 @@ def _direction(reader: Reader, progress: Progress) -> Direction:
 
 
 def with_made_errors(examples: Sequence[Example], seed: int) -> list[Example]:
-    """Each trusted answer, beside one with a fact changed, or the same with its supporting passage taken away."""
+    """Pair each trusted answer with a wrong example, in which a fact is changed or a supporting passage is gone."""
     trusted = [
         (example, answer, Background.of(example.prompt).sources)
         for example in examples
@@ -174,7 +174,7 @@ def with_made_errors(examples: Sequence[Example], seed: int) -> list[Example]:
         question = example.prompt.question_text
         wrong = list(_wrong_versions(answer, passages, elsewhere, rng))
         group = example.group if example.group is not None else " ".join(passages)[:10_000]
-        # One wrong for each right, of either sort in turn, so that neither label is the likelier.
+        # Make one wrong example for each right one, so that neither label is likelier. The two sorts take turns.
         for context, text, spans in [
             (passages, answer, []),
             *(wrong[number % len(wrong) :][:1] if wrong else []),
@@ -208,7 +208,7 @@ def _wrong_versions(
 def changed_fact(
     answer: str, context: str, elsewhere: str, rng: random.Random
 ) -> tuple[str, tuple[int, int]] | None:
-    """The new answer and the span of the change. Numbers and names often come from the context itself."""
+    """Change one fact, and give the new answer and the changed span. Numbers and names often come from the context."""
     cited = citation_spans(answer)
     kinds = [
         [(start, end, new) for start, end, new in changes if not any(a <= start < b for a, b in cited)]
@@ -249,7 +249,7 @@ def _names(answer: str, context: str, elsewhere: str, rng: random.Random) -> Ite
 
 
 def _names_in(text: str) -> list[str]:
-    """Not a word that has its capital only for opening a sentence."""
+    """List the names in a text, but not words that have a capital only because they open a sentence."""
     small = set(re.findall(r"\b[a-zß-ÿ]+", text))
     names = (name for name in _NAME.finditer(text) if name[0].partition(" ")[0].lower() not in small)
     return sorted({name[0] for name in names if " " in name[0] or _MID_SENTENCE.match(text, name.start())})

@@ -1,4 +1,4 @@
-"""Questions with gold answers -> sampled, labelled examples, in a file that is only ever added to."""
+"""Sample and label answers to questions with gold answers, and save them in an append-only file."""
 
 import hashlib
 import inspect
@@ -39,11 +39,11 @@ _QUESTIONS_PER_CALL = 32
 
 
 class Saved(NamedTuple):
-    """Files of the first two releases have neither `drawn_by` nor `judged`."""
+    """One line of a samples file. Files of the first two releases have neither `drawn_by` nor `judged`."""
 
     example: Example
     drawn_by: Identity | None = None
-    judged: list[int] | None = None  # the judge's labels, which differ from the example's if they were mended
+    judged: list[int] | None = None  # the judge's labels; the example's differ if the user corrected them
 
     def line(self) -> bytes:
         fields = self.example.model_dump(mode="json", exclude_unset=True, exclude_none=True)
@@ -62,7 +62,7 @@ def identity_of(generator: Generator) -> Identity:
 
 
 def read_saved(path: Path, asked: Sequence[Example], n: int, identity: Identity) -> list[Saved]:
-    """The examples already sampled, less a last one that an interruption tore."""
+    """Read the examples already sampled, skipping a last line that an interruption cut short."""
     if not path.exists():
         return []
     foreign = InputError(
@@ -84,7 +84,7 @@ def read_saved(path: Path, asked: Sequence[Example], n: int, identity: Identity)
         raise foreign
     for drawn_by in filter(None, (each.drawn_by for each in saved)):
         if differing := [name for name in drawn_by | identity if drawn_by.get(name) != identity.get(name)]:
-            if set(differing) == {"seed"}:  # Another seed draws from the same answers.
+            if set(differing) == {"seed"}:  # Another seed samples the same distribution.
                 continue
             raise InputError(
                 f"{path} holds the samples of {_described(drawn_by, differing)}, and this run has "
@@ -95,7 +95,7 @@ def read_saved(path: Path, asked: Sequence[Example], n: int, identity: Identity)
 
 @contextmanager
 def appending(path: Path, *, private: bool) -> Iterator[BinaryIO]:
-    """Only a torn last line goes. Call it once `read_saved` has shown that the file is ours."""
+    """Open the file to append, dropping only a torn last line. Call it once `read_saved` has shown that it is ours."""
     mode = 0o600 if private else 0o666
     with open(path, "a+b", opener=lambda name, flags: os.open(name, flags, mode)) as file:
         mend_last_line(file, _LINE_START)
@@ -104,20 +104,22 @@ def appending(path: Path, *, private: bool) -> Iterator[BinaryIO]:
 
 @contextmanager
 def holding(path: Path) -> Iterator[None]:
-    """Two runs would shuffle their lines together."""
+    """Lock the samples file, since two runs at once would mix up their lines."""
     lock = cache_folder() / "locks" / short_digest(str(path.resolve()))
     with ExitStack() as held:
         try:
             held.enter_context(FileLock(lock, blocking=False))
         except Timeout:
-            raise InputError(f"another run is saving samples in {path}") from None
+            raise InputError(
+                f"another run is saving samples in {path}; wait for it, or name another file"
+            ) from None
         except OSError:  # A cache that cannot be written must not stop a run whose file is elsewhere.
             pass
         yield
 
 
 def default_path(asked: Sequence[Example], generator: Generator, n: int, identity: Identity) -> Path:
-    """A name may not say what is behind it today. Then a finished file is left as it is, for a new one."""
+    """Choose a samples file in the cache. A finished one is not reused if the generator may have changed unseen."""
 
     def is_unfinished(path: Path) -> bool:
         return len(read_saved(path, asked, n, identity)) < len(asked)
@@ -140,7 +142,7 @@ def _older_name(asked: Sequence[Example], generator: Generator, n: int) -> str:
 
 
 def _code_of(function: Generator) -> tuple[str, str] | None:
-    """Its source, and the settings that it has closed over."""
+    """Give a function's source, and a digest of the settings that it has closed over."""
     if isinstance(function, partial):
         return _code_of(function.func)
     with suppress(OSError, TypeError, ValueError):
@@ -152,7 +154,7 @@ def _code_of(function: Generator) -> tuple[str, str] | None:
 
 
 def _digest_of_plain(values: Mapping[Any, Any]) -> str:
-    """Of those, such as a model's name or a temperature, that are spelt alike in every run."""
+    """Digest the strings and floats, such as a model's name or a temperature, which are spelt alike in every run."""
     return short_digest(
         {str(name): value for name, value in values.items() if isinstance(value, str | float)}
     )
@@ -166,7 +168,7 @@ def _parsed(line: bytes) -> Saved:
 
 
 def _described(identity: Identity, differing: list[str]) -> str:
-    """Another model or function is all that need be said."""
+    """Describe a generator by its model or function and, unless the function differs, by the differing settings."""
     origin = [name for name in ("function", "model") if name in identity]
     shown = origin if {"function"} & set(differing) else dict.fromkeys(origin + differing)
     return ", ".join(f"{name}={identity.get(name)!r:.80}" for name in shown)
@@ -216,7 +218,7 @@ def with_samples(
 def _sampled(
     asked: list[Example], done: int, generator: Generator, n: int, judge: Judge, run: str
 ) -> abc.Generator[Example, None, None]:
-    """Those after the first `done`. What has been paid for waits in the cache until it is saved, whatever fails."""
+    """Sample and label all but the first `done`. Samples wait in the cache until saved, so a failure loses none."""
 
     def waiting(place: int) -> Path:
         return cache_folder() / "unlabelled" / short_digest([run, place, asked[place].prompt.model_dump()])
@@ -262,7 +264,7 @@ def _keep_waiting(path: Path, samples: list[Sample]) -> None:
 
 
 def _judged_again(saved: Saved, judge: Judge, *, is_the_callers: bool) -> Example:
-    """Unless its labels were mended. An older file does not say, so only the caller's own judge overrules it."""
+    """Relabel an example unless the user corrected it. Older files do not say, so only a caller's judge relabels."""
     example = saved.example
     is_mended = not is_the_callers if saved.judged is None else saved.judged != example.correct
     return example if is_mended else _labelled(example, example.query().samples, judge)

@@ -1,4 +1,4 @@
-"""Whether a direction is this model's, and what ships that it can use."""
+"""Check that a direction is for this model, and load the shipped directions and starter examples."""
 
 from collections.abc import Sequence
 from typing import TypeVar
@@ -16,7 +16,7 @@ _Row = TypeVar("_Row")
 
 
 def mismatch(reader: Reader, direction: Direction) -> str | None:
-    """Why the direction is not this model's, if it is not. To compare states, it loads the model."""
+    """Say why the direction is not for this model, or give None. This loads the model, to compare states."""
     made_for = (direction.depth, direction.vector.shape[-1])
     if made_for != (reader.model.depth, reader.model.width):
         return "{} layers of width {}, not {} of {}".format(*made_for, reader.model.depth, reader.model.width)
@@ -39,12 +39,12 @@ def shipped_direction(reader: Reader, task: str) -> Direction | None:
 
 
 def spread(rows: Sequence[_Row]) -> list[_Row]:
-    """In an order whose first few are of every sort, since a starter file keeps like rows together."""
+    """Shuffle the rows so that the first few are of every sort, since a starter file keeps like rows together."""
     return [rows[at] for at in np.random.default_rng(0).permutation(len(rows))]
 
 
 def one_in_five(example: Example) -> float:
-    """A weight for answers of which half are wrong, as if they were from a model that is wrong in one of five."""
+    """Weigh a set in which half of the answers are wrong as if only one in five were."""
     return 1.6 if example.correct else 0.4
 
 

@@ -1,4 +1,4 @@
-"""The arithmetic of a fit: labelled states -> a vector, and labelled features -> a head."""
+"""The arithmetic of a fit: a vector from labelled states, and a head from labelled features."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ _RIDGE_WITH_QUESTION = 0.3
 
 # The pull of each standardised weight towards zero, which keeps a few separable examples from claiming 1.0.
 _PRIOR = 1.0
-# Its pull towards the weight that an earlier head had, which rests on far more examples than feedback has.
+# The pull towards an earlier head's weights, which rest on far more examples than feedback has.
 _TRUST = 10.0
 _FIRM_TRUST = 100.0
 # Whatever a few noisy examples suggest, a higher score is better, and so is another vote, and a word that
@@ -47,13 +47,13 @@ class Rows:
 
     @classmethod
     def contrasted(cls, states: Array, right: Array) -> "Rows":
-        """Rivals are compared with each other alone: their sum is the right state less the mean wrong one."""
+        """Compare rivals only with each other. The rows times their targets sum to right less mean wrong state."""
         targets = np.where(right, 1 / right.sum(), -1 / (~right).sum())
         return cls(states - states.mean(axis=0), targets, np.ones(len(right)))
 
 
 def ridge_for(method: Method, recipe: Recipe) -> float | None:
-    """None stands for no whitening at all."""
+    """Give the ridge for this method and recipe, or None for no whitening at all."""
     if method == "paper":
         return None
     if recipe.layout == "sentences":
@@ -62,10 +62,10 @@ def ridge_for(method: Method, recipe: Recipe) -> float | None:
 
 
 def fit_vectors(questions: Sequence[Rows], ridge: float | None, folds: Array | None = None) -> Array:
-    """A vector without each fold in turn, and last one with all. `folds` has a number for each question.
+    """Fit a vector with each fold left out in turn, and a last one on all. `folds` gives each question's fold.
 
     Ridge regression on two classes gives shrinkage LDA's direction. Standardising first keeps a few loud
-    dimensions from drowning the rest. It uses no label, so the folds can share it, and the rows' products.
+    dimensions from drowning the rest. It uses no label, so the folds share both it and the Gram matrix.
     """
     rows = np.concatenate([each.states for each in questions], dtype=np.float32)
     shape, rows = rows.shape[1:], rows.reshape(len(rows), -1)
@@ -87,7 +87,7 @@ def fit_vectors(questions: Sequence[Rows], ridge: float | None, folds: Array | N
 def out_of_fold(states: Sequence[Array], vectors: Array, folds: Array) -> list[Array]:
     """Each question's scores by the vector that has not seen it.
 
-    Each fit has its own zero. Moving them all to the final one's lets the folds compare.
+    Each fold's vector has its own mean score. All are shifted to the final vector's, so that they can be compared.
     """
     flat = vectors.reshape(len(vectors), -1).T
     products = [each.reshape(len(each), len(flat)) @ flat for each in states]
@@ -109,7 +109,7 @@ def unit(vector: Array) -> Array:
 
 
 def _whitened(rows: Array, wanted: Array, parts: list[Array], ridge: float) -> Array:
-    """`rows` is overwritten. The system is of rows by rows or of columns by columns, whichever is smaller."""
+    """Solve each part's ridge regression in the smaller of its primal and dual forms. This overwrites `rows`."""
     variances = np.einsum("ij,ij->j", rows, rows)
     spread = np.sqrt(variances + 1e-3 * variances.mean() + 1e-9)
     rows /= spread
@@ -136,9 +136,9 @@ def fit_linear(
     earlier: Linear | None = None,
     is_firm: bool = False,
 ) -> tuple[Linear, float]:
-    """By maximum likelihood with a prior, and the loss that it reaches.
+    """Fit a head by maximum likelihood with a prior, and give it with the loss that it reaches.
 
-    A softmax is over runs of rows, of these `sizes`. With `earlier`, it stays as near that head as the labels let it.
+    `sizes` splits the rows into questions, for a softmax. With `earlier`, the prior pulls towards that head.
     """
     table, right = np.column_stack(list(features.values())).astype(np.float64), right.astype(float)
     starts = np.cumsum(sizes) - sizes

@@ -1,4 +1,4 @@
-"""Fit the vectors that say what a sentence is, whether right or not, on the starter set."""
+"""Fit the sorters on the starter set: vectors that say what kind a sentence is, not whether it is right."""
 
 import json
 import math
@@ -58,7 +58,7 @@ class _Sorted:
 
     @classmethod
     def of(cls, texts: list[str], states: Array, kinds: list[str]) -> "_Sorted":
-        """Without those whose kind is blank."""
+        """Build one, leaving out the units whose kind is blank."""
         kept = np.array(kinds) != ""
         return cls(texts, states[kept], np.array(kinds)[kept])
 
@@ -73,7 +73,7 @@ def sorters_for(
     more_rows: Iterable[Mapping[str, Any]] = (),
     most_tokens: float = math.inf,
 ) -> Callable[[slice], Sorters]:
-    """Those for any band of the recipe's layers. A lender that reads the same states spares the fit."""
+    """Give a function that fits sorters for a band of layers, or borrows them from a lender with the same states."""
     if not recipe.sorts_units:
         return lambda layers: Sorters()
     if lent := borrowed(recipe, lenders):
@@ -103,7 +103,7 @@ def borrowed(recipe: Recipe, lenders: Sequence[Direction | None]) -> Sorters | N
 def unwilling_sorter(
     reader: Reader, recipe: Recipe, progress: Callable[[int, int], None], most_tokens: float = math.inf
 ) -> Sorters:
-    """For a direction that has the others."""
+    """Fit the `unwilling` sorter, for a direction that already has the others."""
     rows = list(_only_refusals(_labelled_rows(REPLIES)))
     return _fit(_read(reader, recipe, rows, progress, most_tokens), slice(None))
 
@@ -135,7 +135,7 @@ def _read(
 def _with_known_claims(
     questions: Sequence[_Sorted], examples: Sequence[Read], layout: Layout
 ) -> list[_Sorted]:
-    """And the examples' own claims. Without any, a claim in an unfamiliar sort of text might go unchecked."""
+    """Add the examples' own claims. Without any, a claim in an unfamiliar sort of text might go unchecked."""
     found, known = list(questions), {text for each in questions for text in each.texts}
     for each, reading in examples:
         # A right answer is no refusal, and a sentence with a wrong span is no pleasantry.
@@ -180,7 +180,7 @@ def _sorter(
 
 
 def _with_their_neighbours_answers(rows: Sequence[_Row]) -> Iterator[_Row]:
-    """Of two questions on one context, each with its own right answers and with the other's."""
+    """Give each of two questions on one context its own right answers as relevant, and the other's as irrelevant."""
     for pair in pairwise(rows):
         (one, _), (other, _) = pair
         if one["group"] == other["group"] and one.get("context") and one["context"] == other.get("context"):
@@ -195,7 +195,7 @@ def _starter_rows(name: str) -> list[_Row]:
 
 
 def _labelled_rows(name: str) -> list[_Row]:
-    """A row lists its sentences or replies that are not plain answers, each under its kind."""
+    """Give the starter rows that list, by kind, their sentences or replies that are not plain answers."""
     return [(row, query) for row, query in _starter_rows(name) if row.keys() & _LISTS.keys()]
 
 
@@ -230,5 +230,5 @@ def _kinds(
 
 
 def _of_an_answer(units: int) -> list[str]:
-    """Only by its last step is a solution known to have answered."""
+    """Give the kinds of an answer's units. Only the last step of a solution is known to answer the question."""
     return ["claim"] * (units - 1) + ["relevant"]

@@ -49,7 +49,7 @@ class Estimate(float):
 
 
 def auroc(right: Array, scores: Array, weights: Array | float = 1.0) -> float:
-    """The chance that a right answer outscores a wrong one, ties counting half. NaN without both."""
+    """The chance that a right answer outscores a wrong one, ties counting half. It is NaN if either is missing."""
     right, ranks = np.asarray(right, dtype=bool), np.unique(scores, return_inverse=True)[1]
     if right.all() or not right.any():
         return np.nan
@@ -79,7 +79,7 @@ def risk_coverage(right: Array, confidence: Array) -> tuple[Array, Array, Array]
 
 
 def share(values: Array, groups: Array) -> Estimate:
-    """A mean of values from 0 to 1 with Wilson's interval, on as many questions as the groups are worth."""
+    """Give a mean of values from 0 to 1, with Wilson's interval at the groups' effective sample size."""
     mean, count = float(np.mean(values)), float(len(values))
     deviations = np.bincount(groups, weights=values - mean)
     if (variance := float(deviations @ deviations) / count**2) > 1e-12:
@@ -132,7 +132,7 @@ def calibration_error(right: Array, confidence: Array, groups: Array, seed: int 
 
 
 def paired_p_value(differences: Array, groups: Array, seed: int = 0) -> float:
-    """Two-sided, by flipping whole groups' signs. On right-or-wrong outcomes it is McNemar's exact test."""
+    """Give a two-sided p-value by flipping whole groups' signs. On right-or-wrong outcomes it is McNemar's test."""
     totals = np.bincount(groups, weights=differences)
     totals = totals[totals != 0]
     rng = np.random.default_rng(seed)
@@ -150,7 +150,7 @@ class Outcomes:
     succeeded: Array | None = None  # as `right`, but to abstain is a success where no option is right
 
     def one_per_group(self, rng: np.random.Generator) -> "Outcomes":
-        """The binomial test needs independent questions, and those of one group are not."""
+        """Keep one random question of each group, since the binomial test needs independent questions."""
         shuffled = rng.permutation(len(self.groups))
         chosen = shuffled[np.unique(self.groups[shuffled], return_index=True)[1]]
         return Outcomes(self.right[chosen], self.confidence[chosen], self.groups[chosen])

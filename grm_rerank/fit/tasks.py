@@ -1,4 +1,4 @@
-"""Directions that take no examples from the user: shipped ones, and what is fitted on the starter set."""
+"""Give each task its direction, shipped or fitted on the starter set, and renew directions of older formats."""
 
 import hashlib
 import logging
@@ -57,11 +57,11 @@ _Progress: TypeAlias = Callable[[int, int], None]
 
 _TOKENS_FOR_A_SORTER = 4_000
 _TOKENS_FOR_A_HEAD = 5_500
-_MOST_QUESTIONS = 200  # More than fit in those.
+_MOST_QUESTIONS = 200  # This is more questions than fit in those tokens.
 
 
 def pipeline_of(reader: Reader, default: str | Direction, progress: Progress) -> Pipeline:
-    """`default` is a task or the user's own direction."""
+    """Build a pipeline for this model. `default` is a task or the user's own direction."""
     if isinstance(default, Direction):
         check_match(reader, default)
         default = completed(reader, default, progress)
@@ -91,7 +91,7 @@ def task_direction(reader: Reader, task: str, progress: Progress) -> Direction:
 
 
 def completed(reader: Reader, direction: Direction, progress: Progress) -> Direction:
-    """One of an earlier format gets what it lacks from the starter set, once."""
+    """Give a direction of an earlier format what it lacks, from the starter set. The result is cached."""
     if not needs_renewing(direction):
         return direction
     make = partial(renewed, reader, direction, partial(progress, "reading"))
@@ -99,7 +99,7 @@ def completed(reader: Reader, direction: Direction, progress: Progress) -> Direc
 
 
 def earlier_direction(task: str, digest: str) -> Direction | None:
-    """The direction that a model calibrated for itself when a batch was begun, though it now would another."""
+    """Find a cached direction by its digest, so that a batch can go on with the one that it began with."""
     for path in (cache_folder() / "directions").glob(f"{task}-*.safetensors"):
         with suppress(DirectionError):
             if digest_of(found := Direction.load(path)) == digest and not found.is_stale:
@@ -157,14 +157,14 @@ def renewed(reader: Reader, direction: Direction, progress: _Progress) -> Direct
 
 
 def starter_task(direction: Direction) -> str:
-    """The one whose examples are most like its own."""
+    """Name the starter task whose examples are most like the direction's own."""
     if direction.layout == "sentences":
         return "grounded"
     return "reasoning" if direction.layout == "steps" or direction.key == "math" else "open"
 
 
 def with_sorters(direction: Direction, new: Sorters) -> Direction:
-    """Those that it has stay. Relevance may lower a confidence, so only one that is fitted again gains that."""
+    """Add the missing sorters. Relevance may lower a confidence, so only a direction due for a refit gains it."""
     names = [name for name in new.heads if name not in direction.sorters]
     names = [name for name in names if name != "relevance" or direction.is_stale]
     return direction.model_copy(
@@ -189,7 +189,7 @@ def _new_sorters(reader: Reader, direction: Direction, progress: _Progress) -> S
 
 
 def _with_a_head_for_votes(reader: Reader, direction: Direction, progress: _Progress) -> Direction:
-    """It stays as near the old one as the examples let it: that was fitted on the user's own."""
+    """Refit the head that weighs votes. It stays near the old one, which was fitted on the user's own examples."""
     old = direction.heads["confidence"]
     fitter = Fitter("samples", old.form, direction.recipe, None, Sorters(heads=direction.sorters))
     questions = _questions(reader, direction, fitter, progress)
@@ -198,7 +198,7 @@ def _with_a_head_for_votes(reader: Reader, direction: Direction, progress: _Prog
 
 
 def _with_a_gates_head(reader: Reader, direction: Direction, progress: _Progress) -> Direction:
-    """The same, unless it has several vectors for a unit. Those become one, which needs a head of its own."""
+    """Refit a gate's head near the old one. Several vectors for a unit are merged, and get a head from scratch."""
     recipe = replace(direction.recipe, signals=tuple(direction.signals) or ("wording",))
     fitter = Fitter(
         "single", "logistic", recipe, None, Sorters(heads=direction.sorters), weight_of=one_in_five
@@ -206,7 +206,7 @@ def _with_a_gates_head(reader: Reader, direction: Direction, progress: _Progress
     questions, vectors = _questions(reader, direction, fitter, progress), dict(direction.vectors)
     parts = [name for name in vectors if view_of(name) == "units" and name not in direction.sorters]
     if len(parts) > 1:
-        # So few examples could not tell how to weigh them, and each gets an equal say.
+        # So few examples could not tell how to weigh the vectors, so each gets an equal say.
         features = [each.verdicts.reading.features for each in questions]
         weights = {
             name: 1 / (np.concatenate([each[name] for each in features]).std() + 1e-9) for name in parts

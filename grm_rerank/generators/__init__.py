@@ -1,4 +1,4 @@
-"""Question -> candidates. Any `generator(messages, n)` will do; these three cover the usual engines."""
+"""Generators write candidates. Any `generator(messages, n)` will do; these three cover the usual engines."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,6 @@ __all__ = ["Generator", "OpenAIGenerator", "TransformersGenerator", "VLLMGenerat
 
 
 def __getattr__(name: str) -> Any:
-    if name != "TransformersGenerator":  # The only one that imports torch.
+    if name != "TransformersGenerator":  # It alone imports torch, so it is loaded on demand.
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return import_module(f"{__name__}.transformers").TransformersGenerator

@@ -41,7 +41,7 @@ def is_instruction(message: Message) -> bool:
 
 
 def with_one_system(messages: Conversation) -> Conversation:
-    """The opening instructions as one system message: some chat templates drop any other in silence."""
+    """Merge the opening instructions into one system message, since some chat templates silently drop others."""
     opening = list(takewhile(is_instruction, messages))
     if [each["role"] for each in opening] in ([], ["system"]) or any(
         map(message_has_more_than_text, opening)
@@ -51,7 +51,7 @@ def with_one_system(messages: Conversation) -> Conversation:
 
 
 def options_digest(*options: Mapping[str, Any] | None) -> str | None:
-    """Options may hold a key, so only this is saved of them."""
+    """Give a digest to save in place of the options, since they may hold an API key."""
     return short_digest([dict(each or {}) for each in options]) if any(options) else None
 
 
@@ -95,7 +95,7 @@ def top_up(
 def draw(
     generator: Generator, conversations: Sequence[Conversation], n: int, tools: Tools = None
 ) -> list[list[Sample]]:
-    """Exactly `n` samples for each conversation, from any generator. Only with `tools` must it take them."""
+    """Draw exactly `n` samples for each conversation. The generator is passed `tools` only if there are any."""
     check_count(n)
     if not callable(generator):
         raise InputError(f"generator must be callable as generator(messages, n), not {generator!r:.60}")
@@ -111,7 +111,7 @@ def draw(
 
 
 class ApiSampling(Record):
-    """None leaves a setting to the server."""
+    """Sampling settings for a server. None leaves a setting to the server."""
 
     temperature: float | None = Field(ge=0, allow_inf_nan=False)
     top_p: float | None = Field(gt=0, le=1)
@@ -127,9 +127,9 @@ class Sampling(ApiSampling):
 
 
 class EngineGenerator(ABC):
-    """Our own generators."""
+    """The base class of the generators that come with the package."""
 
-    is_known_by_name = True  # Else its weights may have changed under that name.
+    is_known_by_name = True  # If false, its weights may have changed under the same name.
 
     def __init__(self, name: str, sampling: ApiSampling) -> None:
         self._name = name
@@ -140,11 +140,11 @@ class EngineGenerator(ABC):
 
     @property
     def older_name(self) -> str:
-        """By which the first two releases named a samples file. It may hold a key."""
+        """The text from which the first two releases named a samples file. It may hold an API key."""
         return f"{type(self).__name__}({self._name}, {self._sampling})"
 
     def identity(self) -> Identity:
-        """What decides its samples. It is saved beside them, so it holds no path and no key."""
+        """Give the settings that decide its samples. They are saved beside them, so they hold no path or API key."""
         return {
             name: value
             for name, value in (self._origin() | self._sampling.model_dump()).items()
@@ -156,7 +156,7 @@ class EngineGenerator(ABC):
         return self._sampling.temperature == 0
 
     def moved_on(self, drawn: int) -> Self:
-        """The same generator, for the samples that follow the first `drawn`."""
+        """Give a copy with its seed advanced, for the samples that follow the first `drawn`."""
         later, seed = copy.copy(self), self._sampling.seed
         later._sampling = self._sampling.model_copy(update={"seed": None if seed is None else seed + drawn})
         return later

@@ -16,7 +16,7 @@ NO_THINKING = {"enable_thinking": False}
 
 @dataclass(frozen=True)
 class OwnModel:
-    """Stands for that generator before the scorer is loaded."""
+    """Settings for sampling from the scorer's own model, which can be given before the scorer is loaded."""
 
     temperature: float = TEMPERATURE
     max_tokens: int = MAX_TOKENS
@@ -25,7 +25,7 @@ class OwnModel:
 
 
 def resolved(generator: Generator | OwnModel | None, backend: Backend, seed: int | None = None) -> Generator:
-    """The scorer's own model shares its weights, and loads the layers that scoring left out."""
+    """Give `generator`, or one that shares the scorer's weights and loads the layers that scoring left out."""
     generator = OwnModel(seed=seed) if generator is None else generator
     if not isinstance(generator, OwnModel):
         return generator
@@ -44,7 +44,7 @@ def resolved(generator: Generator | OwnModel | None, backend: Backend, seed: int
 
 
 def _of_the_engine(backend: VLLMBackend, sampling: dict[str, Any]) -> Generator:
-    if backend.model.device == "cpu":  # There a seed ends the engine, if a prompt is read in pieces.
+    if backend.model.device == "cpu":  # On a CPU, a seed crashes the engine if a prompt is read in pieces.
         sampling = sampling | {"seed": None}
     engine: Any = backend.engine
     if isinstance(engine, RemoteEngine):

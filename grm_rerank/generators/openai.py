@@ -38,7 +38,9 @@ _OVER_THE_WINDOW = re.compile(r"maximum context length|max_model_len", re.IGNORE
 
 
 class OpenAIGenerator(EngineGenerator):
-    """Pass `base_url` and `api_key`, or a `client` of your own, which keeps its own time-out and retries.
+    """Samples from a chat API.
+
+    Pass `base_url` and `api_key`, or a `client` of your own, which keeps its own time-out and retries.
 
     A setting that is None is not sent, nor is one that the model turns out not to take. A model that turns out to
     think before it answers gets `thinking_tokens` on top of `max_tokens`.
@@ -108,7 +110,7 @@ class OpenAIGenerator(EngineGenerator):
         raise GeneratorError(said)  # Out here, so that no traceback shows the error that quoted the key.
 
     async def _exactly(self, request: dict[str, Any], n: int) -> list[Sample]:
-        """Samples that failed are drawn again, for as long as others succeed."""
+        """Draw exactly `n` samples. Those that fail are drawn again, for as long as others succeed."""
         samples: list[Sample] = []
         while missing := n - len(samples):
             samples += [
@@ -139,19 +141,19 @@ def is_rejection(error: Exception) -> bool:
 
 
 def moved_on(request: dict[str, Any], drawn: int) -> dict[str, Any]:
-    """vLLM seeds sample i with seed + i; the same seed would repeat one."""
+    """Advance the seed past `drawn` samples. vLLM seeds sample i with seed + i, so the same seed would repeat one."""
     return request if request.get("seed") is None else request | {"seed": request["seed"] + drawn}
 
 
 class Completions:
-    """`post` sends one request's body, and gives the reply's JSON."""
+    """Gets `n` choices, even from a server that refuses or ignores `n`. `post` sends a body and gives the JSON."""
 
     def __init__(self, post: Callable[[dict[str, Any]], Awaitable[Any]]) -> None:
         self._post = post
         self._models_without_n: set[str] = set()
 
     async def sample(self, request: dict[str, Any], n: int, deadline: float | None = None) -> Completion:
-        """`n` choices, less any that fail or miss the `deadline` on the loop's clock. It raises if all do."""
+        """Give `n` choices, less any that fail or miss the `deadline` on the loop's clock. Raise if all do."""
         together, given = await self._together(request, n, deadline)
         calls = [self._alone(moved_on(request, number), deadline) for number in range(given, n)]
         outcomes = [*together, *await asyncio.gather(*calls, return_exceptions=True)]
@@ -166,7 +168,7 @@ class Completions:
     async def _together(
         self, request: dict[str, Any], n: int, deadline: float | None
     ) -> tuple[list[Completion], int]:
-        """The first reply, if one is needed to find out what `n` does, and how many samples it accounts for."""
+        """Ask for all `n` at once, unless the model cannot. Give the reply, and how many samples it accounts for."""
         if n == 1 or str(request.get("model")) in self._models_without_n:
             return [], 0
         try:
@@ -185,7 +187,7 @@ class Completions:
 
 
 class Parameters:
-    """`post` sends one request's body, and gives the reply's JSON."""
+    """Drops settings that a model refuses, and gives it room to think. `post` sends a body and gives the JSON."""
 
     def __init__(self, post: Callable[[dict[str, Any]], Any], thinking_tokens: int) -> None:
         self._post = post

@@ -20,7 +20,7 @@ _FINISH_REASONS = {"max_tokens": "length", "model_length": "length", "refusal": 
 
 
 class ReportedError(GeneratorError):
-    """One that came in a 200."""
+    """An error that the server sent in a reply with status 200."""
 
     def __init__(self, body: Any) -> None:
         super().__init__(f"the server reported an error: {complaint(body)}")
@@ -43,7 +43,7 @@ class Reply(_Open):
     @model_validator(mode="before")
     @classmethod
     def _joined(cls, fields: Any) -> Any:
-        """Content may be a list of parts. Those of other types, such as thinking, are no part of the answer."""
+        """Join content that comes as a list of parts. Parts such as thinking are left out of the answer."""
         if not (isinstance(fields, dict) and isinstance(parts := fields.get("content"), list)):
             return fields
         refusal = fields.get("refusal") or _text_of(parts, "refusal")
@@ -64,7 +64,7 @@ class Choice(_Open):
 
     @property
     def said(self) -> Sample:
-        """Its text alone, whatever it calls."""
+        """The reply's text as a sample, without any tool calls."""
         if self.message.refusal:  # However it is worded, it must not win.
             return Sample(self.message.refusal, "refusal")
         return Sample(self.message.content or "", self._ending)
@@ -74,13 +74,13 @@ class Choice(_Open):
         return Sample(candidate_text(self.message), self._ending) if self.message.calls_tools else self.said
 
     def with_real_calls(self, tools: Tools) -> "Choice":
-        """A server without a parser leaves the calls in the text, where nothing would take them for calls."""
+        """Turn calls written in the text into `tool_calls`. A server without a tool parser leaves them there."""
         if not tools or self.message.calls_tools:
             return self
         text = final_answer(self.message.content or "")
         if not (calls := calls_in(text, tools)):
             return self
-        if (prose := before_any_call(text)).count("`") % 2:  # It only shows one, as code.
+        if (prose := before_any_call(text)).count("`") % 2:  # The text only quotes a call, as code.
             return self
         made = [as_tool_call(each, f"call_{uuid4().hex[:24]}") for each in calls]
         said = self.message.model_copy(update={"content": prose.strip() or None, "tool_calls": made})
@@ -99,7 +99,7 @@ class Completion(_Open):
 
 
 def checked_reply(reply: Any) -> dict[str, Any]:
-    """The JSON of a 200, which may yet be an error."""
+    """Check the JSON of a reply with status 200, which may still hold an error."""
     if not isinstance(reply, dict):
         raise GeneratorError("the server's reply is not a JSON object")
     level: list[Any] = [reply]
@@ -114,7 +114,7 @@ def checked_reply(reply: Any) -> dict[str, Any]:
 
 
 def completion_of(reply: Any) -> Completion:
-    """With at least one choice. One that failed, or cannot be read, does not spoil the others."""
+    """Parse a reply, skipping choices that failed or cannot be read. Raise if none is left."""
     reply = checked_reply(reply)
     given, choices = reply.get("choices"), []
     cause = "the server returned no samples"
@@ -145,12 +145,12 @@ def complaint(body: Any) -> str:
     if not isinstance(body, dict):
         return "" if body is None else str(body)
     said = complaint(body.get("error") or body.get("message") or body.get("detail") or body.get("msg"))
-    place = body.get("loc")  # A server built on FastAPI names the field apart.
+    place = body.get("loc")  # A server built on FastAPI names the field separately.
     return f"{'.'.join(map(str, place))}: {said}" if isinstance(place, list) else said
 
 
 def merged(completions: Sequence[Completion]) -> Completion:
-    """All their choices, with their usage summed."""
+    """Merge completions into one that has all their choices and their total usage."""
     choices = [choice for each in completions for choice in each.choices]
     usage = _summed([each.usage for each in completions if each.usage])
     return completions[0].model_copy(update={"choices": choices, "usage": usage or None})

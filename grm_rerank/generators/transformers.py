@@ -26,11 +26,11 @@ from grm_rerank.records.queries import Sample, Tools
 from grm_rerank.records.tools import function_of
 
 _SEQUENCES_PER_BATCH = 32
-_GLOBAL_RANDOM_STATE = threading.Lock()  # `generate` draws from torch's.
+_GLOBAL_RANDOM_STATE = threading.Lock()  # `generate` draws from torch's global random state.
 
 
 def _seed(device: torch.device, seed: int) -> None:
-    """`torch.manual_seed` reseeds every GPU, and only the model's is restored afterwards."""
+    """Seed only this device. `torch.manual_seed` reseeds every GPU, and only the model's is restored afterwards."""
     if device.type == "cuda":
         with torch.cuda.device(device):
             torch.cuda.manual_seed(seed)
@@ -41,7 +41,7 @@ def _seed(device: torch.device, seed: int) -> None:
 
 
 class TransformersGenerator(EngineGenerator):
-    """`model` is a hub name, a folder, or a loaded model, which a `Reranker` may share."""
+    """Samples from `model`: a hub name, a folder, or a loaded model, which a `Reranker` may share."""
 
     _sampling: Sampling
 
@@ -108,21 +108,23 @@ class TransformersGenerator(EngineGenerator):
         if self._tokenizer.chat_template:
             text = self._templated(turns, tools)
             if any(is_instruction(turn) and turn["content"].strip() not in text for turn in turns[1:]):
-                # The template reads only an opening one.
+                # The template reads only an opening system message.
                 text = self._templated(
                     with_one_system(sorted(turns, key=is_instruction, reverse=True)), tools
                 )
         else:
             text = "".join(f"{turn['role']}: {turn['content']}\n" for turn in turns) + "assistant:"
         if tools and not all(function_of(tool)["name"] in text for tool in tools):
-            raise InputError("this model's chat template does not show it the tools; sample with another")
+            raise InputError(
+                "this model's chat template does not show it the tools; sample with another model"
+            )
         # A chat template writes its own BOS.
         tokens: list[int] = self._tokenizer.encode(text, add_special_tokens=not self._tokenizer.chat_template)
         window = getattr(self._model.config.get_text_config(), "max_position_embeddings", None)
         if window and len(tokens) + self._sampling.max_tokens > window:
             raise InputError(
                 f"the prompt takes {len(tokens):,} tokens and the answer up to {self._sampling.max_tokens:,}, "
-                f"and the generator reads at most {window:,}"
+                f"and the generator reads at most {window:,}; shorten the prompt or lower max_tokens"
             )
         return tokens
 

@@ -11,7 +11,7 @@ from grm_rerank.records.queries import Sample, Tools
 
 
 class VLLMGenerator(EngineGenerator):
-    """`model` is a `vllm.LLM`, or a name for one that is built with `engine_options`."""
+    """Samples from `model`: a `vllm.LLM`, or a model's name, from which one is built with `engine_options`."""
 
     def __init__(
         self,
@@ -36,7 +36,7 @@ class VLLMGenerator(EngineGenerator):
             except Exception as error:
                 raise GeneratorError(f"vLLM cannot load '{model}': {first_line(error)}") from error
         elif engine_options or not isinstance(model, vllm.LLM):
-            raise InputError("model must be a name, with any engine_options, or a vllm.LLM without them")
+            raise InputError("model must be a name or a vllm.LLM, and engine_options can go only with a name")
         name = repr(model.model_config.model)
         super().__init__(f"{name}, {template_options=}" if template_options else name, sampling)
         self._template_options = dict(template_options) if template_options else None

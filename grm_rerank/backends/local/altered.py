@@ -34,7 +34,7 @@ class AdapterFiles:
         self.base_revision: str | None = settings.get("revision")
 
     def applied_to(self, model: Any) -> Any:
-        """Left unmerged, since in 16 bits or fewer that would round much of the adapter away."""
+        """Apply the adapter without merging it, since a merge in 16 bits or fewer would round much of it away."""
         from peft import PeftConfig, get_peft_model
 
         config = PeftConfig.from_pretrained(str(self._folder))
@@ -82,13 +82,13 @@ def adapters_in_use(model: nn.Module) -> str:
 
 
 def quantisation(config: Any) -> Any:
-    """A dictionary as it was saved, an object once transformers has acted on it, or None."""
+    """Give the quantisation settings: a dictionary as saved, an object once transformers has read it, or None."""
     own, texts = (getattr(each, "quantization_config", None) for each in (config, config.get_text_config()))
     return own or texts
 
 
 def check_method(name: str, config: Any) -> None:
-    """transformers skips a method that it does not know, and takes the stored numbers for the weights."""
+    """Refuse an unknown quantisation method. transformers would skip it, and take the stored numbers for weights."""
     settings = quantisation(config)
     if not isinstance(settings, dict) or settings.get("load_in_4bit") or settings.get("load_in_8bit"):
         return
@@ -99,7 +99,7 @@ def check_method(name: str, config: Any) -> None:
 
 
 def weights_of(model: Any) -> dict[str, torch.Tensor]:
-    """`state_dict()`, except where that would spoil them: bitsandbytes cannot undo its packing for a CPU."""
+    """Give the weights. bitsandbytes cannot undo its packing for a CPU, so there `state_dict()` would spoil them."""
     weights = dict(model.named_parameters())
     states = {key: each.quant_state for key, each in weights.items() if getattr(each, "quant_state", None)}
     if not any(getattr(state, "packing_format_for_cpu", False) for state in states.values()):
@@ -108,7 +108,7 @@ def weights_of(model: Any) -> dict[str, torch.Tensor]:
 
 
 def settle(model: Any, device: torch.device) -> None:
-    """Some unpack their weights at the first pass, which must be a plain one, on the model and not on a copy."""
+    """Run a quantised model once. Some unpack their weights in the first pass, which must not be on a tapped copy."""
     if hasattr(model, "ct_decompress_hook") and hasattr(model, "_hf_hook"):
         raise ModelError(
             "compressed-tensors cannot unpack a model that a device_map has spread or offloaded; load it on one "

@@ -22,7 +22,7 @@ _LONG_ROW = 384  # keys
 def in_float64(
     module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **options: Any
 ) -> Tensor:
-    """The plain way to make the order of the sums not matter. It is slow, but takes any mask."""
+    """Attend in float64, so that the order of the sums does not matter. It is slow, but takes any mask."""
     mask = mask.double() if mask is not None and mask.is_floating_point() else mask
     output: Tensor = AttentionInterface()["sdpa"](
         module, query.double(), key.double(), value.double(), mask, **options
@@ -38,9 +38,9 @@ def in_fixed_blocks(
     attention_mask: Tensor | None,
     **options: Any,
 ) -> tuple[Tensor, None]:
-    """In float32, with every sum in an order that a token's position in its own text alone decides."""
+    """Attend in float32, with each sum's order fixed by the token's position in its own text alone."""
     length, scale = query.shape[2], options.get("scaling")
-    if attention_mask is not None and attention_mask.is_floating_point() and len(query) == 1:  # a tree's
+    if attention_mask is not None and attention_mask.is_floating_point() and len(query) == 1:  # a tree's mask
         branches = [
             _of_one_text(
                 query[0, :, nodes], key[0].index_select(1, seen), value[0].index_select(1, seen), scale
@@ -55,7 +55,7 @@ def in_fixed_blocks(
 
 
 def _branches(mask: Tensor) -> list[tuple[slice, Tensor]]:
-    """Each run of nodes in which one is the child of the one before, and the keys of the text that it ends."""
+    """Split a tree into runs of parent and child. Give each run, with the key positions of the text that it ends."""
     nodes, keys = mask.shape
     sees_previous = (mask.diagonal(keys - nodes - 1)[-(nodes - 1) :] == 0).tolist()
     forks = [node for node in range(1, nodes) if not sees_previous[node - 1]]
@@ -66,7 +66,7 @@ def _branches(mask: Tensor) -> list[tuple[slice, Tensor]]:
 
 
 def _of_one_text(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-    """The queries are those of its last tokens. Each block is filled out, so that it has the same shape in any pass."""
+    """Attend for one text's last tokens. Each block is padded, so that it has the same shape in any pass."""
     (heads, count, width), (groups, length, _) = query.shape, key.shape
     before, after = (length - count) % _POSITIONS, -length % _POSITIONS
     key, value = (pad(each, (0, 0, 0, after))[None] for each in (key, value))

@@ -132,12 +132,12 @@ class LocalBackend:
         return result, prefix
 
     def _stem(self, request: Request, layers: Sequence[int]) -> Tokens:
-        """The beginning whose keys and values are to be kept, if that is exact and worth while."""
+        """Give the leading tokens whose keys and values are to be kept, if that is exact and worthwhile."""
         is_kept = request.shared >= SHORTEST_PREFIX and self._can_continue(request, layers)
         return request.tokens[: request.shared] if is_kept else ()
 
     def _can_continue(self, request: Request, layers: Sequence[int]) -> bool:
-        """Whether it reads the same after the kept keys and values of its beginning."""
+        """Whether the request gives the same states when it goes on from cached keys and values."""
         if len(request.tokens) > min(self.longest_tree, self._rope_switch):
             return False
         if self._continues_exactly is None:
@@ -180,7 +180,7 @@ class LocalBackend:
     def _read_ahead(
         self, each_pass: Pass, stem: Tokens, past: Prefix, *, head: bool, whole: bool
     ) -> Steps[Prefix]:
-        """Read a long stem in pieces. Unless it is wanted `whole`, the last is left to share the first row."""
+        """Read a long stem in pieces. Unless `whole` is set, the last piece is left to be read with the first row."""
         stops = self._cuts(len(past.tokens), len(stem))[1:]
         for stop in stops if whole else stops[:-1]:
             # A pass runs only as deep as what is asked of it, so ask for one token's worth.
@@ -207,13 +207,13 @@ class LocalBackend:
         ), past
 
     def _cuts(self, start: int, stop: int) -> list[int]:
-        """The bounds of equal pieces, each of a pass."""
+        """Give the bounds that cut these tokens into equal pieces, one for each pass."""
         pieces = math.ceil((stop - start) / (1.5 * self.pass_tokens))
         cuts: list[int] = np.linspace(start, stop, pieces + 1, dtype=int).tolist()
         return cuts
 
     def _rows(self, requests: list[Request], offset: int) -> list[tuple[bool, list[Request]]]:
-        """The requests that share each pass, and whether they do so as a tree."""
+        """Group the requests into passes, and say of each pass whether it is a tree."""
         groups: dict[tuple[bool, bool], list[tuple[Tokens, Request]]] = {}
         for request in requests:
             fed = request.fed
@@ -255,4 +255,4 @@ class LocalBackend:
 
 
 class _OutOfMemoryError(ModelError):
-    """A smaller row may yet fit."""
+    """A pass ran out of memory. A smaller row may yet fit."""

@@ -1,4 +1,4 @@
-"""A folder of weights -> a model of only its first layers, which is never held twice on the way."""
+"""Load only a model's first layers from a folder, and convert them without holding the weights twice."""
 
 import copy
 import ctypes
@@ -20,7 +20,7 @@ from grm_rerank.backends.local.altered import OTHER_RELEASE, quantisation
 from grm_rerank.backends.local.taps import find_layers, is_plain
 from grm_rerank.errors import ModelError
 
-# Stored with some layers, and no part of their weights: masks, frequencies, and scales for rounding activations.
+# Some layers store these beside their weights: masks, frequencies, and scales for rounding activations.
 _NOT_WEIGHTS = re.compile(
     r"\.((attn|attention)\.(masked_)?bias|causal_mask|inv_freq"
     r"|([qkv]|kv|prob|input|output|activation)_(scale|zero_point))$"
@@ -40,7 +40,7 @@ def load_checkpoint(
     device: torch.device,
     widens_later: bool,
 ) -> Any:
-    """With `widens_later`, the layers' linear weights may stay in half precision, for the caller to convert."""
+    """Load the first `layers`. With `widens_later`, linear weights may stay in half precision for the caller."""
     config = copy.deepcopy(config)
     text, quantised = config.get_text_config(), quantisation(config)
     whole = _model_class(name, config, head=head)
@@ -58,7 +58,7 @@ def load_checkpoint(
         use_safetensors=True,
         trust_remote_code=False,  # Left unset, it asks on the terminal.
         output_loading_info=True,
-        ignore_mismatched_sizes=True,  # Its own error points to a report that we have silenced.
+        ignore_mismatched_sizes=True,  # transformers' own error points to a report that we have silenced.
         # Only eager attention applies Gemma2's cap on the attention logits.
         attn_implementation="eager" if getattr(text, "attn_logit_softcapping", None) else None,
     )
@@ -105,7 +105,7 @@ def _shallow(whole: Any, layers: int, half: torch.dtype | None) -> Any:
 
 
 def _check_report(name: str, model: Any, report: dict[str, Any], layers: int) -> None:
-    """Later layers, a head and a vision tower are left out on purpose. Nothing inside a loaded layer may be."""
+    """Refuse missing or misshapen weights, and unused ones in a loaded layer. Other parts are left out on purpose."""
     prefix = f"{model.base_model_prefix}."
     path = find_layers(model, layers).removeprefix(prefix)
     loaded = tuple(f"{path}.{layer}." for layer in range(layers))
@@ -120,7 +120,9 @@ def _check_report(name: str, model: Any, report: dict[str, Any], layers: int) ->
             f"If they are a quantiser's scales, {OTHER_RELEASE}; if not, its config.json is another model's"
         )
     if report["missing_keys"]:
-        raise ModelError(f"'{name}' lacks weights, such as {min(report['missing_keys'])}")
+        raise ModelError(
+            f"'{name}' lacks weights, such as {min(report['missing_keys'])}; check that its files are complete"
+        )
     if report["mismatched_keys"]:
         key, stored, expected = min(report["mismatched_keys"])
         raise ModelError(
@@ -129,7 +131,7 @@ def _check_report(name: str, model: Any, report: dict[str, Any], layers: int) ->
 
 
 def stored_half(folder: Path) -> torch.dtype | None:
-    """The half-precision type of all its matrices, if they have one. A config may say otherwise than the files."""
+    """Give the half-precision type that all stored matrices share, if any. The config may disagree with the files."""
     types = set()
     for path in folder.glob("model*.safetensors"):
         with safe_open(path, framework="pt") as file:
@@ -139,12 +141,12 @@ def stored_half(folder: Path) -> torch.dtype | None:
 
 
 def plain_linears(layers: nn.Module) -> list[str]:
-    """Their paths. A quantiser may leave a linear layer its class, and give it another `forward`."""
+    """List the paths of unaltered linear layers. A quantiser may keep a layer's class but replace its `forward`."""
     return [path for path, module in layers.named_modules() if type(module) is nn.Linear and is_plain(module)]
 
 
 def leave_as_stored(layers: nn.Module, dtype: torch.dtype) -> None:
-    """For a model that has no weights yet. transformers then only maps these from their file."""
+    """Set the linear weights to their stored type before loading, so that transformers only maps them from disk."""
     for path in plain_linears(layers):
         weight = layers.get_parameter(f"{path}.weight")
         weight.data = weight.data.to(dtype)
@@ -153,7 +155,7 @@ def leave_as_stored(layers: nn.Module, dtype: torch.dtype) -> None:
 def convert(
     layers: nn.Module, kernel: Callable[[nn.Linear, str], nn.Module], *, keeps_them: bool = False
 ) -> None:
-    """Replace each linear layer with `kernel(linear, its name)`. Unless that `keeps_them`, its weights are let go."""
+    """Replace each linear layer with `kernel(linear, its name)`, and free its old weights unless `keeps_them`."""
     users = Counter(each.data_ptr() for _, each in layers.named_parameters(remove_duplicate=False))
     for path in plain_linears(layers):
         linear = layers.get_submodule(path)
@@ -167,7 +169,7 @@ def convert(
 
 
 def _give_back(weight: Tensor) -> None:
-    """Its pages of a mapped file would stay resident until the file's last tensor had gone."""
+    """Release a weight's pages of a mapped file. They would stay resident until the file's last tensor had gone."""
     if sys.platform != "linux" or not weight.is_contiguous():
         return
     start = weight.data_ptr() + -weight.data_ptr() % mmap.PAGESIZE

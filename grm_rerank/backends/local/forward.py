@@ -1,4 +1,4 @@
-"""One forward pass, from a row of requests to their states; and a long text as several such passes."""
+"""Run one forward pass over a row of requests, and split a long text into pieces for several passes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,12 +26,14 @@ class Pass:
     model: TappedModel
     layers: Sequence[int]
     vectors: Tensor | None = None
-    normalises: bool = True  # Else a span's state is the sum of its tokens', to be added to others.
+    normalises: bool = (
+        True  # If false, a span's state is the sum over its tokens, to be added to other pieces.
+    )
 
     def run(
         self, row: Sequence[Request], *, as_tree: bool, past: Prefix | None = None, keep: Tokens = ()
     ) -> tuple[list[Result], Prefix]:
-        """Read what follows `past`. If all the texts begin with a longer `keep`, that is the prefix returned."""
+        """Read what follows `past`. Give the results and a prefix: `keep` if it is longer, or else `past`."""
         past = past or Prefix()
         offset, device = len(past.tokens), self.weights.device
         texts = [request.fed[offset:] for request in row]
@@ -101,13 +103,13 @@ class Pass:
 @dataclass(frozen=True)
 class Piece:
     request: Request
-    # The places, among the whole request's spans, of those that this one has a part of.
+    # The indices of the whole request's spans that overlap this piece.
     pooled: list[int]
     predicted: list[int]
 
     @classmethod
     def of(cls, whole: Request, start: int, stop: int) -> "Piece":
-        """What reading the tokens from `start` to `stop` gives. Each of them predicts the next."""
+        """Make the piece that reads the tokens from `start` to `stop`. Each of them predicts the next."""
         pooled, predicted = _within(whole.pooled, start, stop), _within(whole.predicted, start + 1, stop + 1)
         # A pass runs only as far and as deep as what is asked of it, so one more span asks for its last token.
         request = Request(
@@ -119,7 +121,7 @@ class Piece:
 
 
 def joined(whole: Request, results: list[tuple[Piece, Result]], vectors: Array | None) -> Result:
-    """From results that hold the sums of their tokens' states."""
+    """Join the pieces' results, which hold sums of their tokens' states, into the whole request's result."""
     states = np.zeros((len(whole.pooled), *results[0][1].states.shape[1:]), dtype=np.float32)
     logprobs: list[list[Array]] = [[] for _ in whole.predicted]
     for piece, result in results:

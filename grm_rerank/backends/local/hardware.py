@@ -1,4 +1,4 @@
-"""Which device and number type to run on."""
+"""Choose the device and number type, check that the model fits in memory, and tune passes for the device."""
 
 import logging
 import threading
@@ -56,7 +56,7 @@ def _has_mps() -> bool:
 def choose_number_type(
     dtype: Dtype, device: torch.device, *, recorded: str | None = None, may_quantise: bool = False
 ) -> str:
-    """For "auto", the `recorded` one if the device can run it, and else the fastest that is sound."""
+    """Choose a number type. "auto" is the `recorded` one if the device can run it, or else the fastest sound one."""
     name = dtype_name(dtype)
     has_int8 = device.type == "cpu" and Int8Linear.is_available()
     if name == "auto":
@@ -87,7 +87,7 @@ def _has_bfloat16(device: torch.device) -> bool:
 
 
 def check_memory(name: str, weights: float, number_type: str, device: torch.device) -> None:
-    """Stop with a message where the system would kill the process. `weights` counts those that will be loaded."""
+    """Raise an error where the system would otherwise kill the process. `weights` is the number to be loaded."""
     size = {"int8": 1, "float32": 4 if PackedLinear.is_available() else 2}.get(number_type, 2)
     needed, there = weights * size + _MEMORY_BESIDE_THE_WEIGHTS, _memory()
     if device.type == "cpu" and needed > there:
@@ -100,7 +100,7 @@ def check_memory(name: str, weights: float, number_type: str, device: torch.devi
 
 
 def _memory() -> float:
-    """All that this process may have, in a container too."""
+    """Give the most bytes of memory that this process may have, counting swap and a container's limit."""
     there = float(psutil.virtual_memory().total + psutil.swap_memory().total)
     with suppress(OSError, ValueError):
         return min(there, int(Path("/sys/fs/cgroup/memory.max").read_text()))
@@ -108,14 +108,15 @@ def _memory() -> float:
 
 
 def token_budget(device: torch.device) -> int:
-    """Nodes in a row: enough to keep the matrix products busy, and no more, since attention is quadratic."""
+    """Give the tokens for one pass: just enough to keep the matrix products busy, since attention is quadratic."""
     return 2048 if device.type == "cuda" else 384
 
 
 class _WithoutCudnnAttention:
-    """PyTorch prefers it on recent GPUs, but it plans each new length for some 400 ms, and ours seldom repeat.
+    """Switches off cuDNN's attention, which spends some 400 ms planning each new length. Our lengths seldom repeat.
 
-    The setting is the whole process's. So the first thread to come switches it off, and the last puts it back.
+    PyTorch prefers it on recent GPUs. The setting is process-wide, so the first thread in switches it off, and the
+    last one out restores it.
     """
 
     def __init__(self) -> None:

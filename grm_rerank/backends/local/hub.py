@@ -1,4 +1,4 @@
-"""A hub name or a folder -> files on disk, and transformers' errors over them in our terms."""
+"""Find or download a model's files, and turn transformers' loading errors into ours."""
 
 import shutil
 from collections.abc import Iterator
@@ -47,7 +47,7 @@ def loading(what: str) -> Iterator[None]:
 
 
 def weights_to_download(name: str, revision: str | None) -> int:
-    """Their bytes, if none has been downloaded yet. It is an error if they do not fit on the disk."""
+    """Give the bytes of weights to download, or 0 if any are here already. Raise if they do not fit on the disk."""
     if Path(name).expanduser().is_dir():
         return 0
     with suppress(OSError, ValueError):

@@ -16,15 +16,13 @@ _ROTATED_TOGETHER = 64
 # Without VNNI, the kernel adds two products in 16 bits, and would saturate on activations of more than 7.
 _LARGEST_ACTIVATION = 63
 _LARGEST_WEIGHT = 127
-_AFTER_A_SIBLING = ("k_proj", "v_proj", "up_proj")  # They get the very input of the layer that ran last.
-_ONLY_MULTIPLIED = (
-    "gate_proj",
-    "up_proj",
-)  # Their outputs may lie in any order, and only their product is turned.
+_AFTER_A_SIBLING = ("k_proj", "v_proj", "up_proj")  # These get the same input as the layer that ran before.
+# These layers' outputs need not be contiguous. They are multiplied together, and only the product is copied.
+_ONLY_MULTIPLIED = ("gate_proj", "up_proj")
 
 
 def cpu_has_bfloat16() -> bool:
-    """Without hardware for it, bfloat16 runs at a quarter of float32's speed."""
+    """Whether the CPU has hardware for bfloat16. Without it, bfloat16 runs at a quarter of float32's speed."""
     probes = ("_is_avx512_bf16_supported", "_is_amx_tile_supported")
     return any(getattr(torch.cpu, probe, bool)() for probe in probes)
 
@@ -61,7 +59,7 @@ class PackedLinear(nn.Module):
 
 @cache
 def _rotation(size: int) -> Tensor:
-    """Hadamard's matrix, for a power of two."""
+    """Give the orthonormal Hadamard matrix of this size, which must be a power of two."""
     signs = torch.ones(1, 1)
     while len(signs) < size:
         signs = torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]), signs)
@@ -79,7 +77,7 @@ def _peaks(rows: Tensor) -> Tensor:
 
 
 class _Factor:
-    """Rows of integers, as the product takes them: unsigned on its left, and laid out on its right."""
+    """A quantised factor of a matrix product: unsigned if it is on the left, and prepacked if on the right."""
 
     def __init__(self, rows: Tensor, largest: int, *, on_the_left: bool) -> None:
         integers, self.scales = torch.empty(rows.shape, dtype=torch.int8), torch.empty(len(rows), 1)
@@ -97,7 +95,7 @@ class _Factor:
         self._zeros = torch.zeros(len(rows), dtype=torch.long)
 
     def rows(self) -> Tensor:
-        """The rotation is its own inverse."""
+        """Turn the integers back into floats. The rotation is its own inverse."""
         integers = self._integers.to_dense().T if self._zero is None else self._integers.float() - self._zero
         return _rotated(integers * self.scales)
 
@@ -110,7 +108,7 @@ class _Factor:
 
 
 def _keeps_its_layout() -> bool:
-    """With only AVX2, oneDNN lays out the right factor anew on every call, so the weights go on the left."""
+    """Whether the weights can go on the right. With only AVX2, oneDNN lays out that factor anew on every call."""
     return torch.backends.cpu.get_cpu_capability() != "AVX2"
 
 
@@ -122,7 +120,7 @@ class Int8Linear(nn.Module):
         return _has(torch.ops.onednn, "qlinear_prepack", "qlinear_pointwise")
 
     def __init__(self, linear: nn.Linear, name: str = "", latest: list[Any] | None = None) -> None:
-        """`latest` is where a model's layers leave their last input with its integers, for a sibling to take."""
+        """`latest` holds the model's last input and its quantised form, for a sibling layer to reuse."""
         super().__init__()
         self._tokens_first, self._name, self._latest = _keeps_its_layout(), name, latest or [(None, None)]
         self._weight = _Factor(linear.weight.detach(), _LARGEST_WEIGHT, on_the_left=not self._tokens_first)
@@ -160,13 +158,13 @@ class WideningLinear(nn.Module):
 
 
 def _in_pieces(mlp: nn.Module, hidden: Tensor) -> Tensor:
-    """A long row's activations would outgrow the caches, and be paged in afresh at every layer."""
+    """Run the MLP in pieces. A long row's activations would outgrow the caches, and be paged in at every layer."""
     count = math.ceil(hidden.shape[-2] / _TOKENS_IN_A_PIECE)
     return torch.cat([mlp(piece) for piece in hidden.tensor_split(count, dim=-2)], dim=-2)
 
 
 def speed_up(layers: nn.Module, *, int8: bool, generates: bool) -> None:
-    """Replace the linear layers in place. To widen them for each token that is generated would take too long."""
+    """Replace the linear layers in place. A model that `generates` is never widened per call, as that is slow."""
     latest: list[Any] = [(None, None)]
     if int8:
         convert(layers, lambda linear, name: Int8Linear(linear, name, latest))

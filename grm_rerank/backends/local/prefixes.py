@@ -16,7 +16,7 @@ SHORTEST_PREFIX = 128
 
 @dataclass(frozen=True, eq=False)
 class Prefix:
-    """It is never changed, so a pass can go on using one that the cache has let go."""
+    """The keys and values of a text's start. It never changes, so a pass can go on using one that was evicted."""
 
     tokens: Tokens = ()
     depth: int = 0  # the layers that were run
@@ -24,11 +24,11 @@ class Prefix:
 
     @property
     def size(self) -> int:
-        """Of the memory that it keeps alive, which for the start of another is all of that."""
+        """The bytes that it keeps alive. A prefix cut from a longer one keeps all of that one alive."""
         return sum(tensor.untyped_storage().nbytes() for pair in self.tensors.values() for tensor in pair)
 
     def first(self, count: int) -> "Prefix":
-        """No token sees a later one, so the start of a prefix is a prefix."""
+        """Cut the prefix to its first `count` tokens. That is valid because no token sees a later one."""
         tensors = {layer: (k[..., :count, :], v[..., :count, :]) for layer, (k, v) in self.tensors.items()}
         return Prefix(self.tokens[:count], self.depth, tensors)
 
@@ -74,7 +74,7 @@ class PrefixCache:
             self._prefixes = []
 
     def longest(self, tokens: Tokens, depth: int, stamp: object, shortest: int = SHORTEST_PREFIX) -> Prefix:
-        """As much of `tokens` as is held. A new `stamp` says that the weights have changed."""
+        """Give the longest cached start of `tokens`. A new `stamp` means new weights, and empties the cache."""
         with self._lock:
             if stamp != self._stamp:
                 self._prefixes, self._stamp = [], stamp

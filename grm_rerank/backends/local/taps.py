@@ -76,7 +76,7 @@ def dense_mlp(layer: nn.Module) -> nn.Module | None:
 
 
 def _only_at(places: Tensor, module: nn.Module, hidden: Tensor) -> Tensor:
-    """What a module that treats each token alone gives at these places, and zeros at the others."""
+    """Run a module that treats each token alone at these places only, and give zeros at the others."""
     tokens, places = hidden.flatten(0, 1), places.to(hidden.device)
     outputs: Tensor = module(tokens[places])
     return outputs.new_zeros(tokens.shape).index_copy_(0, places, outputs).view(hidden.shape)
@@ -95,7 +95,7 @@ def find_layers(model: nn.Module, count: int) -> str:
 
 
 class TappedModel:
-    """`depth` is the whole model's, though only the first `loaded` layers may be there."""
+    """A model that gives its layers' states. `depth` is its full depth, though only `loaded` layers may be there."""
 
     def __init__(self, model: Any, *, depth: int, loaded: int) -> None:
         self.module = model
@@ -159,7 +159,7 @@ class TappedModel:
         return [states[layer] for layer in layers], logits
 
     def _main_stream(self, streams: Tensor) -> Tensor:
-        """Gemma 3n's layers hand on several streams, of which attention and the MLP work on one."""
+        """Pick the stream that attention and the MLP work on, of the several that Gemma 3n's layers hand on."""
         index = getattr(self.module.config.get_text_config(), "altup_active_idx", None)
         if index is None:
             raise ModelError(

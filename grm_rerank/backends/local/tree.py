@@ -1,4 +1,4 @@
-"""Token lists -> the rows of a forward pass: a prefix tree where that is exact, or else a right-padded batch."""
+"""Pack texts into the rows of a forward pass: a prefix tree where that is exact, or else a right-padded batch."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -107,7 +107,7 @@ def longest_exact_tree(config: Any) -> float:
 
 
 def takes_a_trees_mask(config: Any) -> bool:
-    """This cannot be tried out: on CUDA, flash attention meets a 4D mask with an assert that ends the process."""
+    """Whether the attention takes a 4D mask. It cannot be tried: on CUDA, flash attention would end the process."""
     attention = config._attn_implementation or "eager"
     return attention in ("eager", "sdpa") or attention.startswith("grm_rerank_")
 

@@ -53,18 +53,18 @@ from grm_rerank.errors import InputError, ModelError
 logger = logging.getLogger(__name__)
 
 _STORED_BYTES = 2  # for a weight, in nearly every published model
-_LEAST_SHARE_READ = 0.5  # of its layers
+_LEAST_SHARE_READ = 0.5  # Scoring loads at least this share of a model's layers.
 
 
 class Use(NamedTuple):
     """What a model is loaded for, which has a say in its number type."""
 
     scores: bool = False  # A model that only writes is never quantised unasked.
-    recorded: str | None = None  # the number type that a certificate or a begun batch holds to
+    recorded: str | None = None  # the number type that a certificate or an unfinished batch requires
 
 
 class ModelFiles:
-    """Opening it reads no weights."""
+    """A model that we load from files. Creating this object fetches the files, but loads no weights."""
 
     def __init__(self, name: str, revision: str | None, device: Device, dtype: Dtype, use: Use) -> None:
         self.name = name
@@ -155,7 +155,7 @@ class ModelFiles:
 
 
 def _suits_int8(config: Any) -> bool:
-    """Experts would stay in float32, and with any attention but ours, neighbours would move a score."""
+    """Whether int8 suits the model. Experts would stay in float32, and only our attention isolates neighbours."""
     text = config.get_text_config()
     has_experts = any(
         getattr(text, name, None) for name in ("num_experts", "num_local_experts", "n_routed_experts")
@@ -196,17 +196,19 @@ class CallersModel:
         self.number_type = dtype_name(self.dtype)
         if dtype != "auto" and dtype_name(dtype) != self.number_type:
             raise InputError(
-                f"dtype={dtype_name(dtype)} conflicts with the loaded model's {self.number_type}"
+                f"dtype={dtype_name(dtype)} conflicts with the loaded model's {self.number_type}; leave it out"
             )
         if device != "auto" and choose_device(device) != self.device:
-            raise InputError(f"device={device} conflicts with the loaded model, which is on {self.device}")
+            raise InputError(
+                f"device={device} conflicts with the loaded model, which is on {self.device}; leave it out"
+            )
         check_device(self.device)
         self.check()
         settle(model, self.device)
 
     @property
     def digest(self) -> str:
-        """Not remembered, since the caller may train the model between two calibrations."""
+        """A hash of the weights. It is not cached, since the caller may train the model between two calibrations."""
         settings = {key: value for key, value in self.config.to_dict().items() if key != "_name_or_path"}
         digest = hashlib.sha256(repr((settings, self.config._attn_implementation)).encode())
         digest.update(adapters_in_use(self._model).encode())
@@ -221,11 +223,13 @@ class CallersModel:
             isinstance(each, torch.nn.Dropout) and each.training and each.p for each in self._model.modules()
         )
         if self._model.training or any(drops_out):
-            raise InputError("the model is in training mode, where it drops out at random; call model.eval()")
+            raise InputError(
+                "the model is in training mode, where dropout makes its states random; call model.eval()"
+            )
         check_adapters(self._model)
 
     def stamp(self) -> object:
-        """Quicker than the digest, and changed by training, by loading weights and by switching adapters."""
+        """Give a cheap stand-in for the digest, which changes with training, new weights or a switch of adapters."""
         tensors = [tensor.detach() for tensor in self._model.parameters() if not tensor.is_meta]
         # Writing to a tensor's `data` does not count as a new version of it, so a few values are looked at too.
         samples = [
@@ -243,13 +247,13 @@ class CallersModel:
 
 
 def _hooks(module: Any) -> list[Any]:
-    """Those with which accelerate brings a module's inputs and weights to one device."""
+    """List the hooks with which accelerate brings a module's inputs and weights to one device."""
     hook = vars(module).get("_hf_hook")
     return [each for each in getattr(hook, "hooks", [hook]) if hasattr(each, "execution_device")]
 
 
 def _input_device(model: Any) -> torch.device:
-    """Offloaded weights are on the meta device between passes."""
+    """Find the device for the inputs. An offloaded model's own `device` is meta between passes."""
     if model.device.type != "meta":
         return torch.device(model.device)
     for module in model.modules():
@@ -286,7 +290,7 @@ def load_tokenizer(tokenizer: Any, revision: str | None = None) -> Any:
             return _from_tekken(folder / TEKKEN)
         options = {"mistral_format": False} if (folder / TEKKEN).exists() else {}
         loaded = AutoTokenizer.from_pretrained(folder, trust_remote_code=False, **options)
-    if len(loaded) <= len(loaded.all_special_ids):  # What transformers makes of a folder without one.
+    if len(loaded) <= len(loaded.all_special_ids):  # transformers gives this for a folder with no tokenizer.
         raise ModelError(f"'{tokenizer}' holds no tokenizer; pass tokenizer=")
     return loaded
 
@@ -295,7 +299,7 @@ def _from_tekken(path: Path) -> Any:
     from transformers.integrations.mistral.tokenizer import convert_tekken_tokenizer
 
     tokenizer: Any = convert_tekken_tokenizer(str(path))
-    tokenizer.add_bos_token = True  # Mistral's own tokenizer does, and the converted one would not.
+    tokenizer.add_bos_token = True  # Mistral's own tokenizer adds it, and the converted one would not.
     return tokenizer
 
 

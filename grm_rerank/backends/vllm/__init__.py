@@ -15,7 +15,7 @@ def extend_engine() -> None:
 
     try:
         internals.install()
-    except (ImportError, AttributeError) as error:  # Raised, it would keep the engine from starting.
+    except (ImportError, AttributeError) as error:  # Raising would keep the engine from starting.
         logging.getLogger(__name__).warning("grm-rerank cannot score in this release of vLLM: %s", error)
 
 

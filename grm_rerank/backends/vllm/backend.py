@@ -15,7 +15,7 @@ from grm_rerank.backends.vllm.wire import MAX_TEXTS, MAX_TOKENS, PLUGIN, VERSION
 from grm_rerank.errors import ModelError, first_line, needs_extra
 from grm_rerank.records.base import Array
 
-# Longer than a block of the prefix cache, with unlike ends.
+# This text is longer than a block of the prefix cache, and its two ends differ.
 _TEXT = f"Rivers run down to the salty sea.{' And so on.' * 30} Seven times eight makes fifty-six."
 _SPAN_TOKENS = 6
 
@@ -23,12 +23,12 @@ API_KEY = "GRM_RERANK_SCORER_API_KEY"
 
 
 class Engine(Protocol):
-    """One in this process, or behind a URL."""
+    """A vLLM engine, in this process or behind a URL."""
 
     def greet(self) -> Greeting: ...
 
     def read(self, order: Order) -> str:
-        """The packed reply. Whatever happens, nothing of the order stays in the engine."""
+        """Run an order and give the packed reply. Whatever happens, nothing of the order stays in the engine."""
 
 
 class VLLMBackend:
@@ -37,17 +37,17 @@ class VLLMBackend:
         self.greeting = engine.greet()
         self.model = self.greeting.model
         self.tokenizer = SimpleNamespace(backend_tokenizer=Tokenizer.from_str(self.greeting.tokenizer))
-        self.keeps_contexts = False  # It may be the very engine that is writing.
+        self.keeps_contexts = False  # This engine may be the one that is writing the answer.
         self.pass_tokens = 1024 if self.model.device == "cpu" else 16_384
 
     def digest(self) -> str:
         return self.engine.greet().digest
 
     def load(self, layers: Sequence[int], *, head: bool) -> None:
-        """The engine has the whole model."""
+        """Do nothing, since the engine already has the whole model."""
 
     def forget_contexts(self) -> None:
-        """The prefix cache is the engine's, and its other clients' too."""
+        """Do nothing, since the prefix cache belongs to the engine, whose other clients share it."""
 
     def read(
         self, requests: Sequence[Request], layers: Sequence[int], vectors: Array | None = None
@@ -98,7 +98,7 @@ def try_out(backend: Backend) -> None:
     if not all(np.linalg.norm(found - expected) < tolerance for found, expected in pairs):
         raise ModelError(
             "this vLLM engine gives other states for the same text when it is read again, so scores would be "
-            "wrong; score with a model of its own"
+            "wrong; load the scorer with transformers instead"
         )
 
 
@@ -132,7 +132,7 @@ class RemoteEngine:
     def read(self, order: Order) -> str:
         found = self._ask(self.client.post, f"{PLUGIN}/states", body=order.model_dump(mode="json"))
         if not isinstance(found, dict) or found.get("digest") != self._digest:
-            raise ModelError(f"{self.name} now serves other weights than at first; make the reranker again")
+            raise ModelError(f"{self.name} now serves other weights than at first; create the reranker again")
         return str(found["numbers"])
 
     def _no_plugin(self) -> ModelError:

@@ -26,7 +26,7 @@ _FINAL_NORMS = ("norm", "final_layernorm", "final_layer_norm", "ln_f", "norm_f")
 
 
 def check_engine(config: Any) -> None:
-    """Refuse one in which no single worker sees each token's whole state in each step."""
+    """Refuse an engine in which no single worker sees each token's whole state in each step."""
     try:
         unfit = _unfit_settings(config)
     except AttributeError as error:
@@ -36,7 +36,7 @@ def check_engine(config: Any) -> None:
     if found := [name for name, applies in unfit.items() if applies]:
         raise ModelError(
             f"states cannot be read in a vLLM engine with {found[0]}; start it without that "
-            "(tensor_parallel_size works), or score with a model of its own"
+            "(tensor_parallel_size works), or load the scorer with transformers"
         )
 
 
@@ -64,7 +64,7 @@ class _Mark(NamedTuple):
 def marked(order: Order, text: int, ticket: str, config: Any) -> tuple[Any, Any]:
     """The prompt and sampling parameters that take a text through the engine.
 
-    One with no whole block to share may stop after its deepest layer. The keys and values that it leaves for the
+    A text with no whole block to share may stop after its deepest layer. The keys and values that it leaves for the
     later layers are then wrong, so a salt hides its blocks from all other orders.
     """
     from vllm import SamplingParams
@@ -85,7 +85,7 @@ def marked(order: Order, text: int, ticket: str, config: Any) -> tuple[Any, Any]
 
 
 def _mark_of(parameters: Any) -> _Mark | None:
-    """Any client of `vllm serve` can set `extra_args`, so their form is not taken on trust."""
+    """Give a request's mark, if it has one. Any client of `vllm serve` can set `extra_args`, so they are checked."""
     match (getattr(parameters, "extra_args", None) or {}).get(PLUGIN):
         case [str(ticket), int(text), int(cacheable), int(depth)] if min(text, cacheable, depth) >= 0:
             return _Mark(ticket, text, cacheable, depth)
@@ -103,7 +103,7 @@ def install() -> None:
 
 
 def limited(look_up: Callable[..., Any]) -> Callable[..., Any]:
-    """The prefix cache's look-up, which now serves a marked text no more than its mark allows."""
+    """Wrap the prefix cache's look-up, so that it serves a marked text no more than its mark allows."""
     signature = inspect.signature(look_up)
 
     @wraps(look_up)
@@ -132,7 +132,7 @@ class _Shortened:
 
 
 def _answer_call(worker: Any, name: str, *arguments: str) -> dict[str, str]:
-    """An error is returned: raised in one of several workers, it would leave the others' replies unread."""
+    """Handle a call in a worker. Errors are returned, as raising would leave the other workers' replies unread."""
     try:
         if not hasattr(worker, "grm_rerank_tap"):
             worker.grm_rerank_tap = _Tap(worker)
@@ -149,7 +149,7 @@ def value_of(replies: list[dict[str, str]]) -> str:
 
 
 def check_awake(is_sleeping: bool) -> None:
-    """Asleep, it has no weights to look at, and would keep a text waiting for ever."""
+    """Refuse a sleeping engine, which has no weights to look at and would keep a text waiting for ever."""
     if is_sleeping:
         raise ModelError("the vLLM engine is asleep or paused; wake it first")
 
@@ -255,7 +255,7 @@ class _Tap:
 
     @contextmanager
     def _failing_alone(self) -> Iterator[None]:
-        """Where vLLM is not as we know it, our orders fail, and the engine goes on for its other clients."""
+        """Fail only our orders if vLLM is not as we expect, so that the engine goes on for its other clients."""
         try:
             yield
         except Exception as error:  # noqa: BLE001
@@ -296,7 +296,7 @@ class _Tap:
         return []
 
     def _without_adapters(self) -> AbstractContextManager[Any]:
-        """A LoRA head would give our rows the adapters of the step's requests."""
+        """Switch off a LoRA head, which would apply the adapters of the step's requests to our rows."""
         if self._lora is None:
             return nullcontext()
         return patch.object(self._lora, "add_lora_logits", lambda logits, *_, **__: logits)
@@ -318,7 +318,7 @@ class _Tap:
         return patch.object(runner, name, prepared)
 
     def _on_state(self, layer: int, add: Callable[[Any], None]) -> Any:
-        """Most layers return two parts, and leave it to the next norm to add them up. So that is where we look."""
+        """Hook `add` to a layer's output. Most layers return two parts that the next norm adds, so hook that norm."""
 
         def at_final_norm(norm: Any, inputs: Any, output: Any) -> None:  # as in transformers
             add(output[0] if isinstance(output, tuple) else output)

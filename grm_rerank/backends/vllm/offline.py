@@ -1,4 +1,4 @@
-"""Orders to a `vllm.LLM` in this process."""
+"""Run orders on a `vllm.LLM` in this process."""
 
 import threading
 from typing import Any
@@ -13,7 +13,7 @@ _LOCKS: WeakKeyDictionary[Any, threading.RLock] = WeakKeyDictionary()
 
 
 def lock_of(llm: Any) -> threading.RLock:
-    """An `LLM` hands whoever drives it whatever has finished, another thread's requests too."""
+    """Give the lock for an `LLM`. Without it, one thread could be handed another's finished requests."""
     return _LOCKS.setdefault(llm, threading.RLock())
 
 
@@ -59,7 +59,7 @@ class OfflineEngine:
         return internals.value_of(self.llm.collective_rpc(PLUGIN, args=arguments))
 
     def _run(self, ticket: str, order: Order) -> None:
-        """`LLM.generate`, if interrupted, would leave our texts to turn up among the caller's next results."""
+        """Step the engine by hand. An interrupted `LLM.generate` would leave our texts in the caller's results."""
         engine = self.llm.llm_engine
         waiting = {f"{ticket}-{text}": text for text in range(len(order.requests))}
         try:

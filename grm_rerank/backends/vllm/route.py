@@ -39,7 +39,7 @@ class _BusyError(Exception):
 
 
 class _Reply(StreamingResponse):
-    """Sent in pieces, and `done` only after the last, so that slow readers count among those held."""
+    """A reply sent in pieces. It calls `done` only after the last, so slow readers count towards `MAX_HELD`."""
 
     def __init__(self, content: dict[str, Any], done: Callable[[], None]) -> None:
         body = to_json(content)
@@ -115,7 +115,7 @@ class Endpoints:
         self._held -= 1
 
     async def _greet(self) -> Greeting:
-        """Asking holds the engine up for a moment, so it is done only now and then. Weights can be reloaded."""
+        """Give the engine's greeting. Asking stalls it, so this is cached, but briefly: weights can be reloaded."""
         internals.check_engine(self._engine.vllm_config)
         internals.check_awake(await self._engine.is_sleeping())
         async with self._asking:
@@ -182,7 +182,7 @@ def _checked(body: bytes, greeting: Greeting) -> Order:
 
 
 async def _while_connected(request: Request, work: Awaitable[str]) -> str:
-    """A handler would otherwise go on after its client has left."""
+    """Await `work`, but cancel it if the client leaves. A handler would otherwise go on."""
     working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
     try:
         await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)

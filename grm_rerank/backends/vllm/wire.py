@@ -54,14 +54,14 @@ class Order(Record):
         )
 
     def matrix(self, width: int) -> Array | None:
-        """A row for each vector."""
+        """Unpack the vectors, if there are any, into a matrix with a row for each."""
         return None if self.vectors is None else unpack(self.vectors).reshape(-1, len(self.layers) * width)
 
     def check(self, engine: Greeting) -> None:
-        """Nothing that passes can harm the engine."""
+        """Refuse any order that could harm the engine."""
         model = engine.model
         if len(set(self.layers)) < len(self.layers) or not 0 < max(self.layers, default=0) <= model.depth:
-            raise InputError(f"layers must differ, and lie from 1 to {model.depth}")
+            raise InputError(f"layers must differ from each other, and lie from 1 to {model.depth}")
         if sum(len(request.tokens) for request in self.requests) > MAX_TOKENS:
             raise InputError(f"the limit is {MAX_TOKENS:,} tokens in a request")
         for request in self.requests:
@@ -73,12 +73,14 @@ class Order(Record):
         try:
             matrix = self.matrix(model.width)
         except ValueError:
-            raise InputError("vectors must be base64 of float32, layers times width of them each") from None
+            raise InputError(
+                "vectors must be base64 of float32, with layers * width numbers in each"
+            ) from None
         if matrix is not None and not (0 < len(matrix) <= MAX_VECTORS and np.isfinite(matrix).all()):
             raise InputError(f"there must be 1 to {MAX_VECTORS} vectors, all finite")
 
     def results(self, packed: str, width: int) -> list[Result]:
-        """The reply holds every span's state, and then every predicted token's log-probability."""
+        """Unpack a reply, which holds every span's state and then every predicted token's log-probability."""
         numbers = unpack(packed)
         counts = [len(request.pooled) for request in self.requests]
         lengths = [stop - start for request in self.requests for start, stop in request.predicted]
@@ -98,7 +100,7 @@ def most_spans(layers: Sequence[int], model: ModelFacts) -> int:
 
 
 def first_needed(request: Request) -> int:
-    """The tokens before this one may come from vLLM's prefix cache, which keeps no states."""
+    """Give the first token whose state is needed. Only earlier ones may come from the prefix cache, which has none."""
     return min([span.start for span in request.pooled] + [span.start - 1 for span in request.predicted])
 
 

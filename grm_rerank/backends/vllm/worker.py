@@ -39,7 +39,7 @@ class Piece(NamedTuple):
 class _InAStep:
     tokens: Tensor  # of all its rows
     expected: dict[int, Tokens] = field(default_factory=dict)  # by their first row
-    spans: list[int] = field(default_factory=list)  # that it holds a part of
+    spans: list[int] = field(default_factory=list)  # the spans that the step holds a part of
     rows: Tensor = field(init=False)
     owners: Tensor = field(init=False)  # each row's place in `spans`
     sums: dict[int, Tensor] = field(default_factory=dict)  # by layer
@@ -48,7 +48,7 @@ class _InAStep:
 
 
 class Pooling:
-    """The sums are kept in the host's memory. Of several workers, which all see the same states, one `keeps` them.
+    """Sums an order's states in the host's memory. All workers see the same states, so only one `keeps` them.
 
     Nothing is fetched from the device until a step's end, so its layers never wait for us.
     """
@@ -69,7 +69,7 @@ class Pooling:
 
     @contextmanager
     def failing_alone(self) -> Iterator[None]:
-        """An error that left a step would end the engine, for all its clients."""
+        """Fail only this order on an error. One that escaped a step would end the engine for all its clients."""
         try:
             yield
         except Exception as error:  # noqa: BLE001
@@ -84,7 +84,7 @@ class Pooling:
             # An engine that looks ahead may add tokens of its own.
             stop = max(start, min(scheduled, len(request.fed)))
             if start > first:
-                self.fail("it took tokens that must be read from a cache")
+                self.fail("it took tokens from a cache, though their states are needed")
             step.expected[row] = request.tokens[start:stop]
             self._read_up_to[text] = max(first, stop)
             for span, (begin, end) in enumerate(request.pooled, self._first_span[text]):
@@ -100,14 +100,14 @@ class Pooling:
 
     @torch.inference_mode()
     def add(self, layer: int, hidden: Tensor) -> None:
-        """`hidden` has a row for each of the step's tokens."""
+        """Add up one layer's states for each span. `hidden` has a row for each of the step's tokens."""
         if step := self._step:
             states = hidden[step.rows].float()
             sums = states.new_zeros(len(step.spans), states.shape[1])
             step.sums[layer] = sums.index_add_(0, step.owners, states)
 
     def end_step(self, final: Tensor, logits_of: Callable[[Tensor], Tensor | None]) -> None:
-        """Each worker holds a part of the LM head, so all must make the same calls, though one has failed."""
+        """Collect the step's results. Workers share the LM head, so all must call it alike, even after a failure."""
         step, self._step = self._step, None
         if step is None:
             return
@@ -130,7 +130,7 @@ class Pooling:
         if unseen := set(self.layers) - set(step.sums):
             raise ModelError(
                 f"layer {min(unseen)} showed no state. Try enforce_eager=True; if it still shows none, this "
-                "architecture fuses its norms, and needs a single worker or a model of its own"
+                "architecture fuses its norms, and needs a single worker or a scorer loaded with transformers"
             )
         self._sums[step.spans] += torch.stack([step.sums[layer] for layer in self.layers], dim=1).cpu()
 
@@ -155,7 +155,7 @@ class Pooling:
 
 
 def folder_of(name: str, revision: str | None) -> Path | None:
-    """None for a model that is streamed from elsewhere."""
+    """Find the model's folder, or give None for a model that is streamed from elsewhere."""
     if Path(name).is_dir():
         return Path(name)
     try:
@@ -166,7 +166,7 @@ def folder_of(name: str, revision: str | None) -> Path | None:
 
 
 def digest_of(facts: ModelFacts, folder: Path | None, model: Any) -> str:
-    """The files speak for weights that the engine has repacked, and the tensors for those changed in place."""
+    """Hash samples of the files, which cover repacked weights, and of the tensors, which show changes in place."""
     digest = hashlib.sha256(repr(("vllm", facts.name, facts.revision, facts.number_type)).encode())
     digest.update(_bytes_of_files(folder) if folder else b"")
     last_rows = [each.detach()[(-1,) * (each.dim() - 1)] for each in model.parameters() if each.numel()]
@@ -177,7 +177,7 @@ def digest_of(facts: ModelFacts, folder: Path | None, model: Any) -> str:
 
 @cache
 def _bytes_of_files(folder: Path) -> bytes:
-    """Read once: on a network's disk that takes long, and weights that are reloaded show in the tensors."""
+    """Sample the files' bytes only once: it is slow on a network disk, and reloaded weights show in the tensors."""
     samples = []
     for path in sorted([*folder.glob("config.json"), *folder.glob("*.safetensors")]):
         size = path.stat().st_size
@@ -189,7 +189,7 @@ def _bytes_of_files(folder: Path) -> bytes:
 
 
 def _fetched(rows: list[Tensor]) -> Iterator[list[float]]:
-    """In one transfer from each device, since each makes the engine wait."""
+    """Fetch the rows in one transfer from each device, since each transfer makes the engine wait."""
     for _, group in groupby(rows, lambda row: row.device):
         own = list(group)
         raw = torch.cat([row.contiguous().view(torch.uint8) for row in own]).cpu()
