@@ -1,4 +1,4 @@
-"""Adapters to frameworks, each of which needs its pip extra. Here is what they share."""
+"""Adapters to frameworks, each of which needs its pip extra. This module holds what they share."""
 
 from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import aclosing, closing
@@ -24,7 +24,7 @@ LogPath: TypeAlias = str | PathLike[str] | None
 
 
 class Gate:
-    """A reranker with a gate's policy. To it, no context is an empty one, which backs nothing."""
+    """A reranker with a gate's policy. It treats a missing context as an empty one, which backs nothing."""
 
     def __init__(
         self,
@@ -37,7 +37,7 @@ class Gate:
         include_rejected: bool = False,
         **options: Any,
     ) -> None:
-        """`options` are those of a `Policy`."""
+        """`options` are passed to `Policy`."""
         self.reranker, self._options, self._include_rejected = reranker, options, include_rejected
         self.policy = Policy(
             Terms("single", threshold, second_opinion=second_opinion),
@@ -52,11 +52,11 @@ class Gate:
         return reading_ahead(self.reranker, question, context=context or [])
 
     def watch(self, question: Any, draft: Draft, context: Any) -> None:
-        """Of a reply that has gone on as it was."""
+        """Judge in the background a reply that has already been passed on unchanged."""
         self.watcher.watch(self.policy, question, draft, context=context or [])
 
     def outcome(self, question: Any, draft: Draft, context: Any, *, is_structured: bool = False) -> Outcome:
-        """Of a reply that is whole, and cannot be written again."""
+        """Judge a complete reply that cannot be retried, and record the verdict."""
         policy = self.policy.for_structured if is_structured else replace(self.policy, retries=0)
         outcome = reply(self.reranker, policy, question, lambda _: [draft], context=context or [])
         if outcome.pick is not None:
@@ -64,7 +64,7 @@ class Gate:
         return outcome
 
     def cleared(self, question: Any, write: Any, context: Any) -> Generator[str | Pick, None, None]:
-        """The text that may be shown of a stream, and last its verdict."""
+        """Yield the text of a stream that may be shown, and then its verdict."""
         with closing(self.reranker.gate_stream(question, write, **self._streaming(context))) as stream:
             yield from stream
         yield self._recorded(question, context, stream.pick)
@@ -91,7 +91,7 @@ class Gate:
 
 
 def explained(pick: Pick) -> str:
-    """A metric's reason. An answer that no gate has judged must not pass for one that claims nothing."""
+    """Give a metric's reason. Fail if no gate judged the claims, or the answer would seem to claim nothing."""
     if pick.reason == "uncertified":
         raise InputError(f"the gate judged nothing: {pick.notice}")
     if pick.ranking and not pick.sentences:

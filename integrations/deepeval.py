@@ -28,9 +28,9 @@ class SupportedShare(BaseMetric):  # type: ignore[misc]
     ) -> None:
         check_options(threshold=threshold)
         check_options(threshold=claim_threshold)
-        # deepeval copies a metric by the attributes that are named as its arguments.
+        # deepeval copies a metric by reading the attributes that have the names of its arguments.
         self.reranker, self.threshold, self.claim_threshold = reranker, threshold, claim_threshold
-        # And it caches results by this name.
+        # deepeval caches results by this name.
         self.evaluation_model = f"grm-rerank {identity_of(reranker)}, claims at {claim_threshold}"
 
     @property

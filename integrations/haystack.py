@@ -170,12 +170,12 @@ def _as_draft(message: ChatMessage) -> Draft:
 
 
 def _saying(message: ChatMessage, outcome: Outcome) -> ChatMessage:
-    """Beside a call, a provider must get its reasoning and its signatures back."""
+    """Give the message with only what passed. A call keeps the reasoning and signatures that its provider needs."""
     calls, reasoning = (message.tool_calls, message.reasoning) if outcome.keeps_calls else (None, None)
     is_whole = outcome.text == "".join(message.texts) and reasoning == message.reasoning
     if is_whole and not message.meta.get("annotations"):
         return message
-    meta = {  # The rest may spell out what is held back.
+    meta = {  # The other fields may reveal what is held back.
         name: value
         for name, value in message.meta.items()
         if name in _HARMLESS or (calls and is_for_the_provider(name))

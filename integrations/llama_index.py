@@ -27,7 +27,7 @@ __all__ = ["GatedQueryEngine"]
 
 
 class GatedQueryEngine(BaseQueryEngine):
-    """Gives `engine`'s response if its source nodes bear it out, and else `fallback`.
+    """Gives `engine`'s response if its source nodes bear it out, and otherwise `fallback`.
 
     `metadata["grm_rerank"]` holds the pick, less the ranking. A stream is read to its end before it is judged,
     unless `thinking` is given and `unsupported` is not "refuse": then each sentence goes on as it is cleared.
@@ -127,7 +127,7 @@ class GatedQueryEngine(BaseQueryEngine):
         return gated if self._streams(response) else await gated.get_response()
 
     def _watched(self, query: QueryBundle, response: RESPONSE_TYPE) -> RESPONSE_TYPE:
-        """The same response. A stream is judged as far as it was read, once its reader is done."""
+        """Pass the response on unchanged. A stream is judged as far as it was read, once its reader is done."""
 
         def watch(text: str) -> None:
             self._judge.watch(query.query_str, Draft(text), _passages(response))
@@ -197,14 +197,14 @@ def _text(response: RESPONSE_TYPE) -> str:
 
 
 def _passages(response: RESPONSE_TYPE) -> list[str]:
-    """As the LLM saw them, and where they are from."""
+    """Give the passages as the LLM saw them, with the addresses that they came from."""
     return [
         with_addresses(node.get_content(MetadataMode.LLM), node.metadata) for node in response.source_nodes
     ]
 
 
 def _corrected(query: QueryBundle, correction: Correction) -> QueryBundle:
-    """It retrieves what the question itself does."""
+    """Add the correction to the query, but keep retrieving by the original question."""
     return replace(
         query, query_str=correction.after(query.query_str), custom_embedding_strs=query.embedding_strs
     )

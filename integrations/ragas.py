@@ -18,7 +18,7 @@ with needs_extra("ragas"):
 class SupportedShare(BaseMetric, SingleTurnMetric):  # type: ignore[misc]
     """The share of a response's claims that its contexts back. With no claim it is NaN, as in ragas's own.
 
-    It is one of `ragas.metrics.collections`, with `score`, `ascore` and their batches. It also goes into `evaluate`.
+    It is a `ragas.metrics.collections` metric, with `score`, `ascore` and their batches. It also works in `evaluate`.
     """
 
     def __init__(self, reranker: Reranker, *, claim_threshold: float | None = None) -> None:
@@ -29,7 +29,7 @@ class SupportedShare(BaseMetric, SingleTurnMetric):  # type: ignore[misc]
         self.reranker, self.claim_threshold = reranker, claim_threshold
 
     def init(self, run_config: Any) -> None:
-        """The reranker is ready."""
+        """Do nothing, since the reranker is already loaded."""
 
     async def ascore(self, user_input: str, response: str, retrieved_contexts: list[str]) -> MetricResult:
         pick = await self.reranker.acheck(

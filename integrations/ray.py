@@ -65,13 +65,13 @@ def pick_dataset(
     batch_size: int = 64,
     unsupported: Unsupported = "refuse",
 ) -> ray.data.Dataset:
-    """The same rows in the same order, each with a `pick` column, or for a bad row an `error`.
+    """Give the same rows in the same order, each with a `pick` column, or an `error` if the row is bad.
 
     `num_cpus` and `num_gpus` are for each actor. Leave some CPU unclaimed, or reading will wait for ever.
     """
     check_options(threshold=threshold, key=key, task=task, unsupported=unsupported)
     if direction is not None and not isinstance(direction, Direction):
-        direction = Direction.load(direction)  # Here, since the other machines may not have the file.
+        direction = Direction.load(direction)  # Load it here: other machines may not have the file.
     if model is None and direction is not None and direction.model_is_local:
         model = model_of(direction)
     loading = {"model": model, "task": task, "direction": direction, "device": device, "dtype": dtype}
@@ -115,7 +115,7 @@ class _Picker:
         )
 
     def _query(self, row: dict[str, Any]) -> Query | GrmError:
-        # Arrow gives every row's mapping the keys of all, in an order of its own, and pads it with None.
+        # Arrow gives each row's mapping the keys of all rows, in its own order, and fills the missing ones with None.
         tidied = {
             name: {label: value[label] for label in sorted(value) if value[label] is not None}
             if isinstance(value, dict)

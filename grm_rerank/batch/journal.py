@@ -31,7 +31,7 @@ class Output:
 
     @classmethod
     def named(cls, path: Path, wanted: OutputFormat | None) -> Self:
-        """The format is the one that the name says, or else JSON Lines."""
+        """Use the `wanted` format, or else the one that the file's suffix names, or else JSON Lines."""
         suffix = path.suffix.lower()
         if wanted is None and suffix in _NOT_WRITTEN:
             raise InputError(f"cannot write a {suffix} file; name a .jsonl, .csv, .xlsx or .parquet one")
@@ -52,7 +52,7 @@ class Output:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Keep other runs off it."""
+        """Lock the output against other runs, and remove any drafts that an earlier run left."""
         for path in sorted(self.files):
             check_writable(path)
         try:
@@ -62,7 +62,7 @@ class Output:
                 yield
         except OSError as error:
             raise GrmError(
-                f"cannot write {self.path}: {error.strerror}. The same command goes on from there"
+                f"cannot write {self.path}: {error.strerror}. Fix that, and run the same command to resume"
             ) from error
 
     def _beside(self, ending: str) -> Path:
@@ -81,7 +81,7 @@ def not_ours(path: Path) -> InputError:
 
 
 def as_value(cell: Any) -> Any:
-    """What the input itself held: a number and not its digits, and text with its spaces."""
+    """Give a cell's value as the input held it: a number stays a number, and text keeps its spaces."""
     if isinstance(cell, Shown | Unreadable):
         cell = cell.held.value
     if isinstance(cell, str):
@@ -99,7 +99,7 @@ def as_text(cell: Any) -> str:
 
 
 def encodable(text: str) -> str:
-    """JSON can hold half an emoji, and UTF-8 cannot."""
+    """Escape lone surrogates (half an emoji), which JSON can hold and UTF-8 cannot."""
     return text.encode(errors="backslashreplace").decode()
 
 
@@ -111,7 +111,7 @@ def encoded(row: QueryRow, outcome: Pick | GrmError, gate: str | None) -> bytes:
 
 
 def _own_columns(row: QueryRow) -> Line:
-    """A column in which the rows of one question differ becomes a list, as `ids` is."""
+    """Give the input's own columns. A column that differs among a question's rows becomes a list, like `ids`."""
     cells = [as_value(each.own_cells) for each in row.rows]
     columns: Line = {}
     for name in dict.fromkeys(name for each in cells for name in each):
@@ -127,7 +127,7 @@ def _own_columns(row: QueryRow) -> Line:
 
 
 def _finite(value: Any) -> Any:
-    """JSON has no NaN."""
+    """Replace NaN and infinity with None, since JSON has neither."""
     if isinstance(value, dict):
         return {str(name): _finite(each) for name, each in value.items()}
     if isinstance(value, list | tuple):
@@ -136,7 +136,7 @@ def _finite(value: Any) -> Any:
 
 
 def whole_lines(journal: Path) -> Iterator[Line]:
-    """All but a last one that was torn. Their rows must rise."""
+    """Yield the journal's lines, except a half-written last one. Fail unless their row numbers rise."""
     last = 0
     with journal.open("rb") as file:
         for text in file:
@@ -157,7 +157,7 @@ def mend_end(journal: Path) -> None:
 
 
 def done_rows(journal: Path, rows: Iterator[QueryRow], *, begun_by: int) -> Iterator[tuple[QueryRow, Line]]:
-    """Each question that is done, with its line."""
+    """Yield each question that is done, with its line in the journal."""
     is_first_release = begun_by == 1
     row, previous = next(rows, None), None
     for line in whole_lines(journal):
@@ -166,7 +166,7 @@ def done_rows(journal: Path, rows: Iterator[QueryRow], *, begun_by: int) -> Iter
             yield row, {}
             row = next(rows, None)
         if is_first_release and (row is None or line["row"] < row.number):
-            continue  # It also took a total or a code fence for a row.
+            continue  # The first release also mistook a total or a code fence for a row.
         if row is None or line["row"] != row.number or not (is_first_release or line.get("id") == row.id):
             raise not_ours(journal)
         yield row, line

@@ -1,4 +1,4 @@
-"""`<out>.run`: what a batch was begun with, and how to get back to that."""
+"""The file `<out>.run`, which records a batch's settings, and advice for a resumed run whose settings differ."""
 
 import json
 import shlex
@@ -20,7 +20,7 @@ from grm_rerank.records.defaults import AUTO, DEFAULT_MODEL, OutputFormat, Unsup
 
 VERSION = 4
 ACCEPT = "give --accept-new-scores"
-_EARLIER_DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"  # when records did not name theirs
+_EARLIER_DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"  # the default before records named a model
 _OF_SCORES = ("model", "dtype", "device", "task", "direction")
 
 
@@ -35,10 +35,10 @@ class Difference(NamedTuple):
 
 
 class RunRecord(Record):
-    """`input`, `model`, `direction`, `directions`, `labels` and `table` hold digests."""
+    """A batch's settings. `input`, `model`, `direction`, `directions`, `labels` and `table` hold digests."""
 
     version: Literal[4] = 4
-    begun_by: int = VERSION  # the version of the record that it was begun with
+    begun_by: int = VERSION  # the record's version when the batch was begun
     input: str
     model: str
     model_name: str | None
@@ -54,15 +54,15 @@ class RunRecord(Record):
     joining: Joining
     unsupported: Unsupported
     format: OutputFormat
-    directions: dict[str, str] = Field(default_factory=dict)  # of each task that has judged a row
-    table: str | None = None  # once the journal has been made into one
+    directions: dict[str, str] = Field(default_factory=dict)  # one for each task that has judged a row
+    table: str | None = None  # set once the journal has been made into a table
 
     def save(self, path: Path) -> None:
         write_atomically(path, self.model_dump_json().encode())
 
 
 def load_record(path: Path, today: RunRecord) -> RunRecord | None:
-    """One of any version, if there is one."""
+    """Load a record of this version or an earlier one. Give None if the file is absent or empty."""
     if not has_content(path):
         return None
     try:
@@ -70,14 +70,14 @@ def load_record(path: Path, today: RunRecord) -> RunRecord | None:
         if "version" not in fields:
             fields = _from_version_2(fields if "directions" in fields else _from_version_1(fields, today))
         if fields["version"] <= VERSION:
-            return RunRecord(**fields | {"version": VERSION})  # The third has the same fields.
+            return RunRecord(**fields | {"version": VERSION})  # Version 3 has the same fields.
     except (ValueError, TypeError, KeyError):
         raise not_ours(path) from None
-    raise InputError(f"{path} is of a batch that a newer grm-rerank began; finish it with that one")
+    raise InputError(f"{path} belongs to a batch that a newer grm-rerank began; upgrade to finish it")
 
 
 def check_default_model(path: Path) -> None:
-    """Before gigabytes are fetched for a model that cannot finish the batch. `load_record` reports other faults."""
+    """Fail before downloading a default model that cannot finish the batch. `load_record` reports other faults."""
     with suppress(OSError, json.JSONDecodeError, UnicodeError, TypeError, KeyError):
         fields = json.loads(path.read_bytes())
         if fields["model"] and fields.get("model_name") != DEFAULT_MODEL:
@@ -91,7 +91,7 @@ def check_default_model(path: Path) -> None:
 
 
 def begun_number_type(path: Path, device: str) -> str:
-    """What "auto" means for a batch that has been begun on such a device."""
+    """Give the number type that the batch was begun with, if the device is of the same kind. Otherwise give "auto"."""
     with suppress(OSError, ValueError, TypeError, KeyError):
         fields = json.loads(path.read_bytes())
         if device.partition(":")[0] in (AUTO, fields["device"]):
@@ -100,7 +100,7 @@ def begun_number_type(path: Path, device: str) -> str:
 
 
 def _from_version_1(fields: dict[str, Any], today: RunRecord) -> dict[str, Any]:
-    """It has one direction, and does not say whether that is a task's."""
+    """Upgrade a version 1 record, which has one direction and does not say whether that belongs to a task."""
     task = _first_releases_task(today.task)
     directions = {"direction": None, "directions": {task: fields["direction"]}} if task else {}
     return fields | directions | {"begun_by": 1, "task": task, "joining": "always", "unsupported": "refuse"}
@@ -118,14 +118,14 @@ def _first_releases_task(task: str | None) -> str | None:
 
 
 def in_its_terms(today: RunRecord, begun: RunRecord, own: Direction | None) -> RunRecord:
-    """Today's command, as the release that began the batch would have recorded it."""
+    """Give today's command as the release that began the batch would have recorded it."""
     then: dict[str, Any] = {}
     if begun.begun_by < 3 and today.threshold is None and own:
         then["threshold"] = own.threshold
     if begun.begun_by < 3 and today.threshold == 0 and begun.threshold is None:
         then["threshold"] = None
     if begun.begun_by == 3 and begun.threshold is None and own and today.threshold == own.threshold:
-        then["threshold"] = None  # It was certified, and may now have to be given.
+        then["threshold"] = None  # That release applied a certified threshold that may now have to be given.
     if today.joining == "if_named" and begun.joining.startswith("unless"):
         then["joining"] = begun.joining
     if begun.begun_by == 1:

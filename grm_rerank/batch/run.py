@@ -34,8 +34,8 @@ from grm_rerank.records.picks import Pick
 from grm_rerank.records.queries import Query
 from grm_rerank.text.keys import key_name
 
-# Rows are scored in blocks that the input alone decides. A resumed run then rounds exactly as an unbroken one, and
-# gives the same bytes. A block is a few passes' work, so that on a slow machine little is lost with it.
+# Rows are scored in blocks that depend only on the input. A resumed run then rounds exactly as an unbroken one, and
+# gives the same bytes. A block takes only a few passes, so stopping a slow machine loses little work.
 _MOST_ROWS = 32
 _CHARACTERS_FOR_A_TOKEN, _PASSES = 4, 2
 _ATTEMPTS = 3
@@ -47,18 +47,18 @@ class Tally(NamedTuple):
 
 
 class _InputTouchedError(Exception):
-    """What was just read of the input may be of another file than the one that was hashed."""
+    """The input was modified, so the rows just read may not come from the file that was hashed."""
 
 
 @dataclass(frozen=True)
 class Batch:
-    """The caller has the output `held()`."""
+    """A batch to run. The caller must hold the output's lock, with `Output.held()`."""
 
     pipeline: Pipeline
     terms: Terms
     source: list[Path]
     output: Output
-    joining: Joining | None  # if the user has chosen
+    joining: Joining | None  # None unless the user has chosen
     unsupported: Unsupported
     accept_new_scores: bool
     columns: Mapping[str, str]
@@ -66,7 +66,7 @@ class Batch:
     labels: list[str] | None
 
     def run(self, progress: Callable[[int], None]) -> Tally:
-        """`progress` is told how many of the source's rows are done."""
+        """Pick for the rows that are left. `progress` is told how many of the source's rows are done."""
         # If the input is touched, the next attempt's digest tells whether it has changed.
         for _ in range(_ATTEMPTS):
             stamp = self._stamps()
@@ -117,7 +117,7 @@ class Batch:
         return replace(self.terms, task=record.task) if record.begun_by == 1 else self.terms
 
     def _outcomes(self, record: RunRecord, after: int) -> Iterator[tuple[QueryRow, Pick | GrmError]]:
-        """Of the rows that are left, each as soon as it is known."""
+        """Yield the outcome of each row that is left, as soon as it is known."""
         reader, terms = self.pipeline.reader, self._terms(record)
         asked = as_a_step if record.begun_by == VERSION else None
         for block in _blocks(
@@ -134,7 +134,7 @@ class Batch:
 
     def _as_written(self, pick: Pick, record: RunRecord) -> Pick:
         if pick.threshold == 0 and record.threshold is None and record.begun_by < 3:
-            # Its first lines had no threshold, and marked their sentences all the same.
+            # The release that began the batch wrote no threshold, but still marked the sentences.
             marked = [
                 each.model_copy(update={"supported": each.probability >= GATE_THRESHOLD})
                 for each in pick.sentences
@@ -165,7 +165,7 @@ class Batch:
         )
 
     def _claim(self) -> RunRecord:
-        """The record of this run, which is new unless the output has been begun. A refusal changes nothing."""
+        """Give this run's record, which is new unless the output has been begun. A refusal changes no file."""
         today, output = self._today(), self.output
         begun = load_record(output.record, today)
         if begun is None:
@@ -184,7 +184,7 @@ class Batch:
                 raise not_ours(output.journal)
             return self._begin(today)
         changed = list(differences(begun, in_its_terms(today, begun, self.pipeline.own)))
-        if changed and begun.table and not has_content(output.path):  # It was finished, and then removed.
+        if changed and begun.table and not has_content(output.path):  # Its finished table was removed.
             return self._begin(today)
         if {each.what for each in self._unaccepted(changed)} <= {"format"}:
             changed += self._judged_otherwise(begun, its.journal)
@@ -204,7 +204,7 @@ class Batch:
         return record
 
     def _judged_otherwise(self, begun: RunRecord, written: Path) -> list[Difference]:
-        """What an upgrade has changed, though the command is the same."""
+        """List what an upgrade has changed about the judging, though the command is the same."""
         found = list(self._gone_directions(begun))
         if begun.begun_by == 1 and self.pipeline.own and self.pipeline.own.lapsed:
             found.append(Difference("direction's way of counting votes", ACCEPT))
@@ -216,7 +216,7 @@ class Batch:
         return [each for each in changed if not (self.accept_new_scores and each.is_of_scores)]
 
     def _gone_directions(self, begun: RunRecord) -> Iterator[Difference]:
-        """Those that the cache still has are used again."""
+        """Yield a difference for each recorded direction that is gone. Reuse those that the cache still has."""
         for task, digest in begun.directions.items():
             if found := earlier_direction(task, digest):
                 self.pipeline.directions[task] = found
@@ -248,7 +248,7 @@ class Batch:
                     yield Difference("threshold", f"give --threshold {line['threshold'] or 0}")
 
     def _with_directions(self, record: RunRecord) -> RunRecord:
-        """Each is recorded before the first line that it gives, so that the rest can be given by the same."""
+        """Record each new direction before its first line is written, so that a resumed run can use the same one."""
         if unrecorded := self.pipeline.directions.keys() - record.directions.keys():
             added = {task: digest_of(self.pipeline.directions[task]) for task in sorted(unrecorded)}
             record = record.model_copy(update={"directions": record.directions | added})
@@ -264,7 +264,7 @@ class Batch:
 
 
 def _blocks(rows: Iterable[QueryRow], characters: int) -> Iterator[list[QueryRow]]:
-    """Rows that share a context stay together, since a new block would read it again."""
+    """Split the rows into blocks. Rows that share a context stay together, since a new block would read it again."""
     block: list[QueryRow] = []
     size, context = 0, None
     for row in rows:

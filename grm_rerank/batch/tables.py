@@ -1,4 +1,4 @@
-"""The input's own rows, each with its pick beside it, in the format that the output's name says."""
+"""Write a finished batch as CSV, TSV, Excel, Parquet or JSON. A table has the input's rows beside their picks."""
 
 import csv
 import io
@@ -49,7 +49,7 @@ _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _NUMBER = re.compile(r"[+-]?\d+(?:[.,]\d+)*(?:e[+-]?\d+)?%?", re.IGNORECASE)
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_CHARACTERS, _MOST_DIGITS = 1_048_576, 16_384, 32_767, 15
-# What XML cannot hold, and an underscore that Excel would take to begin such a character's escape.
+# Characters that XML cannot hold, and an underscore that Excel would read as the start of an escape.
 _ESCAPED = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 _INSTEAD = "write .csv, .parquet or .jsonl"
 
@@ -60,7 +60,7 @@ _MISFITS = (pyarrow.ArrowException, OverflowError, TypeError)
 
 @dataclass(frozen=True)
 class Table:
-    """Nothing is held: each pass reads the source again."""
+    """The input's rows. They are not kept in memory, so each pass reads the source again."""
 
     source: list[Path]
     columns: Mapping[str, str]
@@ -75,7 +75,7 @@ class Table:
 
     @cached_property
     def pick_names(self) -> list[str]:
-        """An input that was itself an output keeps its earlier picks."""
+        """Name the pick's columns so that they clash with none of the input's, which may hold earlier picks."""
         taken = {str(name).casefold() for name in self.own_names}
         choices = ([f"pick{'' if n == 1 else n}_{name}" for name in PICK_COLUMNS] for n in count(1))
         return next(names for names in choices if taken.isdisjoint(names))
@@ -85,7 +85,7 @@ class Table:
         return [cells.get(name) for name in self.own_names]
 
     def picked(self, journal: Path) -> Iterator[list[Any]]:
-        """Rows that were one question's candidates each get its pick, and `chosen` marks the winner."""
+        """Yield each row's cells and its pick. The rows of one question share a pick; `chosen` marks the winner."""
         rows = self.rows()
         for line in whole_lines(journal):
             for place, row in enumerate(islice(rows, len(line["ids"]) if "ids" in line else 1)):
@@ -94,7 +94,7 @@ class Table:
 
 def _pick_cells(line: Line, place: int) -> list[Any]:
     unsupported = [each for each in line.get("sentences", []) if not each["supported"]]
-    # Lines of a batch that an earlier release began have neither of these.
+    # Lines that an earlier release wrote have no suspects and no evidence.
     suspects = [" … ".join(words["text"] for words in each.get("suspects", ())) for each in unsupported]
     evidence = [" ".join((each.get("evidence") or {}).get("text", "").split()) for each in unsupported]
     derived = {
@@ -107,7 +107,7 @@ def _pick_cells(line: Line, place: int) -> list[Any]:
 
 
 def check_fits(table: Table, output: Output) -> None:
-    """Fail before the work, and not after it."""
+    """Fail before any scoring if the table cannot fit the output's format."""
     if output.format == "xlsx":
         check_fits_a_sheet(table)
 
@@ -166,7 +166,7 @@ def _cell(sheet: Any, cell: Any) -> Any:
     if not (text := _text(cell)):
         return None
     written = WriteOnlyCell(sheet, text)
-    written.data_type = "s"  # Or one that begins with "=" would be a formula.
+    written.data_type = "s"  # Otherwise, text that begins with "=" would be a formula.
     return written
 
 
@@ -212,21 +212,21 @@ def _array(cells: Iterable[Any], kind: Any) -> Any:
 
 
 def _common_types(table: Table) -> list[Any]:
-    """For each column, the type that holds all its values. Where there is none, it is text."""
+    """Give each column the type that holds all its values, or text if there is no such type."""
     held: list[set[tuple[str, type]]] = [set() for _ in table.own_names]
     for cells in map(table.own_cells, table.rows()):
         for sorts, cell in zip(held, cells, strict=True):
             sorts.update(_sorts(None if cell == "" else as_value(cell)))
     # Arrow would turn a number among dates into a date, and true among numbers into 1.
     types = [pyarrow.null() if len(dict(sorts)) == len(sorts) else pyarrow.string() for sorts in held]
-    for _ in range(2):  # The second pass tries the first rows in the type that the last ones asked for.
+    for _ in range(2):  # The second pass checks that the first rows fit the type that the last ones needed.
         for columns in _in_columns(map(table.own_cells, table.rows())):
             types = [_widened(kind, cells) for kind, cells in zip(types, columns, strict=True)]
     return [pyarrow.string() if kind == pyarrow.null() else kind for kind in types]
 
 
 def _sorts(value: Any, place: str = "") -> Iterator[tuple[str, type]]:
-    """The type at each place within a value. Whole numbers and decimals are of one sort."""
+    """Yield the type at each place within a nested value. Integers and floats count as one type."""
     if value is not None:
         yield place, float if type(value) is int else type(value)
     if isinstance(value, dict | list):
@@ -238,7 +238,7 @@ def _widened(kind: Any, cells: tuple[Any, ...]) -> Any:
     try:
         schemas = [pyarrow.schema([("cell", each)]) for each in (kind, _array(cells, None).type)]
         [wider] = pyarrow.unify_schemas(schemas, promote_options="permissive").types
-        # Arrow has types that Parquet has not, such as that of an empty mapping.
+        # Parquet lacks some of Arrow's types, such as that of an empty mapping.
         pyarrow.parquet.write_table(pyarrow.table({"cell": _array(cells, wider)}), pyarrow.MockOutputStream())
     except _MISFITS:
         return pyarrow.string()

@@ -41,7 +41,7 @@ class _Notices(logging.Handler):
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # An answer may have letters that the locale has not.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may be unable to encode an answer.
         sys.stdout.reconfigure(errors="backslashreplace")
     logger = logging.getLogger("grm_rerank")
     logger.setLevel(logging.INFO)

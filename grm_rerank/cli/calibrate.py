@@ -55,7 +55,7 @@ def calibrate(
     model: options.Model,
     as_json: options.Json = False,
 ) -> None:
-    """Find a direction from about 50 labelled questions, or more."""
+    """Find a direction from about 50 or more labelled questions."""
     from grm_rerank.direction.direction import why_precious
     from grm_rerank.files.storage import check_replaceable
 
@@ -103,7 +103,7 @@ def evaluate(
         str | None,
         typer.Option(
             help="The baselines to run: none, or a list such as chance,longest. "
-            "The logprob ones and lettered need the whole model.  "
+            "The logprob and lettered baselines need the whole model.  "
             "[default: all that apply]"
         ),
     ] = None,
@@ -123,7 +123,7 @@ def evaluate(
     scoring: options.Scoring,
     as_json: options.Json = False,
 ) -> None:
-    """Measure how well it does on your labelled questions, beside simpler baselines."""
+    """Measure how well grm-rerank does on your labelled questions, against simpler baselines."""
     options.check_not_a_part(samples, files)
     if baseline:
         reading = replace(reading, column=[*(reading.column or []), f"baseline={baseline}"])
@@ -136,7 +136,7 @@ def evaluate(
         inputs = (*files, reading.labels, samples, scoring.direction)
         options.check_not_an_input(report, [scoring.model, sampling.generator], *inputs)
         check_replaceable(report, why_precious, force=force)
-        import_module("grm_rerank.evaluation.plots")  # A missing extra should not show only after the run.
+        import_module("grm_rerank.evaluation.plots")  # Report a missing extra before the run.
     names = (
         None
         if baselines is None

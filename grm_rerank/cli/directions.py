@@ -1,4 +1,4 @@
-"""`directions`: list the shipped ones, describe a file, and write its card."""
+"""The `directions` command: list the shipped directions, describe a direction file, or write its card."""
 
 import json
 import os
@@ -62,7 +62,7 @@ def show(file: _File, as_json: options.Json = False) -> None:
 @app.command()
 def card(
     file: _File,
-    out: Annotated[Path, typer.Option("--out", "-o", help="The card, a new file.")] = Path("README.md"),
+    out: Annotated[Path, typer.Option("--out", "-o", help="The new file to write.")] = Path("README.md"),
 ) -> None:
     """Write a direction's card for the Hugging Face Hub."""
     from grm_rerank.direction.direction import Direction
@@ -113,7 +113,7 @@ paper.add_to(app)
 
 
 def card_of(direction: "Direction", source: str) -> str:
-    """The text of README.md, for the direction that was loaded from `source`."""
+    """Give the text of README.md for the direction that was loaded from `source`."""
 
     from huggingface_hub import ModelCardData
     from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -144,7 +144,7 @@ def card_of(direction: "Direction", source: str) -> str:
 
 
 def _model_is_on_hub(direction: "Direction") -> bool:
-    """A folder has no commit, but neither may a model that the caller loaded by its Hub name."""
+    """Guess whether the model is on the Hub. A missing revision is no proof of a folder: a Hub model may lack one."""
     owner, slash, _ = direction.model.partition("/")
     may_be_a_folder = direction.model_is_local or (
         not direction.revision and (not slash or os.path.lexists(owner))
@@ -153,7 +153,7 @@ def _model_is_on_hub(direction: "Direction") -> bool:
 
 
 def _code(text: str) -> str:
-    """Users' text as a code span, in which Markdown, HTML and links mean nothing."""
+    """Put a user's text in a code span, where Markdown, HTML and links have no effect."""
     text = " ".join("".join(each if each.isprintable() else " " for each in text).split())
     ticks = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"`{text or ' '}`" if ticks == "`" else f"{ticks} {text} {ticks}"

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 _MODEL_FILES = ("model*", "adapter_*", "*config.json", "tokenizer*", "vocab.*", "merges.txt")
 
 ContextCache = Annotated[
-    float, Option(min=0, help="Gigabytes in which to keep contexts that have been read.")
+    float, Option(min=0, help="Gigabytes of memory for caching contexts that have been read.")
 ]
 Context = Annotated[list[str] | None, Option(help="A passage. Repeat it for more, with the best first.")]
 Threshold = Annotated[
@@ -52,7 +52,7 @@ Examples = Annotated[
     list[Path], Argument(help="Files, or a folder, of labelled examples or of questions with gold answers.")
 ]
 KindName = Annotated[
-    str | None, Option(help="What the examples are: options, samples or single.  [default: as they look]")
+    str | None, Option(help="What the examples are: options, samples or single.  [default: detected]")
 ]
 Count = Annotated[
     int, Option("--n", "-n", min=1, max=MAX_CANDIDATES, help="How many samples to draw for each question.")
@@ -86,10 +86,10 @@ class Model:
     ] = None
     scorer_url: Annotated[
         str | None,
-        Option(help="Score inside this `vllm serve` instead. Its key goes in GRM_RERANK_SCORER_API_KEY."),
+        Option(help="The URL of a `vllm serve` to score in. Its key goes in GRM_RERANK_SCORER_API_KEY."),
     ] = None
     device: Annotated[str, Option(help="Where the model runs: auto, cpu, cuda, cuda:1 or mps.")] = "auto"
-    dtype: Annotated[str, Option(help="Its number type: auto, float32, bfloat16, float16 or int8.")] = "auto"
+    dtype: Annotated[str, Option(help="The number type: auto, float32, bfloat16, float16 or int8.")] = "auto"
 
     def scorer(self) -> Any:
         """Give what `--model` or `--scorer-url` names, or None if neither is given."""
@@ -175,11 +175,11 @@ class Reading:
         list[str] | None,
         Option(
             metavar="OURS=THEIRS",
-            help="Name a column of your file, as in question=Frage. Repeat it for more.",
+            help="Say which of your columns holds a field, as in question=Frage. Repeat it for more.",
         ),
     ] = None
     labels: Annotated[
-        Path | None, Option(help="A file of labels, one to a line, that are every question's options.")
+        Path | None, Option(help="A file of labels, one to a line, to use as the options of every question.")
     ] = None
     sheet: Annotated[str | None, Option(help="The Excel sheet to read.")] = None
 
@@ -246,11 +246,11 @@ def check_not_a_part(out: Path | None, inputs: list[Path]) -> None:
 
     folders = [each.expanduser().resolve() for each in inputs]
     if out and is_data(out) and out.expanduser().resolve().parent in folders:
-        raise InputError(f"{out} would be read as an input of its folder; write it elsewhere")
+        raise InputError(f"{out} is in an input folder, and would be read as input; write it elsewhere")
 
 
 def check_not_an_input(out: Path, models: list[str | None], *inputs: Path | str | None) -> None:
-    """Not even `--force` writes over an input. A local model's files and saved samples count as inputs."""
+    """Refuse to overwrite an input, even with `--force`. A local model's files and saved samples count as inputs."""
     from grm_rerank.files.storage import cache_folder
 
     read = [Path(each).expanduser() for each in inputs if each] + list(cache_folder().glob("samples/*.jsonl"))

@@ -1,4 +1,4 @@
-"""Results go to standard output, and everything else to standard error."""
+"""Printing for the commands. Results go to standard output, and everything else to standard error."""
 
 import re
 import sys
@@ -15,7 +15,7 @@ _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def one_line(text: str) -> str:
-    """Users' text must not move the cursor or colour the terminal."""
+    """Escape control characters, so that a user's text cannot move the cursor or colour the terminal."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -46,7 +46,7 @@ def show_table(table: "Table") -> None:
 
 @contextmanager
 def progress_bars() -> Iterator[Callable[[str, int, int | None], None]]:
-    """A `progress(stage, done, total)` that draws a bar for each stage."""
+    """Give a `progress(stage, done, total)` function that draws a bar for each stage."""
     from rich import progress
     from rich.console import Console
 

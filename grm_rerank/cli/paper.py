@@ -13,13 +13,13 @@ from grm_rerank.errors import InputError
 from grm_rerank.records.defaults import DEFAULT_MODEL
 
 _STUDIES = {
-    "contrast": "Standard against contrastive direction, with SNR. FILES: CALIBRATION [TEST].",
+    "contrast": "Compare the standard and contrastive directions, with SNR. FILES: CALIBRATION [TEST].",
     "layers": "Accuracy at each depth, by argmax and argmin. FILES: CALIBRATION [TEST].",
     "size": "Accuracy by the number of calibration questions. FILES: CALIBRATION [TEST].",
-    "cosines": "Cosines between tasks' directions, and between halves of one. FILES: one for each task.",
-    "transfer": "One task's direction on others. FILES: CALIBRATION TARGET...",
-    "probe": "The gap to a logistic probe. FILES: CALIBRATION [TEST].",
-    "detection": "Detecting wrong answers, against log-probability. FILES: CALIBRATION [TEST].",
+    "cosines": "Cosines between tasks' directions, and between halves of a task. FILES: one for each task.",
+    "transfer": "Test one task's direction on other tasks. FILES: CALIBRATION TARGET...",
+    "probe": "Compare the direction with a logistic probe. FILES: CALIBRATION [TEST].",
+    "detection": "Compare with log-probability at detecting wrong answers. FILES: CALIBRATION [TEST].",
 }
 
 
@@ -31,11 +31,11 @@ def add_to(app: typer.Typer) -> None:
 def _command(name: str) -> Callable[..., None]:
     def study(
         files: Annotated[
-            list[Path], typer.Argument(help="Options with one right. A lone file is split in two.")
+            list[Path], typer.Argument(help="Questions with one right option. A lone file is split in two.")
         ],
         *,
         size: Annotated[int, typer.Option(min=2, help="Calibration questions in each draw.")] = 50,
-        draws: Annotated[int, typer.Option(min=1, help="Draws to take the mean over.")] = 5,
+        draws: Annotated[int, typer.Option(min=1, help="How many draws to average over.")] = 5,
         limit: Annotated[int, typer.Option(min=4, help="The most questions to use from each file.")] = 300,
         plot: Annotated[Path | None, typer.Option(help="Also draw it, to a .png, .svg or .pdf file.")] = None,
         force: options.Force = False,

@@ -68,7 +68,7 @@ def answer(
 def _terms(
     scoring: options.Scoring, context: Any, threshold: float | None, key: str | None
 ) -> dict[str, Any]:
-    """Check them now, so that bad input does not have to wait for a model to load."""
+    """Check and gather the options now, so that bad input fails before a model is loaded."""
     from grm_rerank.records.base import checked_threshold
 
     checked = {"threshold": checked_threshold(threshold), "key": options.named_key(key)}
@@ -182,13 +182,13 @@ def _read(path: Path) -> str:
 
     try:
         with open_text(path.expanduser()) as file:
-            return file.read(MAX_TEXT_CHARACTERS + 1)  # One more than a query takes, so that it says so.
+            return file.read(MAX_TEXT_CHARACTERS + 1)  # The extra character lets a query report the limit.
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from None
 
 
 def _json_in(path: Path, name: str) -> Any:
-    """The list, which may be a field of a request or of an MCP server's reply."""
+    """Read a list from a JSON file. It may be the field `name` of a request or of an MCP server's reply."""
     if len(text := _read(path)) > MAX_TEXT_CHARACTERS:
         raise InputError(f"{path}: is over the limit of {MAX_TEXT_CHARACTERS:,} characters")
     try:
@@ -254,13 +254,13 @@ def batch(
     key: options.KeyName = None,
     unsupported: options.Unsupported = "refuse",
     out_format: Annotated[
-        OutputFormat | None, typer.Option("--format", help="OUT's format.  [default: as its name says]")
+        OutputFormat | None, typer.Option("--format", help="OUT's format.  [default: from its suffix]")
     ] = None,
     accept_new_scores: Annotated[
         bool,
         typer.Option(
             "--accept-new-scores",
-            help="Finish a begun batch, even if the remaining rows would be scored on another scale.",
+            help="Resume a batch, even if the remaining rows would be scored on another scale.",
         ),
     ] = False,
     context_cache_gb: options.ContextCache = CONTEXT_CACHE_GB,
@@ -268,7 +268,7 @@ def batch(
     scoring: options.Scoring,
     as_json: options.Json = False,
 ) -> None:
-    """Pick for every row of a file. If it is stopped, run the same command to go on."""
+    """Pick for every row of a file. If it is stopped, run the same command to resume."""
     from grm_rerank.batch.journal import Output, has_content
     from grm_rerank.batch.tables import Table, check_fits
     from grm_rerank.files.queries import scan_queries
@@ -280,7 +280,7 @@ def batch(
         options.check_not_an_input(path, [scoring.model], *inputs, reading.labels, scoring.direction)
     source, how = files_of(inputs), reading.arguments()
     threshold, chosen_key = checked_threshold(threshold), options.named_key(key)
-    # Counting gives the bar its length, and finds a fault of the whole file before any work is done.
+    # Counting gives the progress bar its length, and finds any fault in the whole file before work begins.
     total = sum(1 for _ in scan_queries(source, **how, joining="never", announce=True))
     check_fits(Table(source, how["columns"], how["sheet"]), output)
 
@@ -300,7 +300,7 @@ def batch(
             if not has_content(output.journal):
                 raise
             advice = (
-                f"To finish {out} with another, name its --task or --direction, and give --accept-new-scores"
+                f"To finish {out} with another direction, give --task or --direction, and --accept-new-scores"
             )
             raise DirectionError(f"{error}. {advice}") from None
         terms = Terms(threshold=threshold, key=chosen_key)

@@ -28,7 +28,8 @@ def serve(
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="The port to listen on. 0 takes a free one.")] = 8080,
     allow_host: Annotated[
-        list[str] | None, Option(help="A name by which a server with no key may be reached on loopback.")
+        list[str] | None,
+        Option(help="Also accept this host name on loopback, when the server has no API key."),
     ] = None,
     threshold: options.Threshold = None,
     forbid_lower_threshold: Annotated[
@@ -44,7 +45,7 @@ def serve(
         int, Option(min=1, max=1000, help="The most samples that a request may ask for.")
     ] = _USUAL.max_n,
     upstream_timeout: Annotated[
-        float, Option(min=0, help="Seconds for all of a request's samples.")
+        float, Option(min=0, help="Seconds to wait for all of a request's samples.")
     ] = _USUAL.upstream_timeout,
     refusal: Annotated[
         str, Option(help="The text that a chat client gets in place of a failed answer.")
@@ -53,7 +54,7 @@ def serve(
         Unsupported,
         Option(
             help="What to do with an answer that fails: refuse it whole, drop its unsupported sentences, stop at the "
-            "first, retry from there, or change nothing and only flag it afterwards."
+            "first one, retry from there, or change nothing and only flag it afterwards."
         ),
     ] = _USUAL.unsupported,
     retries: Annotated[
@@ -118,10 +119,10 @@ def serve(
     if n > max_n:
         raise InputError(f"--n is {n}, which is more than --max-n, {max_n}")
     if second_opinion and not upstream:
-        raise InputError("--second-opinion needs --upstream, which gives it")
+        raise InputError("--second-opinion needs --upstream, the model that gives the opinion")
     if check_calls and not upstream:
         raise InputError(
-            "--check-calls needs --upstream, which makes them; /v1/check takes a call without it"
+            "--check-calls needs --upstream, the model that makes the calls; /v1/check needs neither flag"
         )
     if not check_calls and (on_fail != _USUAL.on_fail or guarded_tool or skip_read_only):
         raise InputError("--on-fail, --guarded-tool and --skip-read-only need --check-calls")
@@ -162,7 +163,7 @@ def serve(
         api_key=os.environ.get("GRM_RERANK_API_KEY"),
         upstream_api_key=os.environ.get("GRM_RERANK_UPSTREAM_API_KEY"),
     )
-    # A log that cannot be written, or a port in use, should not show only after the model has loaded.
+    # Report a log that cannot be written, or a port in use, before the model loads.
     if log:
         Log(log)
     with bind(host, port) as listener:
@@ -187,7 +188,7 @@ def _scoring_upstream(
         return None
     engine = RemoteEngine(
         settings.upstream, settings.upstream_api_key or "none"
-    )  # It gets no key but its own.
+    )  # The upstream must get no key but its own.
     try:
         engine.greet()
     except ModelError as error:
@@ -236,7 +237,7 @@ def review(
     from grm_rerank.server.scorer import THREAD_NAME
 
     def source() -> list[Path]:
-        """List the logs, after the older files into which they have been rotated."""
+        """List the logs, with their older, rotated files first."""
         files = files_of(logs)
         older = [each for log in files for each in older_logs(log) if each.exists() and each not in files]
         return older + files
@@ -247,7 +248,7 @@ def review(
         raise InputError("the name for --marks must end in .marks")
     scan = partial(scan_queries, **reading.arguments(), joining=reading.joining or "if_named", announce=True)
     token = secrets.token_urlsafe(24)
-    scoring.scorer()  # A wrong one fails now, and not on the page.
+    scoring.scorer()  # A wrong choice of scorer fails now, and not on the page.
     check_writable(kept)
     with locked(kept, "another review has it open"), bind("127.0.0.1", port) as listener:
         session = Review(source, scan, Marks(kept), checked_threshold(threshold))

@@ -1,4 +1,4 @@
-"""The page's routes and what they send, for one person on this machine."""
+"""The review page's routes and their replies. They serve one person on this machine."""
 
 import json
 import shlex
@@ -41,7 +41,7 @@ _PREVIEW = 160  # characters
 
 
 def review_app(review: Review, token: str, flags: dict[str, str]) -> FastAPI:
-    """Everything lies under `/token/`. `flags` go into the commands that the page shows."""
+    """Build the app, with every route under `/token/`. `flags` go into the commands that the page shows."""
     app = FastAPI(openapi_url=None, **NO_FASTAPI_TELEMETRY)
     api = f"/{token}/api"
 
@@ -121,7 +121,7 @@ def review_app(review: Review, token: str, flags: dict[str, str]) -> FastAPI:
 
 
 def _is_allowed(request: Request, token: str) -> bool:
-    """Any port will do, since the page may be reached through an SSH tunnel."""
+    """Require a local host, our own origin and the token. Any port will do, since an SSH tunnel may change it."""
     host = request.headers.get("host", "")
     is_local = host.lower().rsplit(":", not host.endswith("]"))[0].strip("[]") in _LOOPBACK
     is_our_page = request.headers.get("origin", f"http://{host}") == f"http://{host}"
@@ -194,7 +194,7 @@ def _detail(review: Review, key: str) -> dict[str, Any]:
 
 
 def _curves(review: Review) -> dict[str, Any]:
-    """Of the rows that the gate judges, at every threshold."""
+    """Give the gate's block rate and errors at every threshold, over the rows that it judges."""
     table, (marks, marked) = review.table, review.marked()
     confidences = np.sort(table.confidence[table.is_the_gates & table.is_scored])
     right, drawn = int(marked.right.sum()), int(marked.drawn.sum())
@@ -221,7 +221,7 @@ def _curves(review: Review) -> dict[str, Any]:
 
 
 def _saved(review: Review, flags: dict[str, str], *, is_adapted: bool) -> dict[str, str]:
-    """`flags` are those options of the command that a program must give too."""
+    """Save the gate, and show how to load it. `flags` are the command's options that loading may need too."""
     gate, threshold = review.gate, review.threshold
     if is_adapted:
         if not isinstance(adaptation := review.adaptation, Adaptation):
@@ -240,7 +240,7 @@ def _saved(review: Review, flags: dict[str, str], *, is_adapted: bool) -> dict[s
 
 
 def _exported(review: Review, flags: dict[str, str]) -> dict[str, Any]:
-    """All the marks, to learn from; and the fair sample of them, to measure and to certify on."""
+    """Write all the marks to one file, to learn from, and the random sample to another, to measure and certify on."""
     table, is_drawn = review.table, review.table.is_drawn
     marks = [
         each.model_copy(update={"drawn": key in table.places and bool(is_drawn[table.places[key]])})
@@ -264,7 +264,7 @@ def _exported(review: Review, flags: dict[str, str]) -> dict[str, Any]:
 
 
 def _before_the_answer(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A last turn of the assistant's is the answer itself."""
+    """Drop the assistant's turns at the end, which are the answer itself."""
     return messages[: max(at for at, each in enumerate(messages) if each["role"] != "assistant") + 1]
 
 
@@ -296,7 +296,7 @@ def _written(review: Review, kind: str, marks: Sequence[Mark]) -> str:
 
 
 def _new_file(review: Review, kind: str, suffix: str) -> Path:
-    """Beside the marks, and never in place of anything."""
+    """Give a path beside the marks that no file has yet."""
     stem = Path(review.marks.path.stem).stem
     names = (f"{stem}-{kind}{f'-{number}' * (number > 1)}{suffix}" for number in count(1))
     return next(path for name in names if not (path := review.marks.path.with_name(name)).exists())

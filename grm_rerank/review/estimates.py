@@ -1,4 +1,4 @@
-"""What the marks say: a gate's two errors, and whether adapting the gate to them would make it better.
+"""Estimate from the marks a gate's two error rates, and whether adapting the gate to them would improve it.
 
 People mark the doubtful rows first. So a row that was chosen stands for itself alone, and a row that was drawn at
 random also stands for the unmarked rows that lie nearer to it in confidence than to any other such row.
@@ -33,7 +33,7 @@ FEWEST_OF_EACH = 8  # right and wrong marks
 
 
 class Shares(NamedTuple):
-    """At each threshold, with its 95% interval."""
+    """A share at each threshold, with its 95% interval."""
 
     value: Array
     low: Array
@@ -45,7 +45,7 @@ class Marked:
     confidence: Array
     right: Array
     drawn: Array
-    unmarked: Array  # the confidences of the other rows, in order
+    unmarked: Array  # the sorted confidences of the unmarked rows
 
     @property
     def speaks_for_all(self) -> bool:
@@ -53,7 +53,7 @@ class Marked:
 
     @property
     def weights(self) -> Array:
-        """How many rows each stands for."""
+        """How many rows each mark stands for."""
         weights: Array = np.sum(self._sides(np.zeros(1)), axis=0)[0]
         return weights
 
@@ -65,7 +65,7 @@ class Marked:
         return _shares(blocked, passed, self.right), _shares(passed, blocked, ~self.right)
 
     def draws_to_certify(self, threshold: float, max_error: float) -> int | None:
-        """About how many more, if they err as often as those so far. None if that is too often.
+        """Estimate how many more draws a certificate needs, at the error rate so far. Give None if that is too high.
 
         `calibrate` tests on half of its examples, and only on those that pass.
         """
@@ -80,7 +80,7 @@ class Marked:
         return max(0, math.ceil(2 * enough[0] / share) - int(self.drawn.sum()))
 
     def _sides(self, thresholds: Array) -> tuple[Array, Array]:
-        """For each threshold and each mark, how many of the rows that it stands for are blocked, and how many pass."""
+        """For each threshold and mark, count the blocked and the passed rows that the mark stands for."""
         blocked = (self.confidence < thresholds[:, None]).astype(float)
         passed = 1 - blocked
         draws = np.flatnonzero(self.drawn)[np.argsort(self.confidence[self.drawn], kind="stable")]
@@ -89,7 +89,7 @@ class Marked:
             below, draws_below = (
                 np.searchsorted(each, thresholds) for each in (self.unmarked, self.confidence[draws])
             )
-            # Where there are draws on both sides, none speaks for a row on the other.
+            # If there are draws on both sides of a threshold, none stands for a row on the other side.
             split = np.flatnonzero((draws_below > 0) & (draws_below < len(draws)))
             edges[split, draws_below[split]] = below[split]
             blocked[:, draws] += np.diff(np.minimum(edges, below[:, None]))
@@ -97,7 +97,7 @@ class Marked:
         return blocked, passed
 
     def _edges(self, draws: Array) -> Array:
-        """Of the run of unmarked rows around each. Rows of one confidence are shared out evenly among its draws."""
+        """Give the bounds of the unmarked rows that each draw stands for. Tied draws share their rows evenly."""
         first, last = np.searchsorted(self.unmarked, draws), np.searchsorted(self.unmarked, draws, "right")
         first_draw, last_draw = np.searchsorted(draws, draws), np.searchsorted(draws, draws, "right")
         places = first + (last - first) * (np.arange(len(draws)) - first_draw + 0.5) / (
@@ -115,9 +115,9 @@ def _shares(part: Array, rest: Array, counted: Array) -> Shares | None:
 
 
 def _upper_limit(part: Array, rest: Array, counted: Array) -> Array:
-    """Each side's total is taken for a gamma variable, as by Fay and Feuer (1997).
+    """Give a share's upper limit, treating each side's total as a gamma variable, as Fay and Feuer (1997) do.
 
-    One mark more, of the usual weight on that side, allows for the errors that no draw has hit. With equal weights this
+    One extra mark, of the usual weight on that side, allows for errors that no draw has hit. With equal weights this
     is Clopper and Pearson's limit.
     """
     usual = (part**2).sum(axis=1) / part.sum(axis=1).clip(min=1)
@@ -130,7 +130,7 @@ def _upper_limit(part: Array, rest: Array, counted: Array) -> Array:
 
 
 class Standing(Record):
-    """How one gate does on the marks, each with its weight."""
+    """How well one gate does on the weighted marks."""
 
     threshold: float
     auroc: Estimate
@@ -147,7 +147,7 @@ class Adaptation:
 
     @property
     def is_better(self) -> bool:
-        """Beyond what chance would give."""
+        """Whether the gain is larger than chance would give."""
         return self.gain.low > 0
 
 
@@ -159,7 +159,7 @@ def adapted(
     threshold: float,
     progress: Progress,
 ) -> Adaptation:
-    """Without the weights, the old gate would be judged on the rows that it found hardest, and any other would win."""
+    """Adapt and compare. Unweighted marks would test the old gate on its hardest rows, where any other would win."""
     if gate.layout != "sentences":
         raise InputError(
             "Only a gate that checks answers against passages can be adapted here. Export the marks."
@@ -177,7 +177,7 @@ def adapted(
         description=f"{len(examples)} marked answers",
     )
     before, after = marked.confidence, out_of_fold(reranker, gate, examples, progress)
-    if not checks_calls(direction):  # It will leave them to the shipped gate.
+    if not checks_calls(direction):  # The new gate will leave tool calls to the shipped one.
         after = np.where([bool(each.tools) for each in examples], before, after)
     groups, weights = groups_of(label(examples, "single")), marked.weights
 
@@ -199,7 +199,7 @@ def adapted(
     gain = figure(
         lambda right, own, old, new: _auroc(right, own, new) - _auroc(right, own, old), before, after
     )
-    # The new confidences are on another scale. Their threshold blocks as many rows, which the labels have no say in.
+    # The new confidences have another scale, so take the threshold that blocks as many rows. It ignores the labels.
     gaps = np.abs((after < THRESHOLDS[:, None]) @ weights - (before < threshold) @ weights)
     matching = float(THRESHOLDS[np.lexsort((np.abs(THRESHOLDS - threshold), gaps))[0]])
     return Adaptation(direction, standing(before, threshold), standing(after, matching), gain)
@@ -208,7 +208,7 @@ def adapted(
 def out_of_fold(
     reranker: Reranker, gate: Direction, examples: Sequence[Example], progress: Progress = no_progress
 ) -> Array:
-    """The confidence in each, of a gate that was adapted to the other folds. The states come from the cache."""
+    """Give each example's confidence from a gate adapted to the other folds. Hidden states come from the cache."""
     folds, found = assign_folds(label(examples, "single"), seed=0), np.zeros(len(examples))
     for fold in range(FOLDS):
         progress("testing", fold, FOLDS)

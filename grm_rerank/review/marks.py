@@ -27,7 +27,7 @@ from grm_rerank.records.queries import Example, Query
 
 logger = logging.getLogger(__name__)
 
-# Confidences for the answers that no threshold moves: one that claims nothing goes on, and an invalid call never does.
+# Stand-in confidences that no threshold affects: an answer with no claim always passes, and an invalid call never does.
 NO_CLAIM, NEVER_PASSES = 2.0, -1.0
 _OF_OTHER_OPTIONS = ("irrelevant", "wrong_citation", "uncertified")  # Such a verdict is not the gate's alone.
 
@@ -39,15 +39,15 @@ _LINE_START = '{"grm_rerank_marks": '
 
 @dataclass(slots=True)
 class Item:
-    key: str  # It goes by the row's content, and so outlasts any change to the rest of the log.
+    key: str  # It comes from the row's content, so it survives any change to the rest of the log.
     number: int
     query: Query | None
-    occurrence: int = 0  # among rows that are the same
-    words: str = ""  # to search in
+    occurrence: int = 0  # its number among identical rows
+    words: str = ""  # the text that a search looks in
     stored: str | None = None  # the verdict that its row came with
-    task: str | None = None  # that judges it
+    task: str | None = None  # the task that judges the row
     verdict: str | None = None  # a pick's JSON, which takes a tenth of a pick's memory
-    answer: str = ""  # the one that was judged
+    answer: str = ""  # the candidate that was judged
     confidence: float = 0.0
     error: str | None = None
 
@@ -63,12 +63,12 @@ def content_of(query: Query) -> str:
 
 
 def key_of(query: Query, occurrence: int) -> str:
-    """Keys fall in a random order, which is that of the draws."""
+    """Give a row's key. Keys are hashes, so sorting them gives the random order of the draws."""
     return short_digest([content_of(query), occurrence])
 
 
 def asked(query: Query, terms: Terms) -> tuple[Query, Terms]:
-    """Several answers are chosen among. One is checked, at a threshold that gives every claim its suspects."""
+    """Ask for a pick among several answers, or check a lone one at a threshold that shows every claim's suspects."""
     is_alone = len(query.samples) == 1
     return as_a_step(
         query, replace(terms, kind="single", threshold=1) if is_alone else replace(terms, threshold=0)
@@ -76,7 +76,7 @@ def asked(query: Query, terms: Terms) -> tuple[Query, Terms]:
 
 
 def confidence_of(pick: Pick) -> float:
-    """That of the whole answer, whatever a gate then dropped of it."""
+    """Give the confidence in the whole answer, including any part that a gate then dropped."""
     if not pick.ranking or pick.reason == "no_candidate":
         return NEVER_PASSES
     if pick.ranking[0].kind != "claim":
@@ -103,14 +103,14 @@ def items_of(rows: Iterator[QueryRow]) -> list[Item]:
 
 @dataclass
 class Scoring:
-    """Gives items their verdicts. Those that it has to find are kept in the file `cache` for the next time."""
+    """Gives items their verdicts. New verdicts are kept in the file `cache` for the next time."""
 
     pipeline: Pipeline
     cache: Path
-    others: Sequence[Item] = ()  # whose stored verdicts may be of the same rows
+    others: Sequence[Item] = ()  # items from elsewhere, which may hold verdicts on the same rows
 
     def recall(self, items: Sequence[Item]) -> Iterator[Item]:
-        """Find the task of each, and any verdict that the same gate has given it."""
+        """Find each item's task, and any verdict that the same gate has already given it."""
         known = self._cached() | {each.key: [each.stored] for each in self.others if each.stored}
         for item in items:
             if item.query is not None:
@@ -125,7 +125,7 @@ class Scoring:
             yield item
 
     def score(self, items: Sequence[Item], urgent: Callable[[], Iterable[Item]]) -> Iterator[Item | None]:
-        """With None at each pause. Those that are `urgent` by then go before the rest."""
+        """Yield each item once it is scored, and None at each pause. The items that `urgent` gives go first."""
         left = {
             each.key: (each, each.query) for each in items if each.query and not (each.verdict or each.error)
         }
@@ -147,7 +147,7 @@ class Scoring:
             else:
                 item.take(outcome)
                 line = {"key": item.key, "gate": self.pipeline.identity_of(item.task)} | outcome.model_dump()
-                with suppress(OSError):  # It can be found again.
+                with suppress(OSError):  # A lost verdict can be computed again.
                     append_line(self.cache, json.dumps(line).encode(), durable=False)
             yield item
 
@@ -163,7 +163,7 @@ class Scoring:
                 continue
             with suppress(InputError):
                 pick = Pick(**{name: fields[name] for name in fields.keys() & Pick.model_fields})
-                if not pick.ranking or pick.ranking[0].text in texts:  # Someone may have mended the row.
+                if not pick.ranking or pick.ranking[0].text in texts:  # The row may have been edited.
                     return item.take(pick)
         return None
 
@@ -177,18 +177,18 @@ class Scoring:
 
 
 def _topic(query: Query) -> str:
-    """The rows of one conversation, or on the same passages, stay together, so that those are read once."""
+    """Give a sort key that groups the rows of one conversation, or with the same passages, so those are read once."""
     return short_digest(
         query.passages or next(message_text(each) for each in query.messages if each["role"] == "user")
     )
 
 
 class Mark(Record):
-    """It holds its row, so that it can still be learnt from when the log has been rotated away."""
+    """A person's mark. It holds its row, so that it can still be learnt from after the log has been rotated away."""
 
     label: Label | None  # None once it has been undone
     wrong_spans: list[tuple[int, int]] = Field(default_factory=list)
-    drawn: bool = False  # at random, and not chosen
+    drawn: bool = False  # whether the row was drawn at random, and not chosen
     answer: str
     row: Query
     occurrence: NonNegativeInt = 0
@@ -216,19 +216,19 @@ class Mark(Record):
         return question_hash(self.example)
 
     def as_a_row(self) -> dict[str, Any]:
-        """Of a file that `calibrate` and `evaluate` read."""
+        """Give the mark as a row of a file that `calibrate` and `evaluate` read."""
         fields = self.example.model_dump(include={"question", "context", "tools"}, exclude_none=True)
         marked = {"correct": self.label == "right", "wrong_spans": self.wrong_spans, "drawn": self.drawn}
         return {"id": self.row.id} | fields | {"response": self.answer} | marked
 
 
 class Marks:
-    """The caller holds the file's lock."""
+    """The file of marks and chosen thresholds. The caller must hold its lock."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.by_key: dict[str, Mark] = {}
-        self.thresholds: dict[str, float] = {}  # the last that was chosen for each gate
+        self.thresholds: dict[str, float] = {}  # the last one chosen for each gate
         try:
             lines = path.read_text(encoding="utf-8-sig").split("\n") if path.exists() else []
         except (OSError, UnicodeError) as error:
@@ -237,7 +237,7 @@ class Marks:
             self._read(line.strip(), number)
 
     def put(self, key: str, mark: Mark) -> None:
-        """It is on the disk before this returns."""
+        """Save a mark. It is on the disk before this returns."""
         self._append(mark.model_dump(mode="json"))
         self.by_key[key] = mark
 
@@ -259,8 +259,8 @@ class Marks:
         try:
             fields = json.loads(line)
         except ValueError:
-            if line:  # The power failed while it was written, so its page was never told that it had been.
-                logger.warning("%s, line %d: is cut short, and is passed over", self.path, number)
+            if line:  # The write was interrupted, so the page was never told that it had been saved.
+                logger.warning("%s, line %d: is cut short, and is skipped", self.path, number)
             return
         if fields.pop("grm_rerank_marks") > _VERSION:
             raise InputError(f"{self.path} was written by a newer grm-rerank; upgrade this one")

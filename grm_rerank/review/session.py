@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 Filter: TypeAlias = Literal["all", "flagged", "passed", "unmarked", "marked", "disagreeing", "unread"]
 Order: TypeAlias = Literal["doubtful", "confident", "logged"]
 
-_DRAWS_AHEAD = 3  # that are scored out of turn
+_DRAWS_AHEAD = 3  # how many of the coming draws are scored ahead of the other rows
 
 
 class Table:
@@ -41,7 +41,7 @@ class Table:
         self._was_drawn, self.is_bad, self.is_the_gates = np.zeros((3, len(items)), dtype=bool)
 
     def update(self, item: Item, mark: Mark | None) -> None:
-        """A mark is of one answer. Among several, another gate may have picked another."""
+        """Update an item's columns. A mark counts only for its own answer: another gate may pick a different one."""
         place, is_marked = self.places[item.key], bool(mark and mark.label and mark.answer == item.answer)
         self.confidence[place], self.is_bad[place] = (
             item.confidence if item.verdict else np.nan,
@@ -58,10 +58,10 @@ class Table:
 
     @property
     def is_drawn(self) -> Array:
-        """The fair sample: the random order as far as it is marked without a gap, up to the last draw.
+        """Which rows are in the fair sample: those in the random order up to the last draw before an unmarked row.
 
-        So a row that was chosen counts once the draws have passed it. When the log grows, new rows open gaps, and
-        the draws behind those count again as soon as they are filled.
+        So a row that a person chose counts once the draws have passed it. When the log grows, new rows open gaps, and
+        the draws after a gap count again as soon as it is marked.
         """
         pool, is_drawn = self._pool, np.zeros(len(self.items), dtype=bool)
         unbroken = pool[np.logical_and.accumulate(self.label[pool] != "")]
@@ -80,7 +80,7 @@ class Table:
 
 
 class Review:
-    """It is safe to call from many threads. One of its own loads the model, scores, and adapts."""
+    """The state of a review. Any thread may call it, while one worker thread loads the model, scores and adapts."""
 
     def __init__(
         self,
@@ -92,9 +92,9 @@ class Review:
         self.marks, self.version = marks, 0  # The version rises with each change that a page shows.
         self.progress: tuple[str, int, int] | None = ("loading the model", 0, 0)
         self.failure: str | None = None
-        self.adaptation: Adaptation | str | None = None  # or why there is none
+        self.adaptation: Adaptation | str | None = None  # A string says why adapting failed.
         self.reranker: Reranker | None = None
-        self.task: str | None = None  # that judges most rows. The threshold is for those.
+        self.task: str | None = None  # The task that judges most rows. The threshold applies to those.
         self.threshold, self._given = GATE_THRESHOLD if threshold is None else threshold, threshold
         self._source, self._scan = source, scan
         self._lock, self._woken = threading.RLock(), threading.Event()
@@ -151,7 +151,7 @@ class Review:
         return ordered
 
     def following(self, places: Array, after: str | None, *, mixes: bool) -> Item | None:
-        """The next unmarked row of a list. If it `mixes`, every other one is drawn at random instead."""
+        """Give a list's next unmarked row. With `mixes`, every second row is drawn at random instead."""
         table = self.table
         if mixes and 2 * table.is_drawn.sum() < (table.label != "").sum() and (drawn := self.draw()):
             return drawn
@@ -160,7 +160,7 @@ class Review:
         return next((table.items[at] for at in places[table.label[places] == ""][:1]), None)
 
     def draw(self) -> Item | None:
-        """The same row is offered until it is marked, so that nobody can choose among the draws."""
+        """Give the next random draw. It stays the same until it is marked, so that nobody can choose among draws."""
         return next((each for each in self.table.next_draws[:1] if each.verdict), None)
 
     def mark(self, key: str, label: Label | None, wrong_spans: Sequence[tuple[int, int]] = ()) -> None:
@@ -182,9 +182,9 @@ class Review:
             self.threshold, self._given, self.version = threshold, None, self.version + 1
 
     def marked(self, *, of_answers: bool = False) -> tuple[list[Mark], Marked]:
-        """Less those that the gate was fitted on, which would flatter it. `of_answers` drops blank and invalid ones."""
+        """Give the marks, except any that the gate was fitted on. `of_answers` also drops blank and invalid rows."""
         with self._lock:
-            table, learnt = self.table, set(self.gate.question_hashes)
+            table, learnt = self.table, set(self.gate.question_hashes)  # These would flatter the gate.
             counts = table.is_the_gates & (table.confidence > (NEVER_PASSES if of_answers else -np.inf))
             marks = {
                 int(at): mark
@@ -208,7 +208,7 @@ class Review:
         self._woken.set()
 
     def work(self, load: Callable[[Progress], Reranker]) -> None:
-        """Until it is closed."""
+        """Load the model, and then score, reload and adapt until the review is closed."""
         try:
             reranker = load(self._report)
             scoring = self._scoring(reranker, self.table)
@@ -242,7 +242,7 @@ class Review:
         self._report("reading the log", 0, 0)
         try:
             table, self.failure = self._read(), None
-        except InputError as error:  # The rows that it has can still be marked.
+        except InputError as error:  # The rows that were read before can still be marked.
             self.failure = str(error)
             return None
         return self._scoring(reranker, table)
@@ -279,7 +279,7 @@ class Review:
             )
 
     def _journals(self) -> list[Item]:
-        """A table from `batch` has no verdicts on sentences, but the journal beside it has."""
+        """Read the journals beside any tables from `batch`. Unlike the tables, they have verdicts on sentences."""
         journals = [
             each for path in self._source() if (each := path.with_name(f"{path.name}.jsonl")).is_file()
         ]

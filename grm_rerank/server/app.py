@@ -45,7 +45,7 @@ class PickRequest(Query):
 
 
 class CheckRequest(Prompt):
-    """Of an `answer`, or of an agent's `call`. The question may also be given as `messages`."""
+    """A request to check an `answer` or an agent's `call`. The question may also be given as `messages`."""
 
     answer: Text | Sample | None = None
     call: Text | dict[str, Any] | list[dict[str, Any]] | None = None
@@ -100,7 +100,7 @@ def create_app(reranker: Reranker, settings: ServerSettings) -> FastAPI:
 
     @app.post("/v1/pick", dependencies=keyed)
     async def pick(request: PickRequest) -> Pick:
-        """The best of the candidates."""
+        """Pick the best of the candidates."""
         asked = Terms(None, request.threshold, request.key, request.task)
         pick = await scorer.pick(request, await scorer.terms(request, asked))
         await scorer.record(Judgement(request, pick))
@@ -108,7 +108,7 @@ def create_app(reranker: Reranker, settings: ServerSettings) -> FastAPI:
 
     @app.post("/v1/check", dependencies=keyed)
     async def check(request: CheckRequest) -> Pick:
-        """Whether one answer, or an agent's call, reaches the threshold."""
+        """Check whether one answer, or an agent's call, reaches the threshold."""
         query = await asyncio.to_thread(request.query)
         chosen = request.model_dump(include={"threshold", "task", "min_relevance", "strict_citations"})
         asked = Terms("single", checks_calls=request.call is not None, **chosen)

@@ -1,4 +1,4 @@
-"""Errors in the form that OpenAI's clients read, before a stream has begun and within one."""
+"""Errors in the form that OpenAI's clients read, and the event stream that can end with one."""
 
 import json
 import logging
@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 
 class UpstreamError(HTTPException):
-    """`fields` are those of the upstream's error by which programs tell one cause from another."""
+    """An upstream's error. `fields` holds its `code` and `param`, by which programs tell one cause from another."""
 
     def __init__(
         self, status: int, message: str, headers: Mapping[str, str], fields: Mapping[str, str]
@@ -38,7 +38,7 @@ def error_response(
 
 
 class EventStream(Response):
-    """Until its first event, a failure is an HTTP error like any other. After that, `failure` makes it an event.
+    """A stream of events. A failure before the first is an HTTP error. After that, `failure` makes it an event.
 
     The guard cancels it when the client leaves, and a slow client holds up its source.
     """
@@ -59,14 +59,14 @@ class EventStream(Response):
             try:
                 async for event in events:
                     await write(event)
-            except Exception as error:  # noqa: BLE001 - a stream that just ended would pass for a whole answer
+            except Exception as error:  # noqa: BLE001 - a silent end would look like a whole answer
                 fields = {"message": _message(error), "type": "error", "code": "server_error", "param": None}
                 last = self._failure(fields | {"error": fields})
             await write(last, more=False)
 
 
 def _message(error: Exception) -> str:
-    """Another library's might quote the request."""
+    """Give an error's message, or only its type if it is another library's, whose message might quote the request."""
     if isinstance(error, GrmError | HTTPException):
         return str(getattr(error, "detail", error))
     logger.error("A stream failed with %s", type(error).__name__)

@@ -1,4 +1,4 @@
-"""What a request to /v1 must pass before any work is done for it, and what ends that work if its client leaves."""
+"""Check a request's origin, key and size before any work is done, and cancel that work if its client leaves."""
 
 import asyncio
 from collections.abc import Collection
@@ -16,9 +16,9 @@ from grm_rerank.server.errors import error_response
 
 
 class Guard:
-    """An overload is refused before the body is read, so it costs neither memory nor parsing.
+    """Admits or refuses requests. An overload is refused before the body is read, so it costs no memory or parsing.
 
-    Only what has arrived takes room, or a few uploads that never finish could keep everyone out.
+    Only bytes that have arrived count towards the limit. Otherwise a few stalled uploads could keep everyone out.
     """
 
     def __init__(self, app: ASGIApp, settings: ServerSettings) -> None:
@@ -75,7 +75,7 @@ class Guard:
         return error_response(429, "the queue is full; try again shortly", {"Retry-After": "1"})
 
     async def _read(self, request: Request, body: bytearray) -> Response | None:
-        """Fill `body`, or say why not."""
+        """Read the request into `body`, or give the response that refuses it."""
         try:
             async with asyncio.timeout(self._settings.body_timeout):
                 async for chunk in request.stream():
@@ -90,7 +90,7 @@ class Guard:
         return self._too_full(0)
 
     async def _serve_while_wanted(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
-        """Left to itself, a handler goes on working after its client has gone."""
+        """Run the handler, and cancel it if the client leaves. It would otherwise go on working."""
         replay: asyncio.Queue[Message] = asyncio.Queue()
         replay.put_nowait({"type": "http.request", "body": body})
         finished = False
@@ -119,7 +119,7 @@ def comes_from_a_web_page(request: Request, allowed: Collection[str]) -> bool:
         return False
     host, origin = _name_in(f"//{request.headers.get('host', 'localhost')}"), request.headers.get("origin")
     allowed = {_name_in(f"//{name}") for name in allowed} - {""}
-    # A page cannot point an address elsewhere, as it can a name.
+    # An IP address is safe: a web page can rebind a host name to this machine, but not an address.
     if not (host in allowed or _is_loopback(host) or _is_address(host)):
         return True
     return origin is not None and not (_name_in(origin) in {host, *allowed} or _is_loopback(_name_in(origin)))

@@ -42,7 +42,7 @@ def chat_routes(proxy: Proxy, upstream: Upstream) -> APIRouter:
     @router.get("/v1/models/{name:path}")
     async def model(name: str) -> Response:
         """One of the upstream's models."""
-        # From the list: vLLM has no such route, and a client must not choose a path that we send our key to.
+        # Search the list: vLLM has no such route, and a client must not choose a path that we send our key to.
         listed = (await upstream.models()).get("data")
         for each in listed if isinstance(listed, list) else []:
             if isinstance(each, dict) and each.get("id") == name:
@@ -51,7 +51,7 @@ def chat_routes(proxy: Proxy, upstream: Upstream) -> APIRouter:
 
     @router.post("/v1/chat/completions")
     async def chat(request: ChatRequest) -> Response:
-        """One choice: the best of `n`, or the refusal. `grm_rerank` holds its confidence."""
+        """Answer with one choice: the best of `n` samples, or the refusal. `grm_rerank` holds its confidence."""
         if request.stream:
             events = _upstreams_events if proxy.only_flags(request) else _events
             return EventStream(events(proxy, request), lambda error: f"data: {json.dumps(error)}\n\n")
@@ -84,7 +84,7 @@ async def _events(proxy: Proxy, request: ChatRequest) -> AsyncGenerator[str]:
 
 
 def _last_events(body: dict[str, Any], sent: int, *, with_usage: bool) -> Iterator[str]:
-    """What the answer has besides the characters that were `sent`; its end and verdict; and its usage."""
+    """Yield the rest of the answer after the `sent` characters, then its end and verdict, and then its usage."""
     [choice] = body["choices"]
     delta = {name: value for name, value in choice["message"].items() if value is not None}
     if "tool_calls" in delta:
@@ -121,7 +121,7 @@ def responses_routes(proxy: Proxy) -> APIRouter:
 
     @router.post("/v1/responses")
     async def responses(request: ResponsesRequest) -> Response:
-        """The best of `n`, or the refusal. `grm_rerank` holds its confidence."""
+        """Answer with the best of `n` samples, or the refusal. `grm_rerank` holds its confidence."""
         chat = as_chat(request)
         if request.stream:
             return _event_stream(_response_events(proxy, chat, request))
@@ -194,7 +194,7 @@ def _event_stream(events: AsyncGenerator[_Event]) -> EventStream:
 async def _response_events(
     proxy: Proxy, chat: ChatRequest, request: ResponsesRequest
 ) -> AsyncGenerator[_Event]:
-    """Each part has the events of the response so far, of which only the new ones are sent."""
+    """Stream a response. For each part, build all the events so far, and send only the new ones."""
     name, text, sent = uuid4().hex, "", 0
     async with aclosing(proxy.stream(chat)) as parts:
         async for part in parts:
@@ -213,7 +213,7 @@ async def _response_events(
 
 
 def _of_a_whole(response: dict[str, Any], sent: str) -> Iterator[_Event]:
-    """Every event that a client expects. The text's one delta leaves out what has been `sent`."""
+    """Yield every event that a client expects for a response. The text's one delta leaves out what was `sent`."""
     unknown = dict.fromkeys(("usage", "incomplete_details", "grm_rerank"))
     begun = response | unknown | {"status": "in_progress", "output": []}
     yield "response.created", {"response": begun}

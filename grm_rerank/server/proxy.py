@@ -1,4 +1,4 @@
-"""A chat request -> one answer. The policy decides what that is, and this puts it in OpenAI's form."""
+"""Turn a chat request into one answer in OpenAI's form, as the policy decides, or relay it and flag it later."""
 
 import asyncio
 import logging
@@ -35,7 +35,7 @@ logger = logging.getLogger(__name__)
 
 _Value = TypeVar("_Value")
 
-# Not the answer, which the message holds, or its place among samples that the client never sees.
+# The verdict omits the answer, which the message holds, and its place among samples that the client never sees.
 _LEFT_OUT = ("answer", "index", "label", "id", "selected")
 # Any other field of a completion may quote a sample, as llama.cpp's `__verbose` does.
 _TEXTLESS = {"id", "object", "created", "model", "system_fingerprint", "service_tier", "usage"}
@@ -55,14 +55,14 @@ class Flagger:
         return body
 
     async def events(self, request: ChatRequest) -> AsyncGenerator[dict[str, Any]]:
-        """Each of the upstream's, as it arrives."""
+        """Yield each of the upstream's events as it arrives, and judge the reply afterwards."""
         heard = []
         try:
             async with aclosing(self.upstream.events(request.as_given)) as events:
                 async for event in events:
                     heard.append(event)
                     yield event
-        finally:  # A client that leaves early has seen what came before.
+        finally:  # A client that leaves early has still seen part of the reply, so that part is judged.
             if heard:
                 self._later(request, lambda: assembled(heard))
 
@@ -80,9 +80,9 @@ class Flagger:
 
     async def _judged(self, request: ChatRequest, completion: Callable[[], Completion]) -> None:
         try:
-            async with self._turns:  # The others must leave threads free for requests.
+            async with self._turns:  # Only a few are judged at once, to leave threads free for requests.
                 await self.judge(request, await asyncio.to_thread(completion))
-        except Exception as error:  # noqa: BLE001 - its client has long gone on
+        except Exception as error:  # noqa: BLE001 - the client already has its reply
             self.metrics.unjudged.labels("failed").inc()
             logger.error("A reply was not judged: it failed with %s", type(error).__name__)
 
@@ -102,7 +102,7 @@ def assembled(events: list[dict[str, Any]]) -> Completion:
 
 
 class Cleared(NamedTuple):
-    """Text to send now. The answer's body, which comes last, has it again."""
+    """Text to send now. The answer's body, which comes last, repeats it."""
 
     text: str
     head: dict[str, Any]
@@ -169,7 +169,7 @@ class _Call:
     request: ChatRequest
     exchange: Exchange
     route: Route
-    deadline: float  # for all of its samples, but a retry's
+    deadline: float  # for all of its samples, except that a retry gets a new one
     completions: list[Completion] = field(default_factory=list)
 
     @classmethod
@@ -212,7 +212,7 @@ class _Call:
 
     @property
     def can_stream(self) -> bool:
-        """A stream has one sample. With "drop", that must not cost a request the best of several."""
+        """Whether to stream. A stream has one sample, so with "drop" a request for several is answered whole."""
         policy = self.exchange.policy
         has_one = policy.n == 1 or (policy.unsupported != "drop" and (self.request.n or 1) == 1)
         is_by_sentence = self.route.direction.layout == "sentences" and not policy.terms.min_relevance
@@ -246,7 +246,7 @@ class _Call:
         self.completions.append(completion)
         outcome = await self._carried_out(self.exchange.after_a_stream(draft, sent, pick))
         body = self._body(merged(self.completions), outcome)
-        if sent and not body["choices"][0]["message"]["content"]:  # It went on to refuse.
+        if sent and not body["choices"][0]["message"]["content"]:  # It refused after sending text.
             body["choices"][0]["message"]["content"] = sent
         yield body
 
@@ -274,7 +274,7 @@ class _Call:
 
     @property
     def _tools(self) -> Tools:
-        """Those that a text may call. Only behind a guard does a text become a call, and never a structured answer."""
+        """The tools that a reply's text may call. Text becomes a call only with a guard, and never if structured."""
         may_call = (
             self.exchange.policy.guard and (self.request.model_extra or {}).get("tool_choice") != "none"
         )
@@ -286,7 +286,7 @@ class _Call:
         }
 
     def _body(self, completion: Completion, outcome: Outcome) -> dict[str, Any]:
-        assert outcome.pick is not None  # It chooses among calls, so something has been judged.
+        assert outcome.pick is not None  # This policy judges calls too, so there is always a pick.
         verdict = summary(
             outcome.pick,
             include_rejected=self.proxy.settings.include_rejected,
@@ -312,7 +312,7 @@ class _Call:
 async def _opinion(
     upstream: Upstream, request: ChatRequest, messages: list[dict[str, Any]], n: int
 ) -> list[Sample]:
-    """From the request's model, without its tools, its format or its limits."""
+    """Get a second opinion from the request's model, without the request's tools, format or limits."""
     model = {name: value for name, value in request.forwarded.items() if name == "model"}
     completion = await upstream.sample(model | {"messages": messages}, n, upstream.deadline())
     return [choice.said for choice in completion.choices]
@@ -323,7 +323,7 @@ def _count(request: ChatRequest, settings: ServerSettings) -> int:
     n = request.n if request.n and request.n > 1 else settings.n
     if n > settings.max_n:
         raise InputError(f"n is {n}, and this server allows at most {settings.max_n}")
-    return 1 if request.temperature == 0 else n  # Copies of one sample are no votes.
+    return 1 if request.temperature == 0 else n  # Identical samples are not independent votes.
 
 
 def _draft(choice: Choice) -> Draft:
@@ -337,7 +337,7 @@ def _draft(choice: Choice) -> Draft:
 
 
 def _saying(choice: Choice, outcome: Outcome) -> Choice:
-    """If anything is held back, a new choice: log-probabilities and token ids would give it away."""
+    """Give the choice with only what passed. It is rebuilt if needed, as log-probabilities would reveal the rest."""
     fields = choice.message.model_dump(exclude={"role", "content"})
     of_calls = [
         name for name in fields if name in ("tool_calls", "function_call") or is_for_the_provider(name)

@@ -1,4 +1,4 @@
-"""A chat request, and a request to the Responses API as the chat request that every upstream understands."""
+"""The proxy's requests, and the translation between the Responses API and chat, which every upstream speaks."""
 
 import base64
 import json
@@ -18,12 +18,12 @@ from grm_rerank.records.queries import Passages
 from grm_rerank.server.scorer import Task, Threshold
 
 _NOT_STORED = "this server stores nothing; send the whole conversation as input"
-_NO_EQUAL = "the upstream is called through chat completions, which has no equal of it"
+_NO_EQUAL = "the upstream is called through chat completions, which has no equivalent"
 _REFUSED = dict.fromkeys(("previous_response_id", "conversation", "prompt", "background"), _NOT_STORED) | (
     dict.fromkeys(("context_management", "max_tool_calls", "top_logprobs"), _NO_EQUAL)
 )
 _IGNORED = ("store", "stream_options")
-# Clients add these by themselves, when they are stateless or offer the tool.
+# Clients add these to `include` unasked, when they are stateless or offer the tool. They are ignored.
 _ASKED_FOR_UNBIDDEN = {
     "reasoning.encrypted_content",
     "web_search_call.action.sources",
@@ -74,7 +74,7 @@ class ChatRequest(BaseModel):
 
     @property
     def forwarded(self) -> dict[str, Any]:
-        """Less what says how many samples to draw, and how."""
+        """The fields for the upstream, without those that say how many samples to draw and whether to stream."""
         ours = ("n", "best_of", "stream", "stream_options")
         return {name: each for name, each in self.as_given.items() if name not in ours}
 
@@ -129,7 +129,7 @@ def as_chat(request: ResponsesRequest) -> ChatRequest:
     }
     kept = [(name, each) for name, each in others.items() if name not in (*_REFUSED, *_IGNORED)]
     fields = {name: each for name, each in [*kept, *translated.items()] if each is not None}
-    if not request.tools:  # Chat completions rejects it without tools.
+    if not request.tools:  # Chat completions rejects this field if there are no tools.
         fields.pop("parallel_tool_calls", None)
     try:
         return ChatRequest.model_validate(fields)
@@ -192,7 +192,7 @@ def _part(part: Any) -> dict[str, Any]:
 
 
 def _tool(given: dict[str, Any]) -> dict[str, Any]:
-    """A provider's own goes on as it is, for the upstream to run or to refuse."""
+    """Translate a tool to chat's form. A provider's built-in tool is unchanged, for the upstream to run or refuse."""
     match given:
         case {"type": "function"}:
             return {
@@ -234,7 +234,7 @@ def _untranslatable(what: str, value: Any) -> InputError:
 
 
 def items_of(message: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """For a chat message's calls."""
+    """Yield the Responses items for a chat message's calls, after one that carries the provider's fields, if any."""
     older = [{"function": message["function_call"]}] if message["function_call"] else []
     items = list(map(_item, message["tool_calls"] or older))
     carried = {
@@ -254,7 +254,7 @@ def call_of(item: dict[str, Any], carried: dict[str, Any]) -> dict[str, Any]:
 
 
 def unsealed(content: object) -> dict[str, Any]:
-    """Nothing, if it is another server's: only the model that wrote that could read it."""
+    """Decode the fields that `items_of` sealed. Give nothing for another server's content, which we cannot read."""
     with suppress(ValueError, TypeError, LookupError, AttributeError, RecursionError):
         if isinstance(content, str) and content.startswith(_SEAL):
             carried = json.loads(base64.b64decode(content.removeprefix(_SEAL)))

@@ -1,4 +1,4 @@
-"""The one way from a route to the model: a request's terms, and the thread that scores for all clients."""
+"""How every HTTP route reaches the model: a request's terms are settled, and one thread scores for all clients."""
 
 import asyncio
 import logging
@@ -34,7 +34,7 @@ Threshold = Annotated[float | None, Field(ge=0, le=1, strict=True)]
 Task = Annotated[str | None, Field(pattern=r"^[a-z0-9-]{1,40}$")]
 
 THREAD_NAME = "grm-rerank scoring"
-# Stopping a little short of a full row lets the job that crosses the line still fit in it.
+# Stop filling a pass a little early, so that the job which crosses this share still fits in it.
 _FULL_ENOUGH = 0.85
 _PASSES_IN_A_SHORT_JOB = 2
 
@@ -51,17 +51,17 @@ class Scorer:
             raise InputError("--forbid-lower-threshold needs --threshold, or a direction that has one")
         self._relies_on_certificate = pipeline.is_certified and settings.threshold is None
         self._finding: dict[str, asyncio.Future[Direction]] = {}
-        # One is always free for the shipped directions.
+        # The extra thread means that one is always free to load a shipped direction.
         self._finders = ThreadPoolExecutor(len(AUTO_TASKS) + 1, THREAD_NAME)
         self.worker = Worker(pipeline, on_batch=metrics.batch_size.observe)
         metrics.queue_depth.set_function(lambda: self.worker.depth)
 
     async def terms(self, query: Query, asked: Terms, *, is_json: bool = False) -> Terms:
-        """What the request `asked`, with the operator's settings for the rest."""
+        """Give the terms that the request `asked` for, with the operator's settings for the rest."""
         settings = self._settings
         floor = self._own_threshold if settings.threshold is None else settings.threshold
         route = await self.route(query, asked)
-        # Away from the worker, where refusing a long text would keep other requests waiting.
+        # Check outside the worker, where refusing a long text would keep other requests waiting.
         is_gate = route.is_then_checked or route.direction.layout == "sentences"
         await asyncio.to_thread(self.pipeline.reader.check, query, is_gate=is_gate)
         if self._relies_on_certificate:
@@ -88,7 +88,7 @@ class Scorer:
         return await asyncio.to_thread(self.pipeline.route, query, terms)
 
     async def _find_directions(self, query: Query, terms: Terms) -> None:
-        """Finding a direction may mean calibrating it. Those who wait for that hold no thread, nor the worker."""
+        """Find the directions that a query needs. That may mean calibrating, so waiters hold no thread or worker."""
         while task := await asyncio.to_thread(self.pipeline.task_to_find, query, terms):
             if task not in self._finding:
                 loop = asyncio.get_running_loop()
@@ -111,7 +111,7 @@ class Scorer:
         return await asyncio.wrap_future(self.worker.run(steps))
 
     async def record(self, *judgements: Judgement) -> None:
-        """In the metrics, and in the log if there is one."""
+        """Record judgements in the metrics, and in the log if there is one."""
         for each in judgements:
             self.metrics.count(each.pick)
             if self._log and not await asyncio.to_thread(
@@ -120,7 +120,7 @@ class Scorer:
                 self.metrics.unlogged.inc()
 
     def _check_it_may_leave(self, route: Route) -> None:
-        """A certified threshold cannot go along to another direction, and naming a task must not shed it."""
+        """Stop a request from escaping a certified threshold by naming a task, to which it would not apply."""
         own = self.pipeline.own
         if own is None or not route.leaves_a_certificate:
             return
@@ -141,13 +141,13 @@ class WorkerStoppedError(GrmError):
 @dataclass(eq=False)
 class _LongJob:
     future: Future[Any]
-    size: int  # A stream's counts as nothing: someone is watching it.
+    size: int  # A stream's job has size 0, so that it never waits to begin: someone is watching it.
     steps: Steps[Any]
     begun: bool = False
 
 
 class Worker:
-    """It never waits for company: whatever arrived during one pass shares the next."""
+    """The scoring thread. It never waits to fill a batch: whatever arrived during one pass shares the next."""
 
     def __init__(self, pipeline: Pipeline, on_batch: Callable[[int], None]) -> None:
         self._pipeline = pipeline
@@ -165,7 +165,7 @@ class Worker:
         return len(self._waiting) + len(self._arrived) + len(self._long)
 
     def submit(self, query: Query, terms: Terms) -> Future[Pick]:
-        """Cancelling the future drops the work, at the latest when the current pass ends."""
+        """Queue a pick. Cancelling the future drops the work, at the latest when the current pass ends."""
         future: Future[Pick] = Future()
         with self._changed:
             if not self.alive:
@@ -177,7 +177,7 @@ class Worker:
         return future
 
     def run(self, steps: Steps[_Value]) -> Future[_Value]:
-        """A part of a stream's work, which takes its turn among the long jobs."""
+        """Queue a part of a stream's work, which takes its turn among the long jobs."""
         future: Future[_Value] = Future()
         with self._changed:
             if not self.alive:
@@ -233,7 +233,7 @@ class Worker:
         return batch
 
     def _later(self, query: Query, terms: Terms) -> Steps[Pick | GrmError]:
-        """Planned again when its turn comes: a queue of large plans would fill the memory."""
+        """Plan a long job again when its turn comes, since a queue of large plans would fill the memory."""
         self._on_batch(1)
         return (yield from self._pipeline.outcomes([self._pipeline.job(query, terms)]))[0]
 
@@ -248,7 +248,7 @@ class Worker:
         return None
 
     def _advance_a_long_job(self) -> None:
-        """Those begun take turns. Each holds its context's memory, so only a much smaller one may join them."""
+        """Step the begun jobs in turn. Each holds its context in memory, so only a much smaller job may join them."""
         self._long = [job for job in self._long if not job.future.done()]
         smallest = min((job.size for job in self._long if job.begun and job.size), default=float("inf"))
         job = next((job for job in self._long if job.begun or 2 * job.size <= smallest), None)
@@ -270,7 +270,7 @@ def _settle(future: Future[Any], outcome: object) -> None:
 
 
 def _fail(futures: Sequence[Future[Any]], error: Exception) -> None:
-    """Another library's message may quote the request, so only its type is passed on."""
+    """Fail the futures. Another library's message may quote the request, so only its error's type is passed on."""
     if not isinstance(error, GrmError):
         logger.error("Scoring failed with %s", type(error).__name__)
         error = ModelError(f"scoring failed with {type(error).__name__}")

@@ -49,14 +49,14 @@ class Metrics:
         self.queue_depth = Gauge("grm_rerank_queue_depth", "Requests waiting for a pass.", registry=registry)
         self.unjudged = Counter(
             "grm_rerank_unjudged",
-            "Replies that were only to be flagged, and got no verdict.",
+            "Replies in flag mode that got no verdict.",
             ["cause"],
             registry=registry,
         )
         for cause in ("dropped", "failed"):
             self.unjudged.labels(cause)
         self.unlogged = Counter(
-            "grm_rerank_unlogged", "Verdicts that the log could not take.", registry=registry
+            "grm_rerank_unlogged", "Verdicts that could not be logged.", registry=registry
         )
         self._outcomes = Counter(
             "grm_rerank_outcomes",
@@ -80,7 +80,7 @@ class Metrics:
 
 
 def route_of(scope: Scope) -> str | None:
-    """The route of the API that a request is for, which unlike its path holds nothing of the client's."""
+    """Give the API route that a request is for. Unlike the path, it holds no text from the client."""
     path = scope.get("path", "")
     return "/v1/models" if path.startswith("/v1/models/") else path if path in _ROUTES else None
 
@@ -112,9 +112,9 @@ def span(
     attributes: Mapping[str, Any] | None = None,
     is_current: bool = True,
 ) -> Iterator[trace.Span]:
-    """Of an error it records only the type, since a message may quote the request.
+    """Open a span. It records only the type of an error, since a message may quote the request.
 
-    A stream's must not be the current one, or it would be the parent of all that its reader does.
+    A stream's span must not be the current one, or it would be the parent of all that the stream's reader does.
     """
     own = trace.get_tracer("grm_rerank").start_span(name, parent, kind, attributes)
     try:
@@ -133,13 +133,13 @@ def span(
 
 
 def request_attributes(request: Mapping[str, Any]) -> dict[str, Any]:
-    """By OpenTelemetry's conventions for generative models, as the next two are."""
+    """Give a request's attributes. Like the next two functions, this follows OpenTelemetry's GenAI conventions."""
     given = {f"request.{theirs}": request[ours] for ours, theirs in _OF_A_REQUEST.items() if ours in request}
     return _as_gen_ai({"operation.name": "chat", "provider.name": "openai"} | given)
 
 
 def response_attributes(reply: Mapping[str, Any]) -> dict[str, Any]:
-    """Of a completion, or of one event of a stream."""
+    """Give the attributes of a completion, or of one event of a stream."""
     usage = usage if isinstance(usage := reply.get("usage"), dict) else {}
     found = _as_gen_ai(
         {"response.id": reply.get("id"), "response.model": reply.get("model")}
@@ -166,7 +166,7 @@ def _as_gen_ai(fields: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def onward_headers() -> dict[str, str]:
-    """The client's own, but with our span as the parent if there is one."""
+    """Give the client's tracing headers for the upstream, with our span as the parent if there is one."""
     headers = dict(_given.get({}))
     _PROPAGATOR.inject(headers)
     return headers

@@ -15,7 +15,7 @@ from grm_rerank.records.calls import before_any_call
 from grm_rerank.records.messages import message_text
 from grm_rerank.records.queries import Tools
 
-# Every text is joined from its pieces. These may hold any text, so a piece that repeats the last is no echo.
+# Every string is joined from its pieces. These fields hold free text, so even a repeated piece is appended.
 _FREE_TEXT = {
     "content",
     "arguments",
@@ -50,7 +50,7 @@ class Assembly:
             raise GeneratorError("the upstream sent a delta that does not fit its message") from None
 
     def _call_for(self, delta: dict[str, Any]) -> dict[str, Any]:
-        """Some servers give every call the index 0, and some give none."""
+        """Find or begin a delta's call. Some servers give every call the index 0, and some give no index."""
         index, name = delta.get("index"), delta.get("id")
         call = self._latest.get(index)
         only_goes_on = _function(delta).get("arguments") and not _function(delta).get("name")
@@ -64,7 +64,7 @@ class Assembly:
 
 
 def _begins_another(delta: dict[str, Any], call: dict[str, Any]) -> bool:
-    """Where ids are missing or all alike, only a name and arguments after whole arguments show it."""
+    """Whether a delta begins a new call. Without distinct ids, the only sign is a name after complete arguments."""
     function = delta.get("function") or {}
     has_its_name = function.get("name") == _function(call).get("name")
     if not function.get("name") or (has_its_name and not (function.get("arguments") or "").strip()):
@@ -96,13 +96,13 @@ def _extend(whole: dict[str, Any], delta: dict[str, Any]) -> None:
 
 
 def _is_an_echo(whole: dict[str, Any], delta: dict[str, Any], name: str) -> bool:
-    """A server that repeats a tool's name does so beside the arguments."""
+    """Whether a delta only repeats a field. A server that repeats a tool's name does so beside the arguments."""
     is_still_naming = whole.keys() == delta.keys() == {"name"}
     return name in _SAID_ONCE or (delta[name] == whole[name] and not is_still_naming)
 
 
 def _extend_list(whole: list[Any], parts: list[Any]) -> None:
-    """A part with the index of the last one goes on with it, unless it has another type or id."""
+    """Append parts to a list. One with the last part's index extends that part, unless its type or id differs."""
     for part in parts:
         last = whole[-1] if whole and isinstance(whole[-1], dict) else {}
         is_indexed = isinstance(part, dict) and last and "index" in part
@@ -145,7 +145,7 @@ class Streamed:
             raise GeneratorError("the upstream's deltas do not make a message") from None
 
     def completion(self, count_tokens: Callable[[str], int]) -> Completion:
-        """Usage comes last, so that of a try which was stopped is estimated."""
+        """Give the head and the usage. A stream sends its usage last, so that of a stopped try is estimated."""
         usage = self.usage
         if not (usage or self.has_ended):
             tools = [json.dumps(self.request["tools"])] if self.request.get("tools") else []
@@ -173,7 +173,7 @@ class Transcript:
         return bool(self._tries[-1].assembly.message.get("refusal"))
 
     def completion(self, count_tokens: Callable[[str], int]) -> Completion:
-        """With the last try's message, and the usage of all."""
+        """Give a completion with the last try's message, and the usage of all tries."""
         return merged([each.completion(count_tokens) for each in self._tries]).model_copy(
             update={"choices": [self._tries[-1].choice.with_real_calls(self.tools)]}
         )
@@ -181,7 +181,7 @@ class Transcript:
     async def chunks(
         self, request: dict[str, Any], parts: AsyncGenerator[Completion]
     ) -> AsyncGenerator[Chunk]:
-        """Of one try. Each part's message is a delta. What may be a call in the text is held to the end."""
+        """Yield one try's chunks. Each part's message is a delta. Text that may be a call is held to the end."""
         held, has_spoken = "", False
         self._tries.append(own := Streamed(request))
         async with aclosing(parts):

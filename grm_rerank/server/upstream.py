@@ -18,7 +18,7 @@ from grm_rerank.records.defaults import ServerSettings
 from grm_rerank.server.errors import UpstreamError
 from grm_rerank.server.telemetry import onward_headers, request_attributes, response_attributes, span
 
-# Only the client can shorten a prompt, name another model or slow down. A 401 is the operator's.
+# The client gets these, as only it can shorten a prompt, name another model or slow down. A 401 is for the operator.
 _FOR_THE_CLIENT = (400, 404, 413, 422, 429)
 _LONGEST_MESSAGE = 1000
 
@@ -36,7 +36,7 @@ class Upstream:
         await self._client.close()
 
     def deadline(self) -> float:
-        """For all of one request's calls, if they begin now."""
+        """Give the deadline for all of one request's calls, if they begin now."""
         return asyncio.get_running_loop().time() + self._timeout
 
     async def models(self) -> dict[str, Any]:
@@ -47,7 +47,7 @@ class Upstream:
                 )
 
     async def reply(self, request: dict[str, Any]) -> dict[str, Any]:
-        """Its own, to the request as it is."""
+        """Send the request unchanged, and give the upstream's reply."""
         with self._span(request) as current, self._calling():
             async with asyncio.timeout(self._timeout):
                 reply = checked_reply(await self._post(request))
@@ -55,7 +55,7 @@ class Upstream:
             return reply
 
     async def events(self, request: dict[str, Any]) -> AsyncGenerator[dict[str, Any]]:
-        """Its own stream, for the request as it is."""
+        """Send the request unchanged, and yield the upstream's events."""
         with self._span(request, is_current=False) as current:
             with (
                 trace.use_span(current, record_exception=False, set_status_on_exception=False),
@@ -69,20 +69,20 @@ class Upstream:
                         yield event
 
     async def sample(self, request: dict[str, Any], n: int, deadline: float) -> Completion:
-        """From 1 to `n` choices."""
+        """Give a completion with from 1 to `n` choices."""
         with self._span(request | {"n": n}) as current, self._calling():
             try:
                 completion = await self._completions.sample(request, n, deadline)
             except (openai.InternalServerError, openai.APIConnectionError, GeneratorError) as error:
                 if _status_of(error) in _FOR_THE_CLIENT:
                     raise
-                # The first call goes alone, to find out what `n` does, so one passing fault can fail them all.
+                # Try again: the first call goes alone to test `n`, so one transient fault can fail every sample.
                 completion = await self._completions.sample(request, n, deadline)
             current.set_attributes(response_attributes(completion.model_dump()))
             return completion
 
     async def stream(self, request: dict[str, Any]) -> AsyncGenerator[Completion]:
-        """One sample, in parts whose messages are deltas. It gets a second try until it has written something."""
+        """Stream one sample, in parts whose messages are deltas. Retry once if it fails before writing anything."""
         with self._span(request, is_current=False) as current:
             with (
                 trace.use_span(current, record_exception=False, set_status_on_exception=False),
@@ -123,12 +123,13 @@ class Upstream:
         return span("grm_rerank.sample", trace.SpanKind.CLIENT, attributes=attributes, is_current=is_current)
 
     async def _post(self, request: dict[str, Any]) -> Any:
-        """OpenAI's reasoning models refuse `max_tokens`. Ollama ignores its successor, and so never says."""
+        """Send `max_completion_tokens` only to models that refuse `max_tokens`, since Ollama silently ignores it."""
         model, limit = str(request.get("model")), request.get("max_tokens")
         if limit is None or model not in self._models_without_max_tokens:
             try:
                 return await self._send(request)
             except openai.APIStatusError as error:
+                # OpenAI's reasoning models refuse it.
                 if not is_rejection(error) or refused_name(complaint(error.body), request) != "max_tokens":
                     raise
         others = {name: each for name, each in request.items() if name != "max_tokens"}
@@ -139,7 +140,7 @@ class Upstream:
         return reply
 
     async def _send(self, request: dict[str, Any]) -> Any:
-        # A stream's time-out is for each silence, which any byte ends: a keep-alive too.
+        # A stream's time-out applies to each silence. Any byte ends a silence, even a keep-alive.
         options: Any = {
             "headers": onward_headers(),
             "timeout": self._timeout if request.get("stream") else None,
@@ -166,13 +167,13 @@ class Upstream:
         except (openai.APIError, GeneratorError) as error:
             if not has_written and (status := _status_of(error)) in _FOR_THE_CLIENT:
                 raise self._passed_on(status, getattr(error, "body", None), {}) from None
-            if isinstance(error, openai.APIError):  # Its words might quote what it had written.
+            if isinstance(error, openai.APIError):  # Its message might quote the unchecked answer.
                 raise GeneratorError("the upstream failed while it wrote") from None
             raise GeneratorError(f"the upstream failed: {self._without_key(str(error))}") from None
         except (ValueError, RecursionError):
             raise GeneratorError("the upstream's reply is not a chat completion") from None
         except Exception as error:  # noqa: BLE001 - within a stream, the client lets its transport's errors through
-            if type(error).__name__ == "ReadTimeout":  # Whose it is depends on the client's release.
+            if type(error).__name__ == "ReadTimeout":  # Its module depends on the client's release.
                 raise self._too_slow() from None
             raise GeneratorError(
                 f"the connection to the upstream failed with {type(error).__name__}"
@@ -204,7 +205,7 @@ class Upstream:
 
 
 async def _events_of(stream: Any) -> AsyncGenerator[dict[str, Any]]:
-    """A server that does not stream gives one, with all of its answer."""
+    """Yield a stream's events. A server that does not stream gives a single event, with its whole answer."""
     async with stream:
         if "json" not in stream.response.headers.get("content-type", ""):
             async for event in stream:
@@ -217,7 +218,7 @@ async def _events_of(stream: Any) -> AsyncGenerator[dict[str, Any]]:
 
 
 async def _until_it_writes(parts: AsyncGenerator[Completion]) -> list[Completion]:
-    """A first chunk with only a role may yet be followed by an error."""
+    """Read parts until one has content. A first chunk with only a role may still be followed by an error."""
     opening = []
     async for part in parts:
         opening.append(part)
@@ -227,7 +228,7 @@ async def _until_it_writes(parts: AsyncGenerator[Completion]) -> list[Completion
 
 
 def _status_of(error: Exception) -> int:
-    """A server that has already answered 200 gives it within the error."""
+    """Give an error's HTTP status, or 502. A server that has already answered 200 puts it in the error's body."""
     body = getattr(error, "body", None)
     within = (body.get("code"), body.get("status")) if isinstance(body, dict) else ()
     return next(

@@ -75,7 +75,7 @@ class BestOfN(BaseChatModel):
     def with_structured_output(
         self, schema: dict[str, Any] | type, *, include_raw: bool = False, **kwargs: Any
     ) -> Runnable[LanguageModelInput, Any]:
-        """The best of `n` structured answers, or None if the reranker abstains."""
+        """Give a runnable that returns the best of `n` structured answers, or None if the reranker abstains."""
         structured = self.model_copy()
         structured._structured = True
         return BaseChatModel.with_structured_output(structured, schema, include_raw=include_raw, **kwargs)
@@ -117,7 +117,7 @@ class BestOfN(BaseChatModel):
         return _result(best._message(outcome, replies), replies)
 
     def _with_options(self, stop: list[str] | None, others: dict[str, Any]) -> Self:
-        """A copy for one call. An absent `stop` must not override one that is bound to the inner model."""
+        """Make a copy for one call. An absent `stop` must not override one that is bound to the inner model."""
         options = others | {"stop": stop} if stop else others
         copy = self.model_copy(update={"llm": self.llm.bind(**options)} if options else None)
         if "tools" in options:  # They replace those of `bind_tools`.
@@ -128,7 +128,7 @@ class BestOfN(BaseChatModel):
     def _policy(self) -> Policy:
         # The user's own direction keeps the key that it was certified with.
         key = self.key or ("json" if self._structured and self.reranker.task else None)
-        n = 1 if is_greedy(self.llm) else self.n  # Copies of one sample are no votes.
+        n = 1 if is_greedy(self.llm) else self.n  # Identical samples are not independent votes.
         terms = Terms(
             "samples",
             self.threshold,
@@ -144,7 +144,7 @@ class BestOfN(BaseChatModel):
         return None if self._structured else self._tools or (as_tools(bound) if bound else None)
 
     def _added(self, replies: list[AIMessage], sampled: list[Sampled]) -> list[Draft]:
-        """A failed sample fails the call only if there is no other."""
+        """Add the new samples to `replies`, and give their drafts. Fail only if no sample has succeeded."""
         new = [each for each in sampled if not isinstance(each, Exception)]
         replies += new
         if not replies:
@@ -158,7 +158,7 @@ class BestOfN(BaseChatModel):
         return Draft(json.dumps(calls[0]["args"], ensure_ascii=False) if calls else "", draft.finish_reason)
 
     def _message(self, outcome: Outcome, replies: list[AIMessage]) -> AIMessage:
-        assert outcome.pick is not None  # It chooses among calls, so something has been judged.
+        assert outcome.pick is not None  # This policy judges calls too, so there is always a pick.
         best = replies[outcome.source or 0]
         if outcome.source is None or outcome.is_a_refusal:
             best = bare(outcome.text, best)
@@ -173,7 +173,7 @@ def _numbers(asked: Draw) -> range:
 
 
 def _has_a_request(messages: list[BaseMessage]) -> bool:
-    """Without one, there is nothing to choose a call by, and no text can be judged."""
+    """Whether there is a user's message. Without one, no call can be chosen and no text can be judged."""
     return any(each["role"] == "user" for each in as_question(messages))
 
 
@@ -184,7 +184,7 @@ def _result(best: AIMessage, replies: list[AIMessage]) -> ChatResult:
 
 
 def draw(llm: Chat, messages: list[BaseMessage], numbers: Sequence[int]) -> list[Sampled]:
-    """One call for each sample: `invoke` keeps a single generation, whatever `n` the provider was given."""
+    """Make one call for each sample, since `invoke` keeps a single generation, whatever `n` the provider was given."""
 
     def sample(number: int) -> Sampled:
         return _moved_on(llm, number).invoke(messages)
@@ -211,7 +211,7 @@ def is_greedy(llm: Any) -> bool:
 
 
 def _moved_on(llm: Chat, drawn: int) -> Chat:
-    """With a fixed seed or a cache, every sample would be the same."""
+    """Shift the model's seed and turn off its cache, either of which would make every sample the same."""
     if isinstance(llm, RunnableBinding):
         later = llm.model_copy(update={"bound": _moved_on(llm.bound, drawn)})
         return later.bind(seed=seed + drawn) if isinstance(seed := llm.kwargs.get("seed"), int) else later
@@ -225,7 +225,7 @@ def _moved_on(llm: Chat, drawn: int) -> Chat:
 
 @contextmanager
 def _without_ambient_callbacks() -> Iterator[None]:
-    """`get_usage_metadata_callback` and its kin hear every call, and would count the samples and then their sum."""
+    """Mute callbacks like `get_usage_metadata_callback`, which would count the samples and then their sum."""
     ambient = [
         variable for variable, value in copy_context().items() if isinstance(value, BaseCallbackHandler)
     ]

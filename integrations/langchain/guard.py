@@ -64,7 +64,7 @@ class ToolGuardMiddleware(Refusing):
     def wrap_model_call(
         self, request: ModelRequest, handler: Callable[[ModelRequest], ModelResponse]
     ) -> ModelResponse | ExtendedModelResponse:
-        """Only here are the tools and the system message known."""
+        """Check the calls here, since no other hook knows the tools and the system message."""
         with reading_ahead(self._reranker, chat_of(request), tools=request.tools) as context:
             tries = _Tries(request, handler(request))
             if not tries.draft.calls:
@@ -95,7 +95,7 @@ class ToolGuardMiddleware(Refusing):
         return self._response(tries, step)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
-        """A run resumes from the start of its node. In the model's, a person would approve one call and get another."""
+        """Ask for approval here. A resumed node restarts, so in the model's node an approved call could change."""
         return _unless_approved(request) or handler(request)
 
     async def awrap_tool_call(
@@ -127,7 +127,7 @@ class ToolGuardMiddleware(Refusing):
 
 
 class _Tries:
-    """The model's, at one step. None but the last goes into the agent's state."""
+    """The model's tries at one step. Only the last goes into the agent's state."""
 
     def __init__(self, request: ModelRequest, first: ModelResponse) -> None:
         self.request, self.responses = request, [first]
@@ -138,7 +138,7 @@ class _Tries:
 
     @property
     def calls(self) -> list[Any]:
-        """Less that of a structured answer, which the agent has already replied to."""
+        """The reply's calls, except that of a structured answer, which the agent has already replied to."""
         replied = {each.tool_call_id for each in self.responses[-1].result if isinstance(each, ToolMessage)}
         return [
             each
@@ -162,7 +162,7 @@ class _Tries:
         return [self.draft]
 
     def request_for(self, asked: Draw) -> ModelRequest:
-        """With the model's own messages, which hold what its provider must get back."""
+        """Build a retry's request from the model's own messages, which hold what its provider must get back."""
         responses, told = iter(self.responses), list[Any]()
         for each in asked.correction.messages if asked.correction else ():
             if each["role"] == "assistant":
@@ -176,7 +176,7 @@ class _Tries:
 
 
 def _unless_approved(request: ToolCallRequest) -> ToolMessage | None:
-    """It asks as LangChain's own `HumanInTheLoopMiddleware` does, so that the same front ends can answer."""
+    """Reject a doubted call unless a person approves. Ask as `HumanInTheLoopMiddleware` does, so its UIs work."""
     call = request.tool_call
     if (feedback := request.state.get("grm_rerank_doubts", {}).get(call["id"])) is None:
         return None

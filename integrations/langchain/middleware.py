@@ -59,7 +59,7 @@ class Turn:
 
     def begin(self, messages: list[BaseMessage], correction: Correction | None) -> list[Any]:
         self.tries.append(None)
-        self.sent *= correction is not None  # Other middleware may start a call that failed again.
+        self.sent *= correction is not None  # Other middleware may restart a failed call.
         return [*messages, *(correction.messages if correction else ())]
 
     def heard(self, piece: AIMessage) -> Chunk:
@@ -69,7 +69,7 @@ class Turn:
 
     def end(self, metadata: dict[str, Any]) -> ChatGenerationChunk:
         usage = None
-        for each in filter(None, self.tries):  # One may have failed before its first piece.
+        for each in filter(None, self.tries):  # A try may have failed before its first piece.
             usage = add_usage(usage, each.usage_metadata) if each.usage_metadata else usage
         written: Any = message_chunk_to_message(self.tries[-1])
         reply = saying(written, self.sent)
@@ -81,7 +81,7 @@ class Turn:
 
 
 class GatedChat(BaseChatModel):
-    """It alone is `heard` by the run's callbacks: other middleware may put another model in its place."""
+    """A gated model. Only it reports to the run's callbacks (`heard`), since other middleware may swap the model."""
 
     llm: SkipValidation[Runnable[Any, Any]]
     gate: SkipValidation[Gate] = Field(exclude=True, repr=False)
@@ -96,7 +96,7 @@ class GatedChat(BaseChatModel):
         llm: Any = self.llm
         return self.model_copy(update={"llm": llm.bind_tools(tools, **kwargs)})
 
-    # Other middleware asks an agent's model for these, on its own account.
+    # Other middleware calls these on an agent's model for its own purposes, so they bypass the gate.
     def with_structured_output(self, *schema: Any, **kwargs: Any) -> Any:
         llm: Any = self.llm
         return llm.with_structured_output(*schema, **kwargs)
@@ -153,7 +153,7 @@ class GatedChat(BaseChatModel):
 
 
 class _State(AgentState[Any]):
-    # It lasts for one run, and other middleware may rewrite any message that would show it.
+    # This lasts for one run. It is kept in the state because other middleware may rewrite any message.
     grm_rerank_has_refused: NotRequired[Annotated[bool, UntrackedValue(bool, guard=False), PrivateStateAttr]]
     # The feedback on each call that waits for a person, by its id.
     grm_rerank_doubts: NotRequired[Annotated[dict[str, str], PrivateStateAttr]]
@@ -166,7 +166,7 @@ class Refusing(AgentMiddleware):
 
     @hook_config(can_jump_to=["end"])
     def before_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        """An agent that is owed a structured answer would ask the model again after a fallback, without end."""
+        """End the run after a fallback. An agent that expects a structured answer would otherwise ask for ever."""
         return {"jump_to": "end"} if state.get("grm_rerank_has_refused") else None
 
     def _refusing(self, request: ModelRequest, fallback: AIMessage) -> ExtendedModelResponse:
@@ -234,7 +234,7 @@ class AnswerGateMiddleware(Refusing):
         return self._judge.policy.unsupported == "refuse" or request.response_format is not None
 
     def _reading_ahead(self, request: ModelRequest) -> Any:
-        """A stream reads its own."""
+        """Read the context ahead if the answer is held whole. A stream reads its context itself."""
         return (
             self._judge.reading_ahead(chat_of(request), []) if self._is_held_whole(request) else nullcontext()
         )
@@ -287,7 +287,7 @@ def reply_in(response: ModelResponse) -> AIMessage:
 
 
 def _draft(response: ModelResponse) -> Draft:
-    """A structured answer may be the arguments of a call: the one that the agent has already replied to."""
+    """Give the reply's draft. A structured answer may be the arguments of the call that the agent has replied to."""
     reply = reply_in(response)
     if response.structured_response is None or not reply.tool_calls:
         return as_draft(reply)

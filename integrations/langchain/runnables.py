@@ -262,7 +262,7 @@ class AnswerGate(Runnable[_Given, str]):
         return self._judge.policy.unsupported == "refuse" and given.keys() >= _BEFORE_THE_ANSWER
 
     def _unheld(self, part: _Given) -> list[str]:
-        """To "flag", each piece of the answer goes on as it comes."""
+        """With "flag", give each piece of the answer as it comes. Otherwise give nothing."""
         return [as_draft(part["answer"]).text] if self._judge.only_flags and "answer" in part else []
 
     def _check_it_need_not_retry(self) -> None:

@@ -1,4 +1,4 @@
-"""LangChain's values as ours, and calls to its models that no stream or callback hears."""
+"""Convert LangChain's values to ours, and call its models so that no stream or callback sees the call."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -45,13 +45,13 @@ def as_draft(answer: Any) -> Draft:
         sample = as_candidate(answer)
         sample = sample if isinstance(sample, Sample) else Sample(sample)
         return Draft(sample.text, sample.finish_reason)
-    if refuses(answer):  # Any other text is what the provider stopped as unsafe.
+    if refuses(answer):  # Any text besides the refusal is what the provider stopped as unsafe.
         return Draft(_refusal(answer), "refusal")
     return Draft(str(answer.text), ending(answer), as_calls(answer), as_chunk(answer).reasons_apart)
 
 
 def as_generator(model: Any) -> Any:
-    """Of a chat model or another runnable. No stream hears of its calls, which quote text that may be rejected."""
+    """Make a runnable into a generator. Its calls are hidden from streams, as they quote text that may be rejected."""
     if not isinstance(model, Runnable):
         return model
 
@@ -65,7 +65,7 @@ def as_generator(model: Any) -> Any:
 def as_chunk(piece: Any) -> Any:
     if not isinstance(piece, AIMessage):
         return Chunk(piece.text, piece.finish_reason) if isinstance(piece, Sample) else piece
-    if refusal := _refusal(piece):  # It is judged like any other text.
+    if refusal := _refusal(piece):  # A streamed refusal is judged like any other text.
         return Chunk(refusal)
     has_reasoning = piece.additional_kwargs.get("reasoning_content") or any(
         block["type"] == "reasoning" for block in piece.content_blocks
@@ -80,7 +80,7 @@ def _refusal(message: AIMessage) -> str:
 
 
 def as_calls(message: AIMessage) -> str | None:
-    """Their JSON, if it makes any."""
+    """Give a message's tool calls as JSON, or None if it makes none."""
     fields = message.model_dump(include={"tool_calls", "invalid_tool_calls"})
     calls = calls_of(fields | {"function_call": message.additional_kwargs.get("function_call")})
     return as_json(calls) if calls else None
@@ -91,7 +91,7 @@ def as_tools(tools: Sequence[Any]) -> list[dict[str, Any]]:
 
 
 def ending(message: BaseMessage) -> str | None:
-    """As a `Sample`'s `finish_reason`. A refusal counts as filtered, so that it cannot win however it is worded."""
+    """Give a message's `finish_reason`. A refusal counts as filtered, so that it cannot win however it is worded."""
     metadata = message.response_metadata
     reasons = {str(metadata.get(name)).lower() for name in ENDING_FIELDS}
     if isinstance(details := metadata.get("incomplete_details"), Mapping):  # The Responses API
@@ -116,7 +116,7 @@ def refuses(message: BaseMessage) -> bool:
 
 
 def saying(message: AIMessage, passed: str) -> AIMessage:
-    """With its tool calls, and only the text that passed.
+    """Give the message with its tool calls, and only the text that passed.
 
     If anything is held back, it is a new message: log-probabilities and reasoning fields would give it away.
     """
@@ -152,7 +152,7 @@ def saying(message: AIMessage, passed: str) -> AIMessage:
 
 
 def _is_signed(part: Mapping[str, Any]) -> bool:
-    """Reasoning that a provider must get back unchanged with a call's result."""
+    """Whether this part is reasoning that a provider must get back unchanged with a call's result."""
     nested = [value for value in part.values() if isinstance(value, Mapping)]
     return part.get("type") == "redacted_thinking" or any(
         each.get("signature") or each.get("encrypted_content") for each in (part, *nested)
@@ -161,7 +161,7 @@ def _is_signed(part: Mapping[str, Any]) -> bool:
 
 def bare(text: str, sample: AIMessage, *kept: str) -> AIMessage:
     metadata = sample.response_metadata
-    names = ("model_name", *kept)  # Usage is counted by it.
+    names = ("model_name", *kept)  # Usage is counted by the model's name.
     return AIMessage(text, response_metadata={name: metadata[name] for name in names if name in metadata})
 
 
