@@ -62,7 +62,7 @@ class Output:
                 yield
         except OSError as error:
             raise GrmError(
-                f"cannot write {self.path}: {error.strerror}. Fix that, and run the same command to resume"
+                f"cannot write {self.path}: {error.strerror}. Once that is fixed, the same command goes on from there"
             ) from error
 
     def _beside(self, ending: str) -> Path:

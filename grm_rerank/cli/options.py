@@ -246,7 +246,7 @@ def check_not_a_part(out: Path | None, inputs: list[Path]) -> None:
 
     folders = [each.expanduser().resolve() for each in inputs]
     if out and is_data(out) and out.expanduser().resolve().parent in folders:
-        raise InputError(f"{out} is in an input folder, and would be read as input; write it elsewhere")
+        raise InputError(f"{out} is in an input folder, and would be read as an input; write it elsewhere")
 
 
 def check_not_an_input(out: Path, models: list[str | None], *inputs: Path | str | None) -> None:

@@ -300,7 +300,8 @@ def batch(
             if not has_content(output.journal):
                 raise
             advice = (
-                f"To finish {out} with another direction, give --task or --direction, and --accept-new-scores"
+                f"To finish {out} with another direction, name it with --task or --direction, "
+                "and give --accept-new-scores"
             )
             raise DirectionError(f"{error}. {advice}") from None
         terms = Terms(threshold=threshold, key=chosen_key)
