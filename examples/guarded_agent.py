@@ -37,8 +37,8 @@ model = AutoModelForCausalLM.from_pretrained(name, dtype="float32")  # bfloat16 
 reranker, llm = Reranker.from_pretrained(model), TransformersGenerator(model, temperature=0, max_tokens=80)
 
 instructions = (
-    'Call one tool at a time, as <|tool_call|>[{"name": ..., "arguments": ...}], and wait for its result. '
-    "When the task is done, tell the user in one sentence."
+    'Reply with nothing but one tool call, as <|tool_call|>[{"name": ..., "arguments": ...}]. After each result, '
+    "make the next call. Only when a result shows that the task is done, tell the user in one sentence."
 )
 messages = [
     {"role": "system", "content": instructions},
@@ -49,7 +49,11 @@ for _ in range(MOST_TURNS):
     if not (calls := calls_in(reply.text, offered)):
         report = reranker.check(messages, reply, tools=offered)
         print(f"{'Backed' if report else 'Not backed'} ({report.confidence:.2f}): {reply.text}")
-        break
+        if report:
+            break
+        messages.append({"role": "assistant", "content": reply.text})
+        messages.append({"role": "user", "content": "That has not been done yet. Make the next tool call."})
+        continue
     name, arguments = calls[0]
     call = {"name": name, "arguments": arguments}
     verdict = reranker.check_call(messages, call, tools=offered)

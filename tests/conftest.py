@@ -5,11 +5,24 @@ import torch
 from chat_model import why_unavailable
 from hypothesis import settings
 from scripted import scripted_reranker
-from support import CHAT_TEMPLATE, PASSAGE, PLAIN, SMALL, TOOLS, WHEN, WHERE, call, marked, tiny_model
+from support import (
+    CHAT_TEMPLATE,
+    PASSAGE,
+    PLAIN,
+    SMALL,
+    TOOLS,
+    WHEN,
+    WHERE,
+    call,
+    marked,
+    starter_in,
+    tiny_model,
+)
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from grm_rerank import Reranker, calibrate
 from grm_rerank.cli import main
+from grm_rerank.files.storage import starter_path
 
 # Haystack reads this when it is imported, and would otherwise post telemetry.
 os.environ["HAYSTACK_TELEMETRY_ENABLED"] = "False"
@@ -43,6 +56,17 @@ def cache(tmp_path, monkeypatch):
     """An empty cache folder of the test's own."""
     monkeypatch.setenv("GRM_RERANK_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture(scope="module")
+def thin_starter(tmp_path_factory):
+    """An eighth of the starter set, for tests in which a random model calibrates itself. Its rows come in fours."""
+    folder = tmp_path_factory.mktemp("starter")
+    for path in starter_path("open").parent.glob("*.jsonl"):
+        rows = path.read_bytes().splitlines(keepends=True)
+        (folder / path.name).write_bytes(b"".join(row for at, row in enumerate(rows) if at // 4 % 8 == 0))
+    with starter_in(folder):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from unittest.mock import patch
 
+import pytest
 import torch
 import uvicorn
 from transformers import AutoConfig, AutoModelForCausalLM
@@ -84,6 +85,15 @@ def local_reader(model, **options):
 
 def starter(task, count):
     return load_examples(starter_path(task))[:count]
+
+
+@contextmanager
+def starter_in(folder):
+    """Calibration reads this folder's files in place of the starter set."""
+    with pytest.MonkeyPatch.context() as patched:
+        for module in ("tasks", "sorters", "shipped", "labelling"):
+            patched.setattr(f"grm_rerank.fit.{module}.starter_path", lambda name: folder / f"{name}.jsonl")
+        yield
 
 
 def marked(count, *, noise=0):

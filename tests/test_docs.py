@@ -97,9 +97,8 @@ def signature_of(function):
         for each in inspect.signature(function).parameters.values()
         if each.name != "self"
     ]
-    return f"{function.__qualname__}{inspect.Signature(parameters)}".replace("Ellipsis", "...").replace(
-        "'", '"'
-    )
+    written = f"{function.__qualname__}{inspect.Signature(parameters)}".replace("Ellipsis", "...")
+    return re.sub(r"='([^']*)'", r'="\1"', written)
 
 
 @pytest.mark.parametrize("function", SIGNATURES, ids=lambda each: each.__qualname__)

@@ -270,6 +270,8 @@ def test_without_a_network_a_downloaded_model_loads_and_another_is_an_error(plai
     script = f"""
 from grm_rerank import ModelError
 from grm_rerank.backends.local.backend import LocalBackend
+
+pytestmark = pytest.mark.usefixtures("thin_starter")
 print(LocalBackend({PLAIN!r}).model.depth)
 try:
     LocalBackend("nobody/nothing")

@@ -11,6 +11,8 @@ from grm_rerank import calibrate, load_queries
 from grm_rerank.files.storage import replacing
 from grm_rerank.judge.pipeline import Pipeline
 
+pytestmark = pytest.mark.usefixtures("thin_starter")
+
 
 def write_rows(path, count):
     rows = [

@@ -8,6 +8,8 @@ from support import ROOT, marked
 from grm_rerank import Example, InputError, evaluate, load_examples
 from grm_rerank.evaluation import Report
 
+pytestmark = pytest.mark.usefixtures("thin_starter")
+
 UNSEEN = marked(100)[60:]
 
 

@@ -11,6 +11,8 @@ from grm_rerank.fit.fitter import Fitter
 from grm_rerank.fit.labelled import assign_folds, halves, infer_kind, label
 from grm_rerank.read.reading import layer_at
 
+pytestmark = pytest.mark.usefixtures("thin_starter")
+
 
 def singles(count):
     return [

@@ -9,6 +9,8 @@ from grm_rerank import Direction, Example, InputError, Reranker, calibrate, eval
 from grm_rerank.fit.labelling import changed_fact, with_made_errors
 from grm_rerank.fit.solvers import Rows, fit_vectors, unit
 
+pytestmark = pytest.mark.usefixtures("thin_starter")
+
 
 def stocktaking(number, *, wrong, spans=True):
     """Of the answer's three sentences, one may name things that the context lacks."""

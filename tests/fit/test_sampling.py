@@ -17,6 +17,8 @@ from grm_rerank import (
 from grm_rerank.fit.labelling import default_judge
 from grm_rerank.generators import OpenAIGenerator
 
+pytestmark = pytest.mark.usefixtures("thin_starter")
+
 GOLD = [Example(question=f"Item {number}?", answers=[str(number)]) for number in range(12)]
 
 

@@ -5,6 +5,8 @@ from test_gate import stock
 
 from grm_rerank import Direction, DirectionError, Example, InputError, Reranker, calibrate
 
+pytestmark = pytest.mark.usefixtures("thin_starter")
+
 
 def test_a_few_misleading_examples_move_a_direction_little_and_many_move_it_far(tiny, tiny_direction):
     start = Direction.load(tiny_direction)

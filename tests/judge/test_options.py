@@ -11,6 +11,8 @@ from grm_rerank import Example, InputError, Query, Reranker, calibrate, evaluate
 from grm_rerank.fit.labelled import infer_kind
 from grm_rerank.judge.route import Terms
 
+pytestmark = pytest.mark.usefixtures("thin_starter")
+
 LABELS = [f"topic {number}" for number in range(80)]
 
 
@@ -113,7 +115,7 @@ def test_selected_has_every_option_that_passes_alone(tiny):
 
 @pytest.fixture
 def routed(tmp_path):
-    rows = [(f"Message {number}", LABELS[number % 80] * bool(number % 8)) for number in range(160)]
+    rows = [(f"Message {number}", LABELS[number % 80] * bool(number % 8)) for number in range(48)]
     with (tmp_path / "routed.csv").open("w", newline="") as file:
         csv.writer(file).writerows([("question", "label"), *rows])
     (tmp_path / "labels.txt").write_bytes(("\ufeff" + "\r\n".join(LABELS) + "\r\n\r\n").encode())

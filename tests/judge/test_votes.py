@@ -18,6 +18,8 @@ from grm_rerank.judge.ranking import decliners_prevail
 from grm_rerank.judge.verdicts import answer_features
 from grm_rerank.read.case import prepare
 
+pytestmark = pytest.mark.usefixtures("thin_starter")
+
 FRANCE = "What is the capital of France?"
 APPLES = "A box holds 12 apples. How many apples are in 6 boxes?"
 

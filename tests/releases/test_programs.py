@@ -21,7 +21,7 @@ def _small_by_default(monkeypatch, tmp_path):
 
 
 def pages(programs_in):
-    fitting = ("calibrating.md", "evaluating.md")
+    fitting = ("calibrating.md", "evaluating.md", "gating.md")
     return [
         pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name in fitting))
         for page in filter(programs_in, RELEASED_PAGES)

@@ -12,7 +12,7 @@ import pandas
 import pytest
 import write_fixtures
 from safetensors import safe_open
-from support import PLAIN, ROOT, SMALL
+from support import PLAIN, ROOT, SMALL, starter_in
 from write_fixtures import GOLD, LOADING
 
 from grm_rerank import Direction, GrmWarning, Reranker, calibrate, load_examples
@@ -44,15 +44,15 @@ def stored(request, tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def _a_smaller_starter_set(monkeypatch, tmp_path):
+def _a_smaller_starter_set(tmp_path):
     """Tests that have a cache of their own would each read all of it."""
     folder = tmp_path / "shipped" / "starter"
     folder.mkdir(parents=True)
     for name in ("factual", "grounded", "open", "reasoning", "calls", "refusals", "matching"):
         rows = starter_path(name).read_bytes().splitlines(keepends=True)
         (folder / f"{name}.jsonl").write_bytes(b"".join(rows[:20]))
-    for module in ("tasks", "sorters", "shipped", "labelling"):
-        monkeypatch.setattr(f"grm_rerank.fit.{module}.starter_path", lambda name: folder / f"{name}.jsonl")
+    with starter_in(folder):
+        yield
 
 
 def assert_holds(found, released):

@@ -12,6 +12,8 @@ from support import HANDBOOK, LEAVE, ROOT, SOUND, TOOLS, WHERE, as_message, call
 from grm_rerank import Direction, InputError, ModelError, evaluate, load_examples
 from grm_rerank.review.marks import Marks
 
+pytestmark = pytest.mark.usefixtures("thin_starter")
+
 
 def truth(row):
     return "wrong" if row["number"] % 4 == 1 else "right"

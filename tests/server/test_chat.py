@@ -16,6 +16,8 @@ from grm_rerank.judge.pipeline import Pipeline
 from grm_rerank.records.defaults import ServerSettings
 from grm_rerank.server import create_app
 
+pytestmark = pytest.mark.usefixtures("thin_starter")
+
 ASK = {"model": "m", "messages": [{"role": "user", "content": "Item?"}]}
 TOOL_CALL = {
     "content": None,

@@ -6,6 +6,8 @@ from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import BaseModel, TypeAdapter
 from support import completion
 
+pytestmark = pytest.mark.usefixtures("thin_starter")
+
 ASK = {"model": "m", "input": "Item?"}
 TOOL = {"type": "function", "name": "f", "parameters": {"type": "object"}, "strict": False}
 CALL = {"id": "1", "type": "function", "function": {"name": "f", "arguments": '{"a": 1}'}}

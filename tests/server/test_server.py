@@ -17,6 +17,8 @@ from grm_rerank import ModelError, Pick, Reranker
 from grm_rerank.backends.local.taps import TappedModel
 from grm_rerank.judge.pipeline import Pipeline
 
+pytestmark = pytest.mark.usefixtures("thin_starter")
+
 ASK = {"question": "Item?", "candidates": ["1 no", "2 yes"]}
 
 
