@@ -37,8 +37,8 @@ model = AutoModelForCausalLM.from_pretrained(name, dtype="float32")  # bfloat16 
 reranker, llm = Reranker.from_pretrained(model), TransformersGenerator(model, temperature=0, max_tokens=80)
 
 instructions = (
-    'Reply with nothing but one tool call, as <|tool_call|>[{"name": ..., "arguments": ...}]. After each result, '
-    "make the next call. Only when a result shows that the task is done, tell the user in one sentence."
+    'Call one tool at a time, as <|tool_call|>[{"name": ..., "arguments": ...}], and wait for its result. '
+    "When the task is done, tell the user in one sentence."
 )
 messages = [
     {"role": "system", "content": instructions},

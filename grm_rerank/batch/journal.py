@@ -34,7 +34,9 @@ class Output:
         """Use the `wanted` format, or else the one that the file's suffix names, or else JSON Lines."""
         suffix = path.suffix.lower()
         if wanted is None and suffix in _NOT_WRITTEN:
-            raise InputError(f"cannot write a {suffix} file; name a .jsonl, .csv, .xlsx or .parquet one")
+            raise InputError(
+                f"cannot write a {suffix} file; name a .jsonl, .json, .csv, .tsv, .xlsx or .parquet one"
+            )
         said: OutputFormat = next((each for each in get_args(OutputFormat) if suffix == f".{each}"), "jsonl")
         return cls(path, wanted or said)
 

@@ -26,6 +26,7 @@ from grm_rerank.files.rows import (
     with_numbers,
 )
 from grm_rerank.files.sources import Source, named_paths, source_name
+from grm_rerank.records.messages import RESULT_ROLES
 
 logger = logging.getLogger(__name__)
 
@@ -196,7 +197,7 @@ class Entry:
 
     def check_no_context_is_unread(self) -> None:
         """Refuse a row whose passages may be in an unread column: its answer would be judged on the model's beliefs."""
-        has_results = any(each["role"] == "tool" for each in self._chat)
+        has_results = any(each["role"] in RESULT_ROLES for each in self._chat)
         if self.has_context_column or self.layout.has_no_context or has_results:
             return
         for name in self.layout.unknown:

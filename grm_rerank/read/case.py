@@ -12,7 +12,7 @@ from grm_rerank.read.reading import CONTEXT_TEMPLATE
 from grm_rerank.read.tools import described, is_ruled_out
 from grm_rerank.records.calls import written
 from grm_rerank.records.defaults import WHAT_TO_DO, Key
-from grm_rerank.records.messages import Message, calls_by_id, message_text
+from grm_rerank.records.messages import RESULT_ROLES, Message, calls_by_id, message_text
 from grm_rerank.records.picks import ReplyKind
 from grm_rerank.records.queries import Kind, Prompt, Query
 from grm_rerank.text.citations import held_by
@@ -117,7 +117,7 @@ def _turns(messages: Sequence[tuple[int, Message]]) -> list[Source]:
             for id_, call in calls_by_id(message):
                 waiting.append((id_, len(turns)))
                 turns.append(Source("", lead=_ANSWERED + written([call])))
-        elif role not in ("tool", "function"):
+        elif role not in RESULT_ROLES:
             turns += [Source(text, lead=_ASKED if role == "user" else f"{role}: ", message=index)] * bool(
                 text
             )

@@ -125,7 +125,9 @@ def _covering(ends: list[int], start: int, stop: int, offset: int = 0) -> Span:
 def lettered(question: str, options: Sequence[str]) -> tuple[str, list[str]]:
     """The question with its options listed, and the letters that answer it."""
     if len(options) > MAX_LISTED:
-        raise InputError(f"the lettered signal lists at most 26 options, and there are {len(options)}")
+        raise InputError(
+            f"the lettered signal lists at most {MAX_LISTED} options, and there are {len(options)}"
+        )
     letters = list(ascii_uppercase[: len(options)])
     return "\n".join([question, *map("{}. {}".format, letters, options)]), letters
 

@@ -11,7 +11,8 @@ Message: TypeAlias = Mapping[str, Any]
 
 # LangChain's messages have a `type` in place of a role, and Gemini's assistant is the "model".
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "AIMessageChunk": "assistant"}
-_ROLES |= {name: name for name in ("system", "tool", "function")}
+RESULT_ROLES = ("tool", "function")  # The second is OpenAI's older name for the first.
+_ROLES |= {name: name for name in ("system", *RESULT_ROLES)}
 _UNSAID = (
     "thinking",
     "redacted_thinking",

@@ -17,7 +17,7 @@ from pydantic import (
 from grm_rerank.records.base import Record, Text, checked_text
 from grm_rerank.records.calls import as_json, calls_of
 from grm_rerank.records.defaults import MAX_CANDIDATES, MAX_QUERY_CHARACTERS
-from grm_rerank.records.messages import as_messages, message_text, reply_text_of
+from grm_rerank.records.messages import RESULT_ROLES, as_messages, message_text, reply_text_of
 from grm_rerank.records.tools import as_tools, function_of, schema_of
 
 Kind: TypeAlias = Literal["options", "samples", "single"]
@@ -155,12 +155,14 @@ class Prompt(Record):
     def tool_results(self) -> list[str]:
         """What tools have returned since the question."""
         later = self.messages[self.last_user_turn :]
-        return [text for turn in later if turn["role"] == "tool" and (text := message_text(turn))]
+        return [text for turn in later if turn["role"] in RESULT_ROLES and (text := message_text(turn))]
 
     @property
     def uses_tools(self) -> bool:
         """Whether any tools are on offer, or have been called."""
-        return bool(self.tools) or any(turn["role"] == "tool" or calls_of(turn) for turn in self.messages)
+        return bool(self.tools) or any(
+            turn["role"] in RESULT_ROLES or calls_of(turn) for turn in self.messages
+        )
 
     @property
     def passages(self) -> list[str]:

@@ -228,13 +228,16 @@ def _saved(review: Review, flags: dict[str, str], *, is_adapted: bool) -> dict[s
             raise InputError("Adapt the gate first.")
         gate, threshold = adaptation.direction, adaptation.after.threshold
     gate.with_threshold(threshold).save(path := _new_file(review, "gate", ".safetensors"))
-    options = {"direction": str(path)} | {name: flags[name] for name in ("model", "dtype") if name in flags}
+    options = {"direction": str(path)}
+    options |= {name: flags[name] for name in ("model", "dtype", "scorer_url") if name in flags}
+    loader = "from_server" if "scorer_url" in options else "from_pretrained"
     arguments = ", ".join(
-        f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in options.items()
+        f"{name.removeprefix('scorer_')}={json.dumps(value, ensure_ascii=False)}"
+        for name, value in options.items()
     )
     return {
         "path": str(path),
-        "python": f"from grm_rerank import Reranker\n\nreranker = Reranker.from_pretrained({arguments})",
+        "python": f"from grm_rerank import Reranker\n\nreranker = Reranker.{loader}({arguments})",
         "serve": _command("serve", **options),
     }
 

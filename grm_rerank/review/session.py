@@ -215,7 +215,10 @@ class Review:
             while not self._is_closed:
                 self._woken.clear()
                 if self._wants_reloading:
-                    scoring, self._wants_reloading = self._reloaded(reranker) or scoring, False
+                    self._wants_reloading = (
+                        False  # Cleared first, so that a request made meanwhile is not lost.
+                    )
+                    scoring = self._reloaded(reranker) or scoring
                 elif self._wants_adapting:
                     self.adaptation, self._wants_adapting = self._adapted(), False
                     self.version += 1

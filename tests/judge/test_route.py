@@ -27,6 +27,11 @@ TOOL_CHAT = [{"role": "user", "content": WHEN}, {"role": "tool", "content": PASS
         ("single", {}, "factual"),
         ("single", {"context": []}, "grounded"),
         ("single", {"question": TOOL_CHAT}, "grounded"),
+        (
+            "single",
+            {"question": [TOOL_CHAT[0], {"role": "function", "name": "look", "content": PASSAGE}]},
+            "grounded",
+        ),
     ],
 )
 def test_the_task_that_fits(kind, fields, task):
