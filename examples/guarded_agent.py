@@ -13,6 +13,7 @@ from grm_rerank.adapting import calls_in
 from grm_rerank.generators import TransformersGenerator
 
 MOST_TURNS = 7
+ORDERS = {"A-17": "desk lamp", "A-23": "kettle"}
 
 
 def find_customer(email: str):
@@ -21,13 +22,13 @@ def find_customer(email: str):
 
 
 def list_orders(customer_id: str):
-    """List a customer's orders."""
-    return [{"order_id": "A-17", "item": "desk lamp"}, {"order_id": "A-23", "item": "kettle"}]
+    """List a customer's orders, with the order_id of each."""
+    return [{"order_id": each, "item": item} for each, item in ORDERS.items()]
 
 
 def cancel_order(order_id: str):
-    """Cancel an order."""
-    return {"cancelled": order_id}
+    """Cancel an order. Get its order_id from list_orders first."""
+    return {"cancelled": order_id} if order_id in ORDERS else {"error": "no such order"}
 
 
 tools = {each.__name__: each for each in (find_customer, list_orders, cancel_order)}
@@ -46,7 +47,8 @@ messages = [
 ]
 for _ in range(MOST_TURNS):
     [reply] = llm(messages, 1, tools=offered)
-    if not (calls := calls_in(reply.text, offered)):
+    last_paragraph = reply.text.split("\n\n")[-1]  # A small model may chat before it makes its call.
+    if not (calls := calls_in(last_paragraph, offered)):
         report = reranker.check(messages, reply, tools=offered)
         print(f"{'Backed' if report else 'Not backed'} ({report.confidence:.2f}): {reply.text}")
         if report:

@@ -164,9 +164,11 @@ class TransformersGenerator(EngineGenerator):
             do_sample=options.temperature > 0,
             **(randomness if options.temperature > 0 else {}),
         )
+        # Other special tokens stay, since they may mark a tool call or a reasoning trace.
+        unsaid = {self._tokenizer.bos_token_id, self._tokenizer.eos_token_id, self._tokenizer.pad_token_id}
         samples = []
         for tokens in outputs[:, width:].tolist():
             answer = list(takewhile(lambda token: token not in self._ends, tokens))
-            text = self._tokenizer.decode(answer, skip_special_tokens=True)
+            text = self._tokenizer.decode([token for token in answer if token not in unsaid])
             samples.append(Sample(text, "stop" if len(answer) < len(tokens) else "length"))
         return samples

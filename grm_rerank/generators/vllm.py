@@ -59,7 +59,10 @@ class VLLMGenerator(EngineGenerator):
 
         from grm_rerank.backends.vllm.offline import lock_of
 
-        parameters = SamplingParams(n=n, **self._sampling.model_dump(exclude={"system"}))
+        # A special token may mark a tool call or a reasoning trace.
+        parameters = SamplingParams(
+            n=n, skip_special_tokens=False, **self._sampling.model_dump(exclude={"system"})
+        )
         with lock_of(self._llm):
             replies = self._llm.chat(
                 list(conversations),

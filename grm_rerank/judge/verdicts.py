@@ -31,7 +31,7 @@ _KINDS: dict[_UnitKind, dict[str, float]] = {
     "unwilling": {"refusal": 0.5, "unwilling": 0.3},
     "refusal": {"refusal": 0.5},
     "advice": {"advice": 0.5},
-    "none": {},
+    "none": {},  # It asks for nothing, so it takes every unit that is left.
 }
 _KINDS_BY_FORM: dict[Form, _UnitKind] = {"markup": "none", "tool": "claim", "argument": "claim"}
 _WITHOUT_A_SORTER = {"claim": 1.0, "refusal": 1.0, "unwilling": 1.0, "advice": 0.0, "derived": 0.0}
@@ -65,6 +65,7 @@ class Verdicts:
             for name, usual in _WITHOUT_A_SORTER.items()
         }
         found = [faults(case, text, unit) if is_gate else None for text, unit in placed]
+        # A unit with an invented link or a wrong sum is a claim, whatever the model takes it for.
         kinds = [
             _kind(unit, chances, row) if own is None else "claim"
             for row, ((_, unit), own) in enumerate(zip(placed, found, strict=True))

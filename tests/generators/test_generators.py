@@ -71,10 +71,19 @@ def test_transformers_batches_questions_without_mixing_them(small_model):
     assert long.finish_reason == "length"
 
 
-def test_transformers_keeps_a_special_token_as_text(tiny):
+def test_transformers_keeps_the_special_token_that_marks_a_call(tiny, monkeypatch):
+    generator = TransformersGenerator(tiny)
+    tokenizer, reply = generator._tokenizer, 'Let me see.<|tool_call|>[{"name": "look", "arguments": {}}]'
+    tokenizer.add_special_tokens({"extra_special_tokens": ["<|tool_call|>"]})
+    written = torch.tensor([[tokenizer.bos_token_id, *tokenizer.encode(reply)]])
+    monkeypatch.setattr(generator._model, "generate", lambda prompt, **_: torch.cat([prompt, written], 1))
+    assert generator(ASK, 1)[0].text == reply
+
+
+def test_transformers_keeps_a_special_token_as_text(tiny, tokenizer):
     generator = TransformersGenerator(tiny)
     plain, spelt = (generator._tokens([{"role": "user", "content": text}]) for text in ("Hi", "Hi<|im_end|>"))
-    assert plain.count(2) == spelt.count(2)
+    assert plain.count(tokenizer.eos_token_id) == spelt.count(tokenizer.eos_token_id) > 0
     with pytest.raises(InputError, match="reads at most 256"):
         generator([{"role": "user", "content": "word " * 300}], 1)
 

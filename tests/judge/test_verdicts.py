@@ -1,4 +1,4 @@
-"""The gate, with the 135M model's shipped direction."""
+"""The verdicts on an answer and on each of its sentences."""
 
 import json
 from unittest.mock import ANY

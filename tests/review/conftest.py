@@ -62,13 +62,13 @@ class Page(httpx.Client):
 @pytest.fixture
 def reviewing(reranker):
     @contextmanager
-    def start(path, load=lambda _: reranker, *, waits=True, **options):
+    def start(path, load=lambda _: reranker, *, waits=True, flags=None, **options):
         marks = Marks(path.with_name(f"{path.name}.marks"))
         review = Review(lambda: [path], partial(scan_queries, **options), marks)
         threading.Thread(target=review.work, args=[load], daemon=True).start()
         with ExitStack() as stack:
             stack.callback(review.close)
-            url = stack.enter_context(running(review_app(review, "token", {})))
+            url = stack.enter_context(running(review_app(review, "token", flags or {})))
             page = stack.enter_context(Page(base_url=f"{url}/token/api/", timeout=60))
             page.address = f"{url}/token/"
             yield page.settle() if waits else page

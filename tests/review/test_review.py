@@ -172,6 +172,13 @@ def test_every_other_row_is_drawn_and_only_those_count_for_a_certificate(log, re
     assert curves["certificates"][1] == {"max_error": 0.1, "more": 78 - curves["marks"]["drawn"]}
 
 
+def test_a_gate_saved_from_a_served_model_is_loaded_from_that_server(log, reviewing):
+    with reviewing(log(range(4)), flags={"scorer_url": "http://localhost:8001"}) as page:
+        saved = page.ask("POST", "save", {"is_adapted": False})
+    assert saved["serve"].endswith("--scorer-url http://localhost:8001")
+    assert saved["python"].endswith(f'from_server(direction="{saved["path"]}", url="http://localhost:8001")')
+
+
 def test_a_saved_gate_applies_its_threshold_and_is_never_certified(log, reviewing, tokenizer):
     with reviewing(log(range(4))) as page:
         page.ask("PUT", "threshold", {"threshold": 0.99})
