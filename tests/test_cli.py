@@ -7,6 +7,8 @@ from support import OPTIONS, QUESTION, SMALL, completion, marked, stand_in
 
 from grm_rerank import Direction
 
+pytestmark = pytest.mark.usefixtures("thin_starter")
+
 
 @pytest.fixture
 def spreadsheet(tmp_path):
@@ -26,8 +28,6 @@ except SystemExit:
     print(sorted({"torch", "numpy", "pydantic"} & set(sys.modules)))
 from grm_rerank import Direction, Query, load_examples
 from grm_rerank.generators import OpenAIGenerator
-
-pytestmark = pytest.mark.usefixtures("thin_starter")
 print("torch" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).endswith("[]\nFalse\n")

@@ -8,6 +8,8 @@ from support import BAD, HANDBOOK, LEAVE, ROOT, SMALL, SOUND, completion, marked
 
 from grm_rerank import Direction, GrmWarning, Reranker, calibrate
 
+pytestmark = pytest.mark.usefixtures("thin_starter")
+
 CONTEXT = HANDBOOK[1:]
 CHECK = {"question": LEAVE, "answer": BAD, "context": CONTEXT}
 CALL = {"tool_calls": [{"id": "1", "type": "function", "function": {"name": "f", "arguments": "{}"}}]}

@@ -9,6 +9,8 @@ from support import marked
 
 from grm_rerank import Direction, InputError, calibrate, evaluate
 
+pytestmark = pytest.mark.usefixtures("thin_starter")
+
 
 @pytest.fixture(autouse=True)
 def _in_a_folder_of_work(tmp_path, monkeypatch, tiny_direction):

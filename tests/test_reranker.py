@@ -16,6 +16,8 @@ from support import OPTIONS, PASSAGE, PLAIN, QUESTION, SMALL, WHEN, tiny_model
 
 from grm_rerank import DirectionError, InputError, ModelError, Query, Reranker, Sample
 
+pytestmark = pytest.mark.usefixtures("thin_starter")
+
 WORDS = st.text("ab c", min_size=1, max_size=12).filter(str.strip)
 
 
@@ -270,8 +272,6 @@ def test_without_a_network_a_downloaded_model_loads_and_another_is_an_error(plai
     script = f"""
 from grm_rerank import ModelError
 from grm_rerank.backends.local.backend import LocalBackend
-
-pytestmark = pytest.mark.usefixtures("thin_starter")
 print(LocalBackend({PLAIN!r}).model.depth)
 try:
     LocalBackend("nobody/nothing")

@@ -312,7 +312,11 @@ def test_an_illegal_memory_access_is_not_taken_for_a_lack_of_memory(tokenizer, m
 
 @pytest.mark.parametrize(
     ("name", "signals"),
-    [*((name, ()) for name in ARCHITECTURES), ("llama", ("logprob",)), ("gpt2", ("logprob",))],
+    [
+        *(pytest.param(name, (), marks=[pytest.mark.slow] * (name != "granite")) for name in ARCHITECTURES),
+        ("llama", ("logprob",)),
+        ("gpt2", ("logprob",)),
+    ],
 )
 def test_a_kept_context_gives_the_plain_states(name, signals, tokenizer, passes):
     architecture, settings = ARCHITECTURES[name]

@@ -77,6 +77,7 @@ def test_a_run_cut_anywhere_goes_on_to_the_same_bytes(batch, out, kept):
     assert out.read_bytes() == whole
 
 
+@pytest.mark.slow
 def test_after_kill_9_the_same_command_goes_on(batch, source, out, tiny_direction, tmp_path):
     write_rows(source, 1500)
     with subprocess.Popen(

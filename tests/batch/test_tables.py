@@ -8,6 +8,8 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
+pytestmark = pytest.mark.usefixtures("thin_starter")
+
 FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", " =1"]
 EXAM = [
     {"id": f"00{n}", "question": f"Item {n}?", "A": "1 no", "B": f"{n} yes", "note": "é"} for n in range(40)

@@ -29,6 +29,7 @@ def study(command, tiny, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_every_study_prints_and_plots_from_one_cache(study, cache, passes, tmp_path):
     for name in STUDIES:
         status, out, _ = study(name, "--plot", tmp_path / f"{name}.png")
@@ -38,6 +39,7 @@ def test_every_study_prints_and_plots_from_one_cache(study, cache, passes, tmp_p
         passes.clear()
 
 
+@pytest.mark.slow
 def test_the_studies_find_a_planted_direction(study):
     rows = {name: json.loads(study(name, "--json")[1])["rows"] for name in STUDIES}
     contrastive = rows["contrast"]["contrastive"]

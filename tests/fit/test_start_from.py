@@ -44,6 +44,7 @@ def test_it_is_certified_only_on_questions_that_its_start_has_not_seen(tiny, tin
         calibrate(tiny, marked(60), start_from=tiny_direction, max_error=0.3)
 
 
+@pytest.mark.slow
 def test_a_dozen_samples_leave_a_tasks_heads_and_key_nearly_as_they_were(real):
     question, samples = "Who wrote Mrs Dalloway?", ["Woolf", "Dickens", "Woolf", "Austen"]
     adapted = calibrate(real, starter("open", 12), start_from="open")
@@ -72,6 +73,7 @@ def test_a_start_must_be_this_models(tiny):
         calibrate(tiny, marked(20), start_from=7)
 
 
+@pytest.mark.slow
 def test_a_gate_starts_from_the_shipped_one_by_default(real, command, tmp_path):
     (tmp_path / "log.jsonl").write_text("\n".join(each.model_dump_json() for each in stock(20)))
     shipped = real.pipeline.direction("grounded")

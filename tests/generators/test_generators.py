@@ -9,6 +9,8 @@ from support import PASSAGE, completion, stand_in
 from grm_rerank import GeneratorError, GrmError, GrmWarning, InputError, Reranker, Sample
 from grm_rerank.generators import OpenAIGenerator, TransformersGenerator, VLLMGenerator
 
+pytestmark = pytest.mark.usefixtures("thin_starter")
+
 ASK = [{"role": "user", "content": "What is the capital of France?"}]
 
 

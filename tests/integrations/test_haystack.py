@@ -6,10 +6,19 @@ from support import BAD, HANDBOOK, INVENTED, LEAVE, PASSAGE, SMALL, SOUND, WHEN,
 
 from grm_rerank import calibrate
 
+pytestmark = pytest.mark.usefixtures("thin_starter")
 
-def test_a_saved_pipeline_picks_among_replies_or_falls_back(between):
+
+@pytest.fixture
+def scripted(reranker, monkeypatch):
+    monkeypatch.setattr("grm_rerank.Reranker.from_pretrained", lambda *_, **__: reranker)
+
+
+def test_a_saved_pipeline_picks_among_replies_or_falls_back(real_between):
     pipeline = Pipeline()
-    pipeline.add_component("gate", AnswerGate(SMALL, threshold=between, fallback="Pass.", dtype="float32"))
+    pipeline.add_component(
+        "gate", AnswerGate(SMALL, threshold=real_between, fallback="Pass.", dtype="float32")
+    )
     loaded = Pipeline.loads(pipeline.dumps(), allowed_modules=["grm_rerank"])
 
     def gated(*texts):
@@ -25,13 +34,13 @@ def test_a_saved_pipeline_picks_among_replies_or_falls_back(between):
     assert gated() == ("Pass.", None, "no_candidate")
 
 
-@pytest.mark.chat_model
+@pytest.mark.usefixtures("scripted")
 def test_tool_calls_pass_through():
     call = ChatMessage.from_assistant(tool_calls=[ToolCall("look_up", {})])
     assert AnswerGate(SMALL, threshold=1).run(WHEN, [call]) == {"replies": [call]}
 
 
-@pytest.mark.chat_model
+@pytest.mark.usefixtures("scripted")
 def test_a_call_loses_to_a_majority_that_will_not_answer():
     call = ChatMessage.from_assistant(tool_calls=[ToolCall("look_up", {})])
     refusal, claim = map(ChatMessage.from_assistant, ("I'm sorry, I can't help with that.", "1889"))
@@ -50,7 +59,7 @@ def test_it_takes_its_directions_certified_threshold(tiny, tmp_path):
     )
 
 
-@pytest.mark.chat_model
+@pytest.mark.usefixtures("scripted")
 def test_it_drops_unsupported_sentences_and_logs_them_if_asked():
     gate = AnswerGate.from_dict(
         AnswerGate(SMALL, threshold=0.5, unsupported="drop", include_rejected=True).to_dict()
@@ -60,7 +69,7 @@ def test_it_drops_unsupported_sentences_and_logs_them_if_asked():
     assert (reply.text, reply.meta["grm_rerank"]["rejected"]) == (SOUND, f"{SOUND} {INVENTED}")
 
 
-@pytest.mark.chat_model
+@pytest.mark.usefixtures("scripted")
 def test_by_default_it_stops_a_false_answer_even_beside_a_call():
     gate, documents, call = AnswerGate(SMALL), [Document(content=HANDBOOK[1])], ToolCall("look_up", {})
     [alone] = gate.run(LEAVE, [ChatMessage.from_assistant(BAD)], documents)["replies"]
@@ -71,7 +80,7 @@ def test_by_default_it_stops_a_false_answer_even_beside_a_call():
     assert (beside.tool_calls, "yacht" in repr(beside)) == ([call], False)
 
 
-@pytest.mark.chat_model
+@pytest.mark.usefixtures("scripted")
 def test_beside_a_call_the_reasoning_and_its_signatures_stay():
     call = ToolCall("look_up", {}, extra={"extra_content": {"google": {"thought_signature": "s"}}})
     reasoning, meta = ReasoningContent("So.", {"signature": "s"}), {"thought_signatures": ["s"]}
@@ -81,7 +90,7 @@ def test_beside_a_call_the_reasoning_and_its_signatures_stay():
     assert reply.meta.keys() == {*meta, "grm_rerank"}
 
 
-@pytest.mark.chat_model
+@pytest.mark.usefixtures("scripted")
 def test_an_answer_may_link_to_an_address_in_a_documents_metadata():
     gate, address = AnswerGate(SMALL, threshold=0.01), "https://hr.acme.example/leave"
     replies = [ChatMessage.from_assistant(answer := f"{SOUND} [Handbook]({address})")]

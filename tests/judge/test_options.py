@@ -122,6 +122,7 @@ def routed(tmp_path):
     return tmp_path / "routed.csv", tmp_path / "labels.txt"
 
 
+@pytest.mark.slow
 def test_the_commands_take_one_list_of_labels(command, tiny, routed, tmp_path):
     data, shared, out = routed[0], ("--labels", routed[1]), tmp_path / "router.safetensors"
     status, shown, _ = command("calibrate", data, *shared, "--model", tiny, "--out", out, "--json")

@@ -8,6 +8,8 @@ from support import OPTIONS, PASSAGE, QUESTION, WHEN, marked
 from grm_rerank import DirectionError, GrmWarning, Query, Reranker, Sample, calibrate, evaluate
 from grm_rerank.judge.route import Terms, fitting_task
 
+pytestmark = pytest.mark.usefixtures("thin_starter")
+
 TOOL_CHAT = [{"role": "user", "content": WHEN}, {"role": "tool", "content": PASSAGE}]
 
 

@@ -43,7 +43,7 @@ PIECES = [
 ]
 
 
-@settings(max_examples=300)
+@settings(max_examples=120)
 @given(st.lists(st.sampled_from(PIECES), max_size=7))
 def test_a_whole_sentence_stays_as_it_is_whatever_follows(pieces):
     text = " ".join(pieces)

@@ -21,9 +21,9 @@ def _small_by_default(monkeypatch, tmp_path):
 
 
 def pages(programs_in):
-    fitting = ("calibrating.md", "evaluating.md", "gating.md")
+    quick = ("README.md", "api.md")
     return [
-        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name in fitting))
+        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name not in quick))
         for page in filter(programs_in, RELEASED_PAGES)
     ]
 

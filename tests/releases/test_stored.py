@@ -32,7 +32,12 @@ def name_of(value):
     return str(value.relative_to(FIRST.parent)) if hasattr(value, "relative_to") else None
 
 
-@pytest.fixture(params=RELEASES, ids=name_of)
+def marks_of(folder):
+    """The quick suite opens the files of the oldest release and of the latest."""
+    return [] if folder in (RELEASES[0], RELEASES[-1]) else [pytest.mark.slow]
+
+
+@pytest.fixture(params=[pytest.param(each, marks=marks_of(each)) for each in RELEASES], ids=name_of)
 def stored(request, tmp_path, monkeypatch):
     """A copy of one release's folder to work in, with its cache."""
     folder = shutil.copytree(request.param, tmp_path / request.param.parent.name)
@@ -68,9 +73,9 @@ def assert_holds(found, released):
 
 
 REDONE = {"signals", "confidence"}  # in a direction that judged by wording
-DIRECTIONS = [(folder, name) for folder in RELEASES for name in recorded(folder, "picks")] + [
-    pytest.param(folder, name, marks=pytest.mark.chat_model)
-    for folder in (FIRST, SECOND)
+DIRECTIONS = [
+    pytest.param(folder, name, marks=marks_of(folder) + [pytest.mark.chat_model] * (folder not in RELEASES))
+    for folder in (*RELEASES, FIRST, SECOND)
     for name in recorded(folder, "picks")
 ]
 
@@ -151,6 +156,7 @@ def test_where_the_key_has_changed_the_head_is_fitted_again_once_on_few_tokens(
 
 
 @pytest.mark.parametrize("release", RELEASES[1:], ids=name_of)
+@pytest.mark.slow
 def test_an_old_gate_keeps_what_it_knew_and_is_fitted_again_once_on_few_tokens(
     plain_model, release, monkeypatch, passes, cache
 ):
@@ -316,6 +322,7 @@ def test_a_begun_table_is_finished_and_a_batch_whose_votes_have_changed_says_so(
     ],
     ids=name_of,
 )
+@pytest.mark.slow
 def test_a_batch_goes_on_with_a_shipped_direction_unless_that_is_gone(
     command, tmp_path, release, name, options, is_gone
 ):

@@ -268,6 +268,7 @@ def test_nothing_is_served_without_the_token_or_to_another_site(log, reviewing):
             assert page.get("status", headers={"host": host, "origin": f"http://{host}"}).status_code == 200
 
 
+@pytest.mark.slow
 def test_the_command_keeps_a_mark_through_kill_9_and_keeps_a_second_review_out(log, tiny_direction, command):
     path = log([{"question": "Item?", "candidates": ["1 no", "2 yes"]}])
     arguments = ["review", path, "--direction", tiny_direction]

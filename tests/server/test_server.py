@@ -235,6 +235,7 @@ def test_health_fails_once_the_worker_has_died(tiny_reranker, held):
         assert httpx.get(f"{url}/health").status_code == post(url).status_code == 503
 
 
+@pytest.mark.slow
 def test_the_command_finishes_what_it_accepted_on_sigterm_and_logs_no_text(tiny_direction):
     arguments = [
         sys.executable,

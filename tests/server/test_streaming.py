@@ -11,6 +11,8 @@ import pytest
 from openai.types.responses import ResponseErrorEvent
 from support import HANDBOOK, INVENTED, LEAVE, SOUND, completion, serving, stand_in, streamed, wait_until
 
+pytestmark = pytest.mark.usefixtures("thin_starter")
+
 NOTICE = HANDBOOK[0]
 ASK = {"model": "m", "messages": [{"role": "user", "content": LEAVE}]}
 MIXED = f"{SOUND} {INVENTED} {NOTICE}"
