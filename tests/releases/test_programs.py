@@ -21,7 +21,7 @@ def _small_by_default(monkeypatch, tmp_path):
 
 
 def pages(programs_in):
-    quick = ("README.md", "api.md")
+    quick = ("README.md",)
     return [
         pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name not in quick))
         for page in filter(programs_in, RELEASED_PAGES)
