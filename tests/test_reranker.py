@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
-from support import OPTIONS, PASSAGE, PLAIN, QUESTION, SMALL, WHEN, tiny_model
+from support import OPTIONS, PASSAGE, PLAIN, QUESTION, ROOT, SMALL, WHEN, starter_in, tiny_model
 
 from grm_rerank import DirectionError, InputError, ModelError, Query, Reranker, Sample
 
@@ -226,7 +226,7 @@ def test_bad_input_is_refused_before_any_tokenising(tiny_reranker, monkeypatch, 
 @pytest.mark.parametrize("task", ["factual", "open", "reasoning", "grounded"])
 @pytest.mark.slow
 def test_another_model_calibrates_once_from_the_starter_set(tiny, cache, caplog, task):
-    with caplog.at_level(logging.WARNING, "grm_rerank"):
+    with caplog.at_level(logging.WARNING, "grm_rerank"), starter_in(ROOT / "directions" / "starter"):
         first, second = (Reranker.from_pretrained(tiny, task=task).direction for _ in range(2))
     assert caplog.text.count("calibrating one from the starter set") == 1
     assert first == second

@@ -192,7 +192,7 @@ def _scoring_upstream(
     try:
         engine.greet()
     except ModelError as error:
-        say(f"Scoring with a model of our own: {error}")
+        say(f"The upstream cannot score answers, so a local model will. ({error})")
         return None
     try:
         reranker = Reranker.from_pretrained(

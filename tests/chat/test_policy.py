@@ -18,8 +18,11 @@ from langchain_core.runnables import RunnableLambda
 from llama_index.core.base.response.schema import Response
 from llama_index.core.query_engine import CustomQueryEngine
 from llama_index.core.schema import NodeWithScore, TextNode
+from scripted import scripted_reranker
 from seeded import Seeded
 from support import BAD, HANDBOOK, INVENTED, LEAVE, SOUND, completion, serving, stand_in, streamed
+
+from grm_rerank.adapting import Draft, Policy, Terms, reply
 
 FALLBACK = "Pass."
 PORTAL = "https://hr.acme.example/leave"
@@ -239,3 +242,14 @@ def test_every_entry_point_shows_the_same(reranker, entry, case):
 @pytest.mark.parametrize(("entry", "case"), table(with_reading=True))
 def test_and_so_with_the_default_model(default, entry, case):
     assert entry(default, case) == case.shown
+
+
+@pytest.mark.filterwarnings("ignore::grm_rerank.GrmWarning")
+def test_under_a_void_certificate_a_greeting_goes_on_without_its_other_fields(tokenizer, open_reranker):
+    lapsed = {"threshold": 0.5, "max_error": 0.1, "lapsed": "it has changed"}
+    void = scripted_reranker(tokenizer, open_reranker.direction.model_copy(update=lapsed))
+    outcomes = [
+        reply(each, Policy(Terms("samples"), n=2), "Hi", lambda _: [Draft("Hello!")] * 2)
+        for each in (open_reranker, void)
+    ]
+    assert [(each.text, each.is_untouched) for each in outcomes] == [("Hello!", True), ("Hello!", False)]

@@ -53,7 +53,11 @@ def test_a_context_in_several_parts_gives_the_same_too(small_model, monkeypatch)
 
 
 def test_a_sentence_comes_before_the_rest_is_written_and_nothing_is_read_twice(real, passes):
+    list(
+        real.check_stream(LEAVE, [SOUND], context=HANDBOOK)
+    )  # The first stream also tests the model's cache.
     real.pipeline.reader.forget_contexts()
+    passes.clear()
     real.check(LEAVE, LONG, context=HANDBOOK)
     once, pieces = sum(length for _, length in passes), in_pieces(LONG)
     real.pipeline.reader.forget_contexts()

@@ -66,9 +66,9 @@ def test_the_baselines_for_samples(tiny_reranker):
 
 
 @pytest.mark.slow
-def test_single_answers_are_compared_by_auroc(grounded_reranker):
+def test_single_answers_are_compared_by_auroc(real_gate):
     report = evaluate(
-        grounded_reranker,
+        real_gate,
         load_examples(ROOT / "benchmarks/data/planted_errors.jsonl")[:20],
         baselines=["longest", "logprob"],
     )

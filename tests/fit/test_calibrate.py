@@ -197,6 +197,11 @@ def test_a_certified_threshold_and_the_calls_that_it_vouches_for(tiny):
     assert not reranker.pick(*asked, key=str.lower).certified
     assert not reranker.pick(*asked, context="word " * 300).certified
     assert not reranker.check("Item 3?", "2 yes").certified
+    whole, trimmed = (
+        reranker.pick([{"role": "user", "content": each} for each in ("word " * length, asked[0])], asked[1])
+        for length in (3, 300)
+    )
+    assert (whole.certified, trimmed.certified, "trimmed" in trimmed.notice) == (True, False, True)
 
 
 def test_certified_samples_need_the_same_n_and_key(tiny):

@@ -6,6 +6,7 @@ from unittest.mock import ANY
 import httpx
 import openai
 import pytest
+from scripted import scripted_reranker
 from support import HANDBOOK, INVENTED, LEAVE, SMALL, SOUND, completion, serving, stand_in
 
 from grm_rerank import Example, InputError, Reranker, evaluate
@@ -219,3 +220,16 @@ def test_the_server_and_the_proxy_drop_too(reranker):
     assert (refused["answer"], len(refused["sentences"])) == (None, 3)
     assert [each["supported"] for each in reply.grm_rerank["sentences"]] == [True, False, True]
     assert "voucher" not in reply.model_dump_json()
+
+
+def test_however_sure_the_head_is_a_derived_claim_fails_at_a_high_threshold(tokenizer, grounded_reranker):
+    gate = grounded_reranker.direction
+    eager = {
+        name: gate.heads[name].model_copy(update={"bias": 9.0}) for name in ("confidence", "lone_confidence")
+    }
+    reranker = scripted_reranker(tokenizer, gate.model_copy(update={"heads": gate.heads | eager}))
+    stated, derived = (
+        reranker.check(LEAVE, each, context=HANDBOOK, threshold=0.75)
+        for each in (SOUND, f"{SOUND[:-1]} in total.")
+    )
+    assert (bool(stated), bool(derived), derived.sentences[0].derived) == (True, False, True)

@@ -1,4 +1,4 @@
-"""Votes among sentences and worked solutions, with the 135M model's shipped directions."""
+"""Votes among sentences and worked solutions."""
 
 import json
 from collections import Counter
@@ -96,7 +96,8 @@ def test_no_score_overturns_a_large_majority(open_reranker):
         )
     )
     worse, better = np.array(["Lyon", "Paris"])[swayed.score(FRANCE, ["Lyon", "Paris"]).argsort()].tolist()
-    assert [among(swayed, FRANCE, [better] + [worse] * votes).answer for votes in (3, 7)] == [better, worse]
+    winners = [among(swayed, FRANCE, [better] + [worse] * votes).answer for votes in (3, 4, 5, 7)]
+    assert winners == [better, better, worse, worse]
 
 
 @pytest.mark.parametrize("gap", [" ", "\n", "\n\n"])
