@@ -124,7 +124,8 @@ def test_troubleshooting_quotes_real_messages():
     source = "".join(each.read_text(encoding="utf-8") for each in (ROOT / "grm_rerank").rglob("*.py"))
     source = re.sub(r'"\s+f?"', "", source)  # A long message is written as several strings.
     tables = text_of("troubleshooting.md").partition("## Notices")[2].partition("## Surprises")[0]
-    quoted = re.findall(r"^\| (?!The \w+ says)(.+?) \|", tables, re.MULTILINE)
+    bodies = re.sub(r"^\|.*\n\|-.*\n", "", tables, flags=re.MULTILINE)
+    quoted = re.findall(r"^\| (.+?) \|", bodies, re.MULTILINE)
     assert len(quoted) > 20
     assert [part for each in quoted for part in each.split("…") if part.strip() not in source] == []
 
