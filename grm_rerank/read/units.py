@@ -2,6 +2,7 @@
 
 import json
 import re
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import takewhile
@@ -10,7 +11,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from grm_rerank.records.calls import calls_in, dumped, written
 from grm_rerank.records.picks import Block
 from grm_rerank.text.citations import without_citations
-from grm_rerank.text.code import without_json
+from grm_rerank.text.code import html_spans, without_json
 from grm_rerank.text.sentences import Span, Value, cells, json_values, regions, sentence_spans
 
 # A layout reads an answer as one unit (its text, or the calls that it makes), or as a unit per sentence or step.
@@ -21,6 +22,7 @@ Form: TypeAlias = Literal["whole", "step", "sentence", "cell", "field", "code", 
 _PARAGRAPH = re.compile(r"\S(?>(?:[^\n]++|\n(?![ \t\r]*+\n))*)")
 _LINE = re.compile(r"\S(?:[^\n]*\S)?")
 _FENCE = re.compile(r"(?:\S{1,4} +)?(?:`{3,}|~{3,})[\w+#.-]{0,20}")
+_BARE_TAGS = re.compile(r"(?:</?(?:table|thead|tbody|tfoot|tr|ul|ol|dl|li|pre)>\s*+)++", re.IGNORECASE)
 _LETTER_OR_DIGIT = re.compile(r"[^\W_]")
 _TICKS = dict.fromkeys("✓✔✅☑", "yes") | dict.fromkeys("✗✘❌✖", "no")
 _LONGEST_NAME = 80  # the most characters of a row's, column's or key's name to read before a value
@@ -90,10 +92,7 @@ def _step_spans(solution: str) -> list[Span]:
 
 def _of_a_region(text: str, form: str, start: int, end: int) -> list[Unit]:
     if form == "prose":
-        spans = [
-            (start + first, start + last) for first, last in sentence_spans(without_json(text[start:end]))
-        ]
-        return [Unit(*span, "sentence", without_citations(text[slice(*span)]).strip()) for span in spans]
+        return [unit.moved(start) for unit in _of_prose(text[start:end])]
     lines = [line.span() for line in _LINE.finditer(text, start, end)]
     if form == "table":
         return list(_cells(text, lines))
@@ -103,6 +102,20 @@ def _of_a_region(text: str, form: str, start: int, end: int) -> list[Unit]:
         values = []  # So long a key may be a claim itself, so the JSON is read line by line.
     units = _calls(text, values) or list(_fields(text, values)) or [_code(text, *line) for line in lines]
     return _together(units, lines[0][0], lines[-1][1])
+
+
+def _of_prose(text: str) -> list[Unit]:
+    """Give a unit for each sentence. Those of an HTML table or list are one block, since any may hold a needed tag."""
+    spans = sentence_spans(without_json(text))
+    units = [Unit(*span, "sentence", without_citations(text[slice(*span)]).strip()) for span in spans]
+    for start, end in html_spans(text):
+        first, last = (bisect_left(spans, (place,)) for place in (start + 1, end))
+        inside = [
+            each._replace(form="markup") if _BARE_TAGS.fullmatch(text, each.start, each.end) else each
+            for each in units[first - 1 : last]
+        ]
+        units[first - 1 : last] = _together(inside, inside[0].start, inside[-1].end)
+    return units
 
 
 def _together(units: Sequence[Unit], start: int, end: int, table: int | None = None) -> list[Unit]:

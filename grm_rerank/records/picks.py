@@ -49,7 +49,7 @@ class Evidence(Stretch):
 
 
 class Block(NamedTuple):
-    """What is kept or dropped as one: JSON, code, or a table's heading or row."""
+    """What is kept or dropped as one: JSON, code, an HTML table or list, or a Markdown table's heading or row."""
 
     start: int
     end: int

@@ -1,4 +1,4 @@
-"""Find or mask the code and JSON in a text, and unescape JSON so that a model can read it."""
+"""Find or mask the code, JSON and HTML in a text, and unescape JSON so that a model can read it."""
 
 import json
 import re
@@ -19,6 +19,7 @@ _OPENS_JSON = re.compile(
     re.VERBOSE,
 )
 _STRING_OR_BRACKET = re.compile(r'"(?>(?:[^"\\\n]++|\\.)*)"?|[][{}]')
+_OPENS_HTML = re.compile(r"^[ \t]*+(?=<(table|ul|ol|dl|pre)[\s>])", re.IGNORECASE | re.MULTILINE)
 
 _ESCAPES = re.compile(r"\\\\|(?:\\u[0-9a-fA-F]{4})+")
 _MUST_STAY_ESCAPED = re.compile(r'[\x00-\x1f"\\\ud800-\udfff]')
@@ -54,6 +55,19 @@ def json_spans(text: str) -> Iterator[tuple[int, int]]:
             depth += (token[0] in ("{", "[")) - (token[0] in ("}", "]"))
             if not depth:
                 end = token.end()
+                break
+        yield opening.end(), end
+
+
+def html_spans(text: str) -> Iterator[tuple[int, int]]:
+    """Yield the span of each HTML table, list or listing that begins a line. An unclosed one runs to the end."""
+    end = 0
+    while opening := _OPENS_HTML.search(text, end):
+        depth, end = 0, len(text)
+        tags = re.compile(rf"<{opening[1]}[\s>]|(</{opening[1]}>)", re.IGNORECASE)
+        for tag in tags.finditer(text, opening.end()):
+            if not (depth := depth + (-1 if tag[1] else 1)):
+                end = tag.end()
                 break
         yield opening.end(), end
 

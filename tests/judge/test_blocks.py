@@ -76,3 +76,20 @@ def test_a_stream_gives_the_verdicts_of_check(real_gate):
         for ours, theirs in zip(found, whole.sentences, strict=True):
             assert ours.probability == pytest.approx(theirs.probability, abs=1e-3)
             assert ours.model_copy(update={"probability": theirs.probability}) == theirs
+
+
+@pytest.mark.parametrize(
+    "html",
+    [
+        "<table>\n<tr><td>Staff</td>\n<td>{} days</td></tr>\n</table>",
+        '<UL class="leave">\n<li>Staff\n<ul><li>days</li></ul>\n<li>Staff get {} days.</li></UL>',
+    ],
+)
+def test_html_is_kept_or_dropped_whole_in_a_check_and_in_a_stream(grounded_reranker, html):
+    before, after, terms = "Staff get 25 days.", "Ask two weeks ahead.", {"context": HANDBOOK}
+    for days, is_kept in [(25, True), (90, False)]:
+        text = "\n\n".join([before, html.format(days), after])
+        wanted = text if is_kept else f"{before}\n\n{after}"
+        assert grounded_reranker.check(LEAVE, text, unsupported="drop", **terms).answer == wanted
+        pieces = in_pieces(text, random.Random(0))
+        assert "".join(grounded_reranker.gate_stream(LEAVE, lambda _, own=pieces: own, **terms)) == wanted
