@@ -135,7 +135,7 @@ class Exchange:
         if not draft.calls:
             return Outcome(pick, sent, 0)
         self._drafts = [replace(draft, text="")]  # Its text has been dealt with.
-        outcome = yield from self._with_calls(0, (yield from self._best_call()))
+        outcome = yield from self._with_calls(0)
         verdict = (
             _with_text_beside(outcome.pick, pick)
             if outcome.pick is not None and outcome.source == 0
@@ -181,6 +181,8 @@ class Exchange:
         if is_unjudged and 2 * len(calling) >= len(self._drafts):
             return (yield from self._calling(0, None))
         if calling and self.policy.chooses_calls:
+            if self.policy.guard and len(self._drafts) == 1 and not self._said(self._drafts[0]).filtered:
+                return (yield from self._with_calls(0))  # There is no choice to make.
             call = yield from self._best_call(terms.stopped_short_of)
             if call.reason != "refusal" and (not call.ranking or call.ranking[0].index in calling):
                 return (
@@ -203,7 +205,7 @@ class Exchange:
         pick: Pick = yield Judge(self.prompt.answered_by(self._samples()), terms)
         return pick
 
-    def _with_calls(self, index: int, chosen: Pick) -> Plan[Outcome]:
+    def _with_calls(self, index: int, chosen: Pick | None = None) -> Plan[Outcome]:
         """Give the outcome for the best draft with calls. If a guard checks them, its verdict replaces `chosen`."""
         if (guard := self.policy.guard) and not self._said(self._drafts[index]).filtered:
             step = yield from guard.step(self.prompt, self._drafts[index])
@@ -216,6 +218,8 @@ class Exchange:
                     if step.is_held
                     else (yield from self._calling(index, step.verdict))
                 )
+        if chosen is None:
+            chosen = yield from self._best_call()
         self.judgements.append(Judgement(self.prompt.answered_by(self._samples()), chosen))
         return (yield from self._calling(index, chosen)) if chosen else self._fallback(chosen)
 

@@ -159,6 +159,10 @@ def check(
     given = list(texts or ())
     if len(given) != (messages is None) + (call is None):
         raise InputError("give a QUESTION or --messages, and then an ANSWER or --call")
+    if call is not None and (min_relevance is not None or strict_citations or unsupported != "refuse"):
+        raise InputError(
+            "--min-relevance, --strict-citations and --unsupported are for an ANSWER, not for --call"
+        )
     question = _json_in(messages, "messages") if messages else given[0]
     offered = _json_in(tools, "tools") if tools else None
     passages = [*(context or []), *map(_read, context_file or [])] or None

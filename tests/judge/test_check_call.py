@@ -184,3 +184,7 @@ def test_the_server_and_the_command_give_the_same_verdict(reranker, command, tmp
     status, out, _ = command("check", "--call", json.dumps(INVENTED), *options)
     assert (status > 0, "UNSUPPORTED" in out, "order_id=987" in out) == (True, True, True)
     assert "QUESTION or --messages" in command("check", WHERE)[2]
+    assert (
+        "not for --call"
+        in command("check", "--call", json.dumps(INVENTED), "--strict-citations", *options)[2]
+    )

@@ -124,3 +124,10 @@ def test_a_call_of_a_tool_that_is_not_guarded_goes_on(through, limit):
         ]
         == []
     )
+
+
+def test_a_lone_call_is_read_once_since_there_is_no_choice_to_make(through, reranker):
+    reads = reranker.pipeline.reader.backend.reads
+    reads.clear()
+    assert through(as_message(RIGHT))[0] == ['{"order_id": 41}']
+    assert sum(any(len(each.pooled) > 1 for each in requests) for requests in reads) == 1
