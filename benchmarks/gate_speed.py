@@ -57,10 +57,10 @@ class Benchmarks:
             for each in ("int8", "auto")
             if release
         }
-        rivals |= {
-            "float32": {"`check` in float32": (None, "ours", model, "float32")},
-            "bart": {"bart-large-mnli": (None, "nli", "facebook/bart-large-mnli", "auto")},
-        }.get(self.options.rival, {})
+        if (rival := self.options.rival) == "bart":
+            rivals["bart-large-mnli"] = (None, "nli", "facebook/bart-large-mnli", "auto")
+        elif rival:
+            rivals[f"`check` in {rival}"] = (None, "ours", model, rival)
         with ExitStack() as stack:
             checkers = {}
             for title, (folder, *arguments) in rivals.items():
@@ -184,7 +184,9 @@ def main() -> None:
     arguments.add_argument("--answers", type=int, default=20)
     arguments.add_argument("--release", type=Path, help="a folder into which the last release is installed")
     arguments.add_argument(
-        "--rival", choices=["bart", "float32"], help="one more: an NLI model, or ours unquantised"
+        "--rival",
+        choices=["bart", "float32", "bfloat16", "int8"],
+        help="one more: an NLI model, or ours in another number type",
     )
     run_chosen(arguments, Benchmarks, ["check", "products", "wait", "start", "memory"])
 

@@ -145,9 +145,7 @@ def test_troubleshooting_quotes_real_messages():
     ],
 )
 def test_the_examples_run(name, printed, capsys, monkeypatch):
-    monkeypatch.setattr(
-        "grm_rerank.backends.local.hardware.cpu_has_bfloat16", lambda: False
-    )  # Alike on every CPU.
+    monkeypatch.setattr("grm_rerank.backends.local.hardware.cpu_has_amx", lambda: False)  # Then it is int8.
     run_example(name, SMALL)
     assert re.search(printed, capsys.readouterr().out, re.DOTALL)
 

@@ -21,6 +21,23 @@ needs_int8 = pytest.mark.skipif(not kernels.Int8Linear.is_available(), reason="t
 @pytest.fixture
 def without_bfloat16(monkeypatch):
     monkeypatch.setattr(hardware, "cpu_has_bfloat16", lambda: False)
+    monkeypatch.setattr(hardware, "cpu_has_amx", lambda: False)
+
+
+@needs_int8
+@pytest.mark.parametrize(
+    ("has_amx", "has_bfloat16", "by_name", "as_a_writer"),
+    [
+        (True, True, "bfloat16", "bfloat16"),
+        (False, True, "int8", "bfloat16"),
+        (False, False, "int8", "float32"),
+    ],
+)
+def test_auto_follows_the_cpus_flags(tiny, monkeypatch, has_amx, has_bfloat16, by_name, as_a_writer):
+    monkeypatch.setattr(hardware, "cpu_has_amx", lambda: has_amx)
+    monkeypatch.setattr(hardware, "cpu_has_bfloat16", lambda: has_bfloat16)
+    assert local_reader(tiny, device="cpu").model.number_type == by_name
+    assert hardware.choose_number_type("auto", torch.device("cpu")) == as_a_writer
 
 
 @needs_int8

@@ -116,7 +116,7 @@ def test_a_long_text_matches_though_its_mlp_runs_in_pieces(tokenizer, tmp_path, 
     )
     reader = local_reader(tmp_path, tokenizer=tokenizer, device="cpu", dtype="float32")
     [reading] = read(reader, Recipe((4,), READOUTS), [query])
-    assert max(length for _, length in passes) > kernels._TOKENS_IN_A_PIECE
+    assert max(length for _, length in passes) > kernels._TOKENS_IN_A_PIECE_WITH_AVX2
     np.testing.assert_allclose(reading.states, plain(model, tokenizer, query, (4,))[0], atol=1e-4)
 
 
@@ -343,15 +343,6 @@ def test_a_kept_context_gives_the_plain_states(name, signals, tokenizer, passes)
         "granite",
     )
     assert (sum(rows * width for rows, width in passes) < 160) == can_keep
-
-
-@pytest.mark.parametrize(
-    ("has_hardware", "expected"),
-    [(True, "bfloat16"), (False, "int8" if kernels.Int8Linear.is_available() else "float32")],
-)
-def test_auto_takes_bfloat16_only_with_hardware_for_it(tiny, monkeypatch, has_hardware, expected):
-    monkeypatch.setattr("grm_rerank.backends.local.hardware.cpu_has_bfloat16", lambda: has_hardware)
-    assert local_reader(tiny, device="cpu").model.number_type == expected
 
 
 @pytest.mark.cuda

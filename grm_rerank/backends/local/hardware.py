@@ -9,7 +9,7 @@ from typing import TypeAlias
 import psutil
 import torch
 
-from grm_rerank.backends.local.kernels import Int8Linear, PackedLinear, cpu_has_bfloat16
+from grm_rerank.backends.local.kernels import Int8Linear, PackedLinear, cpu_has_amx, cpu_has_bfloat16
 from grm_rerank.errors import InputError, ModelError, first_line
 from grm_rerank.records.defaults import UNQUANTISED
 
@@ -62,10 +62,10 @@ def choose_number_type(
     if name == "auto":
         if recorded in _NUMBER_TYPES and (recorded != "int8" or (has_int8 and may_quantise)):
             return recorded
+        if has_int8 and may_quantise and recorded != UNQUANTISED and not cpu_has_amx():
+            return "int8"
         if _has_bfloat16(device):
             return "bfloat16"
-        if has_int8 and may_quantise and recorded != UNQUANTISED:
-            return "int8"
         return "float16" if device.type == "mps" else "float32"
     if name not in _NUMBER_TYPES:
         raise InputError(f"dtype must be one of auto, {', '.join(_NUMBER_TYPES)}, not {dtype!r}")

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from grm_rerank.backends.local.checkpoint import convert
 from grm_rerank.backends.local.taps import Stand, dense_mlp
 
-_TOKENS_IN_A_PIECE = 576
+_TOKENS_IN_A_PIECE = 192
+_TOKENS_IN_A_PIECE_WITH_AVX2 = 576  # Each call costs more there.
 _NUMBERS_IN_THE_CACHE = 2**18
 _ROTATED_TOGETHER = 64
 # Without VNNI, the kernel adds two products in 16 bits, and would saturate on activations of more than 7.
@@ -23,8 +24,12 @@ _ONLY_MULTIPLIED = ("gate_proj", "up_proj")
 
 def cpu_has_bfloat16() -> bool:
     """Whether the CPU has hardware for bfloat16. Without it, bfloat16 runs at a quarter of float32's speed."""
-    probes = ("_is_avx512_bf16_supported", "_is_amx_tile_supported")
-    return any(getattr(torch.cpu, probe, bool)() for probe in probes)
+    return cpu_has_amx() or bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
+
+
+def cpu_has_amx() -> bool:
+    """Whether the CPU has Intel's matrix units. With AVX-512's bfloat16 alone, int8 is the faster type."""
+    return bool(getattr(torch.cpu, "_is_amx_tile_supported", bool)())
 
 
 def _has(namespace: object, *operators: str) -> bool:
@@ -32,6 +37,12 @@ def _has(namespace: object, *operators: str) -> bool:
         "AVX"
     )
     return on_x86 and all(hasattr(namespace, operator) for operator in operators)
+
+
+def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Apply a float32 linear layer in oneDNN, which on AMD's CPUs is up to twice as fast as PyTorch's default."""
+    outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+    return outputs
 
 
 class PackedLinear(nn.Module):
@@ -53,8 +64,7 @@ class PackedLinear(nn.Module):
         return weight
 
     def forward(self, inputs: Tensor) -> Tensor:
-        outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self.bias, "none", [], "")
-        return outputs
+        return _product(inputs, self._weight, self.bias)
 
 
 @cache
@@ -69,7 +79,7 @@ def _rotation(size: int) -> Tensor:
 def _rotated(rows: Tensor) -> Tensor:
     """Spread each outlier over its neighbouring channels. Rotating both factors leaves their product as it was."""
     size = math.gcd(rows.shape[-1], _ROTATED_TOGETHER)
-    return (rows.reshape(-1, size) @ _rotation(size)).view(rows.shape)
+    return _product(rows.reshape(-1, size), _rotation(size)).view(rows.shape)
 
 
 def _peaks(rows: Tensor) -> Tensor:
@@ -117,7 +127,7 @@ class Int8Linear(nn.Module):
 
     @staticmethod
     def is_available() -> bool:
-        return _has(torch.ops.onednn, "qlinear_prepack", "qlinear_pointwise")
+        return PackedLinear.is_available() and _has(torch.ops.onednn, "qlinear_prepack", "qlinear_pointwise")
 
     def __init__(self, linear: nn.Linear, name: str = "", latest: list[Any] | None = None) -> None:
         """`latest` holds the model's last input and its quantised form, for a sibling layer to reuse."""
@@ -159,7 +169,8 @@ class WideningLinear(nn.Module):
 
 def _in_pieces(mlp: nn.Module, hidden: Tensor) -> Tensor:
     """Run the MLP in pieces. A long row's activations would outgrow the caches, and be paged in at every layer."""
-    count = math.ceil(hidden.shape[-2] / _TOKENS_IN_A_PIECE)
+    most = _TOKENS_IN_A_PIECE if _keeps_its_layout() else _TOKENS_IN_A_PIECE_WITH_AVX2
+    count = math.ceil(hidden.shape[-2] / most)
     return torch.cat([mlp(piece) for piece in hidden.tensor_split(count, dim=-2)], dim=-2)
 
 
