@@ -148,10 +148,6 @@ class Prompt(Record):
         return message_text(self.messages[self.last_user_turn or 0])
 
     @property
-    def earlier_turns(self) -> list[dict[str, Any]]:
-        return self.messages[: self.last_user_turn]
-
-    @property
     def tool_results(self) -> list[str]:
         """What tools have returned since the question."""
         later = self.messages[self.last_user_turn :]
