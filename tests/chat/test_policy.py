@@ -253,3 +253,11 @@ def test_under_a_void_certificate_a_greeting_goes_on_without_its_other_fields(to
         for each in (open_reranker, void)
     ]
     assert [(each.text, each.is_untouched) for each in outcomes] == [("Hello!", True), ("Hello!", False)]
+
+
+@pytest.mark.filterwarnings("ignore::grm_rerank.GrmWarning")
+def test_a_certificate_holds_nothing_back_from_a_reply_that_another_task_judges(tokenizer, open_reranker):
+    certified = open_reranker.direction.model_copy(update={"threshold": 0.5, "max_error": 0.1})
+    policy = Policy(Terms("samples", task="open"), n=2)
+    outcome = reply(scripted_reranker(tokenizer, certified), policy, FRANCE, lambda _: [Draft("Paris")] * 2)
+    assert (outcome.text, outcome.is_untouched) == ("Paris", True)

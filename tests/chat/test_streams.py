@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import threading
 
 import pytest
 from support import HANDBOOK, INVENTED, LEAVE, SOUND, in_pieces
@@ -230,3 +231,34 @@ def test_a_retry_never_costs_a_tool_call(reranker):
     assert (
         list(reranker.gate_stream(LEAVE, write, context=HANDBOOK, unsupported="retry", thinking=False)) == []
     )
+
+
+@pytest.mark.parametrize(("text", "ending"), [(SOUND, ""), (f"{SOUND} {INVENTED}", "\n\nPass.")])
+def test_stop_adds_the_fallback_only_if_it_stopped(reranker, text, ending):
+    terms = {"context": HANDBOOK, "unsupported": "stop", "fallback": "Pass."}
+    assert "".join(reranker.gate_stream(LEAVE, lambda _: in_pieces(text), **terms)) == SOUND + ending
+
+
+@pytest.mark.parametrize("retries", [1.5, "2", True, -1])
+def test_retries_are_a_whole_number(reranker, retries):
+    with pytest.raises(InputError, match="whole number"):
+        reranker.gate_stream(LEAVE, lambda _: [SOUND], context=HANDBOOK, retries=retries)
+
+
+def test_a_source_that_fails_while_the_context_is_being_read_gives_its_own_error(reranker, monkeypatch):
+    reading, has_failed = threading.Event(), threading.Event()
+    backend = reranker.pipeline.reader.backend
+    monkeypatch.setattr(backend, "before_a_pass", lambda: (reading.set(), has_failed.wait(10)))
+
+    async def source():
+        yield "Staff"
+        await asyncio.to_thread(reading.wait, 10)
+        raise ConnectionError
+
+    async def read():
+        with pytest.raises(ConnectionError):
+            await anext(reranker.acheck_stream(LEAVE, source(), context=HANDBOOK + FILLER))
+        has_failed.set()
+
+    asyncio.run(read())
+    assert reading.is_set()

@@ -188,3 +188,11 @@ def test_the_server_and_the_command_give_the_same_verdict(reranker, command, tmp
         "not for --call"
         in command("check", "--call", json.dumps(INVENTED), "--strict-citations", *options)[2]
     )
+
+
+def test_the_text_among_a_messages_blocks_is_no_part_of_its_call(reranker, between_calls):
+    use = {"type": "tool_use", "id": "t", "name": "get_order", "input": {"order_id": 41}}
+    blocks = [{"type": "text", "text": "Let me look."}, use]
+    assert json.loads(reranker.check_call(WHERE, blocks, tools=TOOLS, threshold=between_calls).answer) == [
+        RIGHT
+    ]

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from support import BAD, HANDBOOK, LEAVE, SMALL, SOUND
+from support import BAD, HANDBOOK, LEAVE, SMALL, SOUND, WHERE, as_message, call
 
 from grm_rerank.judge.pointing import suspects
 from grm_rerank.read.units import units_of
@@ -89,3 +89,11 @@ def test_the_command_shows_the_words_and_the_passage(command):
         3,
         ["in doubt: 35", f"passage 2: {HANDBOOK[1]}"],
     )
+
+
+def test_the_evidence_may_be_a_tools_result_though_there_are_passages_too(grounded_reranker):
+    result = "Order 41 was shipped from Leeds."
+    asked = {"role": "assistant"} | as_message(call("get_order", order_id=41))
+    chat = [{"role": "user", "content": WHERE}, asked, {"role": "tool", "content": result}]
+    found = grounded_reranker.check(chat, f"{result} {SOUND}", context=HANDBOOK).sentences
+    assert [(each.evidence.text, each.passage) for each in found] == [(result, None), (HANDBOOK[1], 1)]

@@ -10,7 +10,7 @@ from scripted import scripted_reranker
 from support import HANDBOOK, INVENTED, LEAVE, SMALL, SOUND, completion, serving, stand_in
 
 from grm_rerank import Example, InputError, Reranker, evaluate
-from grm_rerank.chat.gating import gated, in_a_chat, summary
+from grm_rerank.chat.gating import gated, in_a_chat, passed_text, summary
 
 WHO = "Who founded the Lindqvist bakery?"
 FOUNDED = "The Lindqvist bakery was founded by Marta Oken."
@@ -233,3 +233,18 @@ def test_however_sure_the_head_is_a_derived_claim_fails_at_a_high_threshold(toke
         for each in (SOUND, f"{SOUND[:-1]} in total.")
     )
     assert (bool(stated), bool(derived), derived.sentences[0].derived) == (True, False, True)
+
+
+@pytest.mark.parametrize(("answer", "rejected"), [(SOUND, None), (INVENTED, INVENTED), (" ", None)])
+def test_a_summary_has_the_rejected_text_if_there_is_one(check, answer, rejected):
+    assert summary(check(answer, HANDBOOK, LEAVE), include_rejected=True)["rejected"] == rejected
+
+
+def test_a_refusal_is_a_refusal_whatever_relevance_is_asked_for(reranker):
+    assert reranker.check(LEAVE, "I don't know.", context=HANDBOOK, min_relevance=0.5).reason == "refusal"
+
+
+def test_only_a_reasoning_trace_is_taken_from_the_text_that_goes_on(open_reranker):
+    samples = ["<think>Lyon?</think> Paris", "  Paris\n"]
+    picks = [open_reranker.pick("What is the capital of France?", [each] * 2) for each in samples]
+    assert list(map(passed_text, picks)) == ["Paris", "  Paris\n"]

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from dataclasses import replace
+from itertools import chain, islice, repeat
 
 import numpy as np
 import pytest
@@ -251,3 +252,9 @@ def test_a_certificate_is_for_the_procedure_that_was_used(tiny, stop_early):
     report = evaluate(reranker, examples, baselines=["agreement", "best_position"], stop_early=stop_early)
     assert {len(each.candidates) for each in report.results} == {5 if stop_early else 6}
     assert report.baselines == {"agreement": 1, "best_position": 1}
+
+
+def test_an_answer_that_comes_after_samples_that_do_not_know_can_still_win(reranker):
+    replies = chain(["I don't know."] * 3, repeat("Paris"))
+    pick = reranker.answer(FRANCE, lambda _, n: list(islice(replies, n)), n=16, stop_early=True)
+    assert pick.answer == "Paris"

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from grm_rerank import InputError, Query
+from grm_rerank import InputError, Query, Sample
 from grm_rerank.read.case import prepare
 from grm_rerank.text.words import likeness, overlaps
 
@@ -71,3 +71,9 @@ def test_overlap_tells_an_answer_from_the_wrong_sentence():
 def test_agreement_shares_votes_among_answers_with_words_in_common():
     found = likeness(["Charles Darwin", "darwin", "Newton", "?"]) @ np.array([0.4, 0.2, 0.3, 0.1])
     assert found == pytest.approx([0.5, 0.4, 0.3, 0.1])
+
+
+def test_a_sample_that_was_cut_off_is_unfinished_only_beside_one_that_was_not():
+    cut = [Sample(text, "length") for text in ("It is", "Maybe")]
+    assert [each.is_unfinished for each in case(cut, "samples").answers] == [False, False]
+    assert [each.is_unfinished for each in case([*cut, "Paris"], "samples").answers] == [True, True, False]

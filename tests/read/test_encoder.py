@@ -8,6 +8,7 @@ from tokenizers.processors import TemplateProcessing
 from grm_rerank import InputError
 from grm_rerank.read.case import Background
 from grm_rerank.read.encoder import Encoder, lettered
+from grm_rerank.read.reading import Recipe
 from grm_rerank.records.queries import Prompt
 
 
@@ -134,3 +135,24 @@ def test_the_lettered_prompt():
     assert lettered("Sky?", ["blue", "red"]) == ("Sky?\nA. blue\nB. red", ["A", "B"])
     with pytest.raises(InputError, match="at most 26"):
         lettered("Sky?", ["blue"] * 27)
+
+
+def test_a_passage_too_long_for_the_window_is_cut_between_sentences_into_parts_that_fit(roomy):
+    sentences = [
+        f"Room {number} is on floor {number % 7}, and it has {number * 3} chairs." for number in range(150)
+    ]
+    parts = [each.strip() for each in roomy.parts("Where is room 9?", [" ".join(sentences)])]
+    assert (len(parts) > 1, " ".join(parts)) == (True, " ".join(sentences))
+    assert all(each.endswith("chairs.") for each in parts)
+    assert not any(
+        roomy.encode("Where is room 9?", ["On 2."], Background(passages=each))[0].opening.truncated
+        for each in parts
+    )
+    assert max(len(roomy.token_starts(each)) for each in parts) <= roomy.window * 3 // 4
+
+
+def test_a_gates_pieces_have_four_tokens_as_the_shipped_gates_were_fitted(roomy):
+    [text] = roomy.encode("Why?", ["Because the shop is closed on public holidays."])
+    assert (
+        max(stop - start for start, stop in text.pieces(Recipe((1,), layout="sentences").piece_tokens)) == 4
+    )
