@@ -24,7 +24,7 @@ from grm_rerank.text.traces import answer_span, is_all_trace, was_opened_by_temp
 
 # A text of more characters than this is not split again for each new one, which would take quadratic time.
 _LOOKS_AT_A_TEXT = 512
-_BLOCK_LINE = re.compile(r'\||[ \t]++["{}]')
+_BLOCK_LINE = re.compile(r'\||[ \t]++["{}]|[ \t]*+<(?:t[rdh]|li)\b')
 
 
 class Chunk(NamedTuple):

@@ -32,7 +32,7 @@ def faults(case: Case, text: str, unit: Unit) -> list[Span] | None:
 
     The list may be empty, since a fault in a citation lies outside `unit.said`.
     """
-    if unit.block and _FENCE.match(text, unit.block.start):
+    if unit.block and unit.is_structured and _FENCE.match(text, unit.block.start):
         return None  # Nobody follows a link in code, and `=` is not a sum there.
     keys = (unit.path or "").replace("/", " ").replace("~1", "/")
     has_invented = invented(linked(f"{keys} {text[unit.start : unit.end]}"), case.addresses)

@@ -27,12 +27,20 @@ def _pieces(text: str, sentences: Sequence[Sentence]) -> Iterator[tuple[int, int
     """Yield the span of each sentence and block, and what is shown of it. A table's heading needs a row under it."""
     rows = [each.block for each in sentences if each.block and each.supported and not each.block.is_a_heading]
     filled = {row.table for row in rows}
-    for each in sentences:
-        if not (block := each.block):
-            yield each.start, each.end, (each.text if each.shown is None else each.shown) * each.supported
-        elif each.start == block.last:
-            is_shown = each.supported and block.table in filled
-            yield block.start, block.end, text[block.start : block.end] * is_shown
+    for block, group in groupby(sentences, key=lambda each: each.block):
+        own = list(group)
+        if not block:
+            yield from ((each.start, each.end, _shown(each) * each.supported) for each in own)
+        elif own[-1].start == block.last:
+            shown, position = "", block.start
+            for each in own:
+                shown, position = shown + text[position : each.start] + _shown(each), each.end
+            is_shown = own[-1].supported and block.table in filled
+            yield block.start, block.end, (shown + text[position : block.end]) * is_shown
+
+
+def _shown(sentence: Sentence) -> str:
+    return sentence.text if sentence.shown is None else sentence.shown
 
 
 def indivisible(sentences: Sequence[Sentence]) -> list[Sentence]:

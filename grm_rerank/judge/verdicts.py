@@ -141,7 +141,7 @@ class Verdicts:
                     call=unit.call,
                     label=unit.label.lstrip(),
                     block=unit.block and unit.block.moved(offset),
-                    shown=self._shown(written, cited) if cited and not unit.block else None,
+                    shown=self._shown(written, cited) if cited else None,
                 )
             )
         return found
@@ -218,7 +218,8 @@ def unit_features(case: Case, reading: Reading, names: Collection[str]) -> dict[
     features = {"is_of_a_call": np.array([unit.call is not None for unit in units], dtype=float)}
     if "is_brief" in names:
         is_short = [
-            len(own) <= _BRIEF and not unit.block for unit, own in zip(units, reading.pieces, strict=True)
+            len(own) <= _BRIEF and not unit.is_structured
+            for unit, own in zip(units, reading.pieces, strict=True)
         ]
         features["is_brief"] = (reading.features["place"] == 0) * np.array(is_short, dtype=float)
     said = [unit.said for unit in units]
@@ -232,7 +233,7 @@ def unit_features(case: Case, reading: Reading, names: Collection[str]) -> dict[
             [bool(case.sources.new_literals(each)) for each in said], dtype=float
         )
     if "is_in_a_block" in names:
-        features["is_in_a_block"] = np.array([bool(unit.block) for unit in units], dtype=float)
+        features["is_in_a_block"] = np.array([unit.is_structured for unit in units], dtype=float)
     if "is_worked" in names:
         features["is_worked"] = np.array(
             [any(found.is_right for found in sums_in(each)) for each in said], dtype=float

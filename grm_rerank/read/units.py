@@ -32,6 +32,7 @@ _DEEPEST_INDENT = 16
 # A streamed unit is complete if it stays the same whichever of these follows: more of the line, closing any quotation
 # or aside; a citation and then a new sentence; or the rest of a table.
 _ENDINGS = ('x"\u201d\u201c)\uff09」》` x', "[1] X", "|-|\n|-|\n|x|")
+_MORE_HTML = "<li>"
 _UNFINISHED_WORD = re.compile(r"(?<![^\s\u3000-\u9fff\uff01-\uff60])[^\s\u3041-\u9fff]*+\Z")
 _MARK_BEGUN = r"[ ,;]*+[\[(【<\uff08\uff3b][^\])】>\uff09\uff3d\n]{0,600}+"
 _OPEN_MARK = re.compile(rf"(?:{_MARK_BEGUN}.){{0,20}}{_MARK_BEGUN}\Z")  # an open mark, after any closed ones
@@ -54,6 +55,11 @@ class Unit(NamedTuple):
     @property
     def whole(self) -> Span:
         return (self.block.start, self.block.end) if self.block else (self.start, self.end)
+
+    @property
+    def is_structured(self) -> bool:
+        """Whether it is read as a part of a table, JSON or code. A sentence of HTML is read as any other is."""
+        return self.block is not None and (self.form != "sentence" or self.block.is_a_heading)
 
     def moved(self, by: int) -> "Unit":
         return self._replace(
@@ -79,7 +85,8 @@ def units_of(answer: str, layout: Layout) -> list[Unit]:
         case "steps":
             return [Unit(start, end, "step", answer[start:end]) for start, end in _step_spans(answer)]
         case "sentences":
-            return [unit for region in regions(answer) for unit in _of_a_region(answer, *region)]
+            units = [unit for region in regions(answer) for unit in _of_a_region(answer, *region)]
+            return _with_html_whole(answer, units)
 
 
 def _step_spans(solution: str) -> list[Span]:
@@ -92,7 +99,10 @@ def _step_spans(solution: str) -> list[Span]:
 
 def _of_a_region(text: str, form: str, start: int, end: int) -> list[Unit]:
     if form == "prose":
-        return [unit.moved(start) for unit in _of_prose(text[start:end])]
+        spans = [
+            (start + first, start + last) for first, last in sentence_spans(without_json(text[start:end]))
+        ]
+        return [Unit(*span, "sentence", without_citations(text[slice(*span)]).strip()) for span in spans]
     lines = [line.span() for line in _LINE.finditer(text, start, end)]
     if form == "table":
         return list(_cells(text, lines))
@@ -104,17 +114,17 @@ def _of_a_region(text: str, form: str, start: int, end: int) -> list[Unit]:
     return _together(units, lines[0][0], lines[-1][1])
 
 
-def _of_prose(text: str) -> list[Unit]:
-    """Give a unit for each sentence. Those of an HTML table or list are one block, since any may hold a needed tag."""
-    spans = sentence_spans(without_json(text))
-    units = [Unit(*span, "sentence", without_citations(text[slice(*span)]).strip()) for span in spans]
+def _with_html_whole(text: str, units: list[Unit]) -> list[Unit]:
+    """Make one block of each HTML table or list, since any of its lines may hold a tag that the others need."""
+    starts = [each.whole[0] for each in units]
     for start, end in html_spans(text):
-        first, last = (bisect_left(spans, (place,)) for place in (start + 1, end))
-        inside = [
-            each._replace(form="markup") if _BARE_TAGS.fullmatch(text, each.start, each.end) else each
-            for each in units[first - 1 : last]
-        ]
-        units[first - 1 : last] = _together(inside, inside[0].start, inside[-1].end)
+        first, last = bisect_left(starts, start + 1) - 1, bisect_left(starts, end)
+        if not units[first].block:
+            inside = [
+                each._replace(form="markup") if _BARE_TAGS.fullmatch(text, each.start, each.end) else each
+                for each in units[first:last]
+            ]
+            units[first:last] = _together(inside, inside[0].start, inside[-1].whole[1])
     return units
 
 
@@ -226,5 +236,6 @@ def whole_units(text: str) -> list[Unit]:
         _, end = versions[0].whole
         return len(set(versions)) == 1 and end < len(text) and not _OPEN_MARK.match(text, end)
 
-    endings = zip(*(units_of(text + ending, "sentences") for ending in _ENDINGS), strict=False)
-    return [versions[0] for versions in takewhile(is_whole, endings)]
+    endings = [*_ENDINGS, _MORE_HTML] if "<" in text else _ENDINGS
+    splits = zip(*(units_of(text + ending, "sentences") for ending in endings), strict=False)
+    return [versions[0] for versions in takewhile(is_whole, splits)]

@@ -19,7 +19,8 @@ _OPENS_JSON = re.compile(
     re.VERBOSE,
 )
 _STRING_OR_BRACKET = re.compile(r'"(?>(?:[^"\\\n]++|\\.)*)"?|[][{}]')
-_OPENS_HTML = re.compile(r"^[ \t]*+(?=<(table|ul|ol|dl|pre)[\s>])", re.IGNORECASE | re.MULTILINE)
+_HTML_TAG = re.compile(r"<(/?)(table|ul|ol|dl|pre)(?![^\s>])", re.IGNORECASE)
+_LINE = re.compile(r"\S[^\n]*+")
 
 _ESCAPES = re.compile(r"\\\\|(?:\\u[0-9a-fA-F]{4})+")
 _MUST_STAY_ESCAPED = re.compile(r'[\x00-\x1f"\\\ud800-\udfff]')
@@ -60,16 +61,26 @@ def json_spans(text: str) -> Iterator[tuple[int, int]]:
 
 
 def html_spans(text: str) -> Iterator[tuple[int, int]]:
-    """Yield the span of each HTML table, list or listing that begins a line. An unclosed one runs to the end."""
-    end = 0
-    while opening := _OPENS_HTML.search(text, end):
-        depth, end = 0, len(text)
-        tags = re.compile(rf"<{opening[1]}[\s>]|(</{opening[1]}>)", re.IGNORECASE)
-        for tag in tags.finditer(text, opening.end()):
-            if not (depth := depth + (-1 if tag[1] else 1)):
-                end = tag.end()
-                break
-        yield opening.end(), end
+    """Yield the span of each HTML table, list or listing, from its tag to the end of the line that closes it.
+
+    It opens on a line that begins with a tag. An unclosed table or list ends before the next paragraph of prose.
+    """
+    start = end = depth = 0
+    is_a_listing = False
+    for line in _LINE.finditer(prose := without_code(text)):
+        is_markup, tags = line[0].startswith("<"), list(_HTML_TAG.finditer(prose, *line.span()))
+        if depth and not (is_markup or is_a_listing) and prose.count("\n", end, line.start()) > 1:
+            depth = 0
+            yield start, end
+        if not depth:
+            if not (is_markup and tags):
+                continue
+            start, is_a_listing = tags[0].start(), tags[0][2].lower() == "pre"
+        depth, end = max(0, depth + sum(-1 if tag[1] else 1 for tag in tags)), line.end()
+        if not depth:
+            yield start, end
+    if depth:
+        yield start, end
 
 
 def unescaped(text: str) -> str:

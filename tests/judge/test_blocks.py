@@ -8,6 +8,7 @@ from support import HANDBOOK, LEAVE, in_pieces
 
 from grm_rerank.chat.gating import gated, summary
 from grm_rerank.judge.shown import joined
+from grm_rerank.read.units import units_of
 
 HEADING = "| Who | Days |\n|---|---|"
 ROWS = ["| Staff | 25 |", "| Interns | 90 |"]
@@ -83,6 +84,9 @@ def test_a_stream_gives_the_verdicts_of_check(real_gate):
     [
         "<table>\n<tr><td>Staff</td>\n<td>{} days</td></tr>\n</table>",
         '<UL class="leave">\n<li>Staff\n<ul><li>days</li></ul>\n<li>Staff get {} days.</li></UL>',
+        '<div><table>\n<tr><td>\n{{"days": 25}}\n</td></tr>\n\n<tr><td>Staff get {} days</td></tr></table ></div>',
+        '<pre>\n{{"days": 25}} Staff\n\nStaff get {} days.\n</pre>',
+        "<ul> Staff get {} days.",
     ],
 )
 def test_html_is_kept_or_dropped_whole_in_a_check_and_in_a_stream(grounded_reranker, html):
@@ -93,3 +97,18 @@ def test_html_is_kept_or_dropped_whole_in_a_check_and_in_a_stream(grounded_reran
         assert grounded_reranker.check(LEAVE, text, unsupported="drop", **terms).answer == wanted
         pieces = in_pieces(text, random.Random(0))
         assert "".join(grounded_reranker.gate_stream(LEAVE, lambda _, own=pieces: own, **terms)) == wanted
+
+
+@pytest.mark.parametrize(
+    "text", ["<ul>\n<li>Staff get 25 days{}.</li>\n</ul>", f"{HEADING}\n| Staff | 25{{}} |"]
+)
+def test_a_citation_of_no_passage_is_removed_inside_a_block(grounded_reranker, text):
+    for mark, kept in [(" [2]", " [2]"), (" [7]", "")]:
+        verdict = grounded_reranker.check(LEAVE, text.format(mark), context=HANDBOOK, threshold=0)
+        assert verdict.answer == text.format(kept)
+
+
+def test_a_sentence_of_html_is_judged_as_prose_is(grounded_reranker):
+    text = '<ul> ```leave```\n<li>Staff get 25 days of paid leave a year, <a href="https://x.io">leave</a>.</li>\n</ul>'
+    assert grounded_reranker.check(LEAVE, text, context=HANDBOOK).sentences[1].probability < 0.01
+    assert not units_of(text, "sentences")[1].is_structured

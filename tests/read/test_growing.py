@@ -40,7 +40,7 @@ PIECES = [
         "\nPlan | Fee\n--- | ---\nA | b. C\n",
         '\r\n{\r\n "a": 1\r\n}\r\n',
     ),
-    *("\n<table>\n<tr><td>A. B</td></tr>\n</table>", "\n<ul class='a'><li>C. D\n", "\n</ul>\n"),
+    *("\n<table>\n<tr><td>A. B</td></tr>\n</table>", "\n<ul class='a'><li>C. D\n", "\n</ul>\n", "\n<pre>\n"),
 ]
 
 
