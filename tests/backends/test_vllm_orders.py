@@ -13,8 +13,9 @@ from support import stand_in
 from grm_rerank import Direction, DirectionError, InputError, ModelError, Reranker
 from grm_rerank.backends.protocol import ModelFacts
 from grm_rerank.backends.vllm.internals import limited
-from grm_rerank.backends.vllm.wire import Greeting, Order, first_needed, pack
+from grm_rerank.backends.vllm.wire import MAX_VECTORS, Greeting, Order, first_needed, pack
 from grm_rerank.backends.vllm.worker import Piece, Pooling, digest_of
+from grm_rerank.files.storage import shipped_folder
 
 WIDTH = 4
 ENGINE = Greeting(
@@ -80,6 +81,7 @@ def test_rows_that_hold_other_tokens_are_an_error():
         ({}, {"layers": [7]}, "from 1 to 6"),
         ({}, {"vectors": pack(np.ones(5))}, "base64"),
         ({}, {"vectors": ""}, "vectors"),
+        ({}, {"vectors": pack(np.ones((65, 8192)))}, "1 to 64 vectors"),
         ({}, {"vectors": pack(np.full(8192, np.nan))}, "finite"),
     ],
 )
@@ -87,6 +89,11 @@ def test_an_order_that_could_harm_the_engine_is_refused(text, others, message):
     order = Order(**{"requests": [{"tokens": [1, 2], "pooled": [[0, 2]]} | text], "layers": [1]} | others)
     with pytest.raises(InputError, match=message):
         order.check(ENGINE)
+
+
+def test_every_shipped_direction_fits_in_an_order():
+    shipped = [Direction.load(path) for path in shipped_folder().glob("*/*.safetensors")]
+    assert 0 < max(sum(map(len, each.vectors.values())) for each in shipped) <= MAX_VECTORS
 
 
 @pytest.mark.parametrize(

@@ -12,12 +12,12 @@ from grm_rerank.errors import InputError
 from grm_rerank.records.base import Array, Record
 
 PLUGIN = "grm_rerank"
-VERSION = 2  # of all that this module defines
+VERSION = 3  # of all that this module defines
 
 MAX_TEXTS = 256
 MAX_TOKENS = 500_000
 MAX_NUMBERS = 2**26  # in the sums that a worker holds for one order: 256 MB
-MAX_VECTORS = 16
+MAX_VECTORS = 64
 _MAX_OVERLAP = 8  # spans over a token, on average
 
 
