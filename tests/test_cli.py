@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 from support import OPTIONS, QUESTION, SMALL, completion, marked, stand_in
@@ -17,6 +18,10 @@ def spreadsheet(tmp_path):
     ]
     (tmp_path / "quiz.csv").write_text("\r\n".join(["Frage;A;B;C;Answer", *rows]), encoding="utf-8-sig")
     return tmp_path / "quiz.csv", "--column", "question=Frage"
+
+
+def test_it_says_its_version(command):
+    assert command("--version")[:2] == (0, f"{version('grm-rerank')}\n")
 
 
 def test_importing_and_help_load_nothing_heavy():

@@ -5,6 +5,8 @@ import logging
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
@@ -33,6 +35,19 @@ for command in (
 ):
     app.command()(with_groups(command))
 app.add_typer(directions.app, name="directions")
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        typer.echo(version("grm-rerank"))
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
 
 
 class _Notices(logging.Handler):
