@@ -262,3 +262,12 @@ def test_a_source_that_fails_while_the_context_is_being_read_gives_its_own_error
 
     asyncio.run(read())
     assert reading.is_set()
+
+
+@pytest.mark.parametrize(
+    ("wrong", "tries"), [("| Who | Days |\n|---|---|\n| Staff | 90 |", 1), ('{\n "days": 90\n}', 2)]
+)
+def test_a_wrong_object_is_retried_but_a_wrong_row_is_only_dropped(reranker, wrong, tries):
+    write, told = writing(f"{SOUND}\n\n{wrong}\n\n{NOTICE}", NOTICE)
+    shown = "".join(reranker.gate_stream(LEAVE, write, context=HANDBOOK, unsupported="retry"))
+    assert (shown, len(told)) == (f"{SOUND}\n\n{NOTICE}", tries)

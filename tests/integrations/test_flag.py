@@ -19,7 +19,7 @@ from scripted import scripted_reranker
 from support import BAD, HANDBOOK, LEAVE, SOUND, in_pieces
 
 from grm_rerank import Reranker
-from grm_rerank.adapting import Draft, Policy, Terms, watcher
+from grm_rerank.adapting import Draft, Policy, Terms, reply, watcher
 from grm_rerank.chat.watching import MOST_WAITING
 
 GIVEN = {"question": LEAVE, "context": HANDBOOK}
@@ -150,3 +150,20 @@ def test_a_watcher_counts_what_it_drops_and_what_fails(held, go_on):
 def test_a_check_keeps_the_answer_and_gives_the_verdict(reranker):
     pick = reranker.check(LEAVE, BAD, context=HANDBOOK, unsupported="flag")
     assert (bool(pick), pick.reason, pick.answer) == (False, "low_confidence", BAD)
+
+
+@pytest.mark.parametrize("has_a_log", [True, False])
+def test_a_flagged_reply_is_warned_of_only_if_nothing_else_records_it(reranker, tmp_path, caplog, has_a_log):
+    own = watcher(reranker, log=tmp_path / "log.jsonl" if has_a_log else None)
+    own.watch(Policy(Terms("single"), unsupported="flag"), LEAVE, Draft(BAD), context=HANDBOOK)
+    own.wait()
+    assert ("Flagged a reply" in caplog.text) == (not has_a_log)
+
+
+def test_a_log_has_all_the_samples_if_they_were_only_compared(reranker, tmp_path):
+    samples = ["Paris", "Paris", "Lyon"]
+    outcome = reply(
+        reranker, Policy(Terms("samples"), n=3), "The capital of France?", lambda _: list(map(Draft, samples))
+    )
+    watcher(reranker, log=tmp_path / "log.jsonl").record(*outcome.judgements)
+    assert len(json.loads((tmp_path / "log.jsonl").read_text())["candidates"]) == len(samples)

@@ -5,9 +5,11 @@ import json
 
 import httpx
 import pytest
+from scripted import scripted_reranker
 from support import SMALL, TOOLS, WHERE, as_message, call, local_reader, serving
 
 from grm_rerank import Example, InputError, Reranker, evaluate
+from grm_rerank.adapting import Draft, Guard, guarded, summary
 from grm_rerank.judge.route import call_query
 from grm_rerank.read.reading import Recipe
 from grm_rerank.records.queries import Prompt
@@ -195,4 +197,25 @@ def test_the_text_among_a_messages_blocks_is_no_part_of_its_call(reranker, betwe
     blocks = [{"type": "text", "text": "Let me look."}, use]
     assert json.loads(reranker.check_call(WHERE, blocks, tools=TOOLS, threshold=between_calls).answer) == [
         RIGHT
+    ]
+
+
+@pytest.mark.filterwarnings("ignore::grm_rerank.GrmWarning")
+def test_a_guard_holds_a_call_that_fails_with_no_part_at_fault(tokenizer, grounded_reranker):
+    lapsed = {"threshold": 0.5, "max_error": 0.1, "lapsed": "it has changed"}
+    void = scripted_reranker(tokenizer, grounded_reranker.direction.model_copy(update=lapsed))
+    draft = Draft(calls=json.dumps([RIGHT]))
+    steps = [
+        guarded(each, Guard(retries=0), WHERE, draft, list, tools=TOOLS) for each in (grounded_reranker, void)
+    ]
+    assert [(each.is_held, each.verdict.reason) for each in steps] == [(False, None), (True, "uncertified")]
+
+
+def test_showing_calls_does_not_show_the_feedback_on_a_text_that_was_held_back(reranker, between_calls):
+    on_a_call = reranker.check_call(WHERE, INVENTED, tools=TOOLS, threshold=between_calls)
+    on_a_text = reranker.check(WHERE, "It costs 900 euros.", context="Order 41 has shipped.")
+    assert "900" in on_a_text.feedback
+    assert [summary(each, shows_calls=True)["feedback"] for each in (on_a_call, on_a_text)] == [
+        on_a_call.feedback,
+        None,
     ]
