@@ -5,7 +5,6 @@ import logging
 import sys
 import warnings
 from collections.abc import Sequence
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
@@ -39,6 +38,8 @@ app.add_typer(directions.app, name="directions")
 
 def _show_version(is_asked: bool) -> None:
     if is_asked:
+        from importlib.metadata import version
+
         typer.echo(version("grm-rerank"))
         raise typer.Exit
 

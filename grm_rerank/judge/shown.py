@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from grm_rerank.records.defaults import WHAT_TO_DO
-from grm_rerank.records.picks import Pick, Sentence
+from grm_rerank.records.picks import Block, Pick, Sentence
 
 _MOST_FAULTS = 5
 _LONGEST_QUOTATION = 300
@@ -32,11 +32,16 @@ def _pieces(text: str, sentences: Sequence[Sentence]) -> Iterator[tuple[int, int
         if not block:
             yield from ((each.start, each.end, _shown(each) * each.supported) for each in own)
         elif own[-1].start == block.last:
-            shown, position = "", block.start
-            for each in own:
-                shown, position = shown + text[position : each.start] + _shown(each), each.end
             is_shown = own[-1].supported and block.table in filled
-            yield block.start, block.end, (shown + text[position : block.end]) * is_shown
+            yield block.start, block.end, _shown_block(text, block, own) if is_shown else ""
+
+
+def _shown_block(text: str, block: Block, units: Sequence[Sentence]) -> str:
+    parts, position = [], block.start
+    for each in units:
+        parts += [text[position : each.start], _shown(each)]
+        position = each.end
+    return "".join([*parts, text[position : block.end]])
 
 
 def _shown(sentence: Sentence) -> str:

@@ -32,7 +32,7 @@ _DEEPEST_INDENT = 16
 # A streamed unit is complete if it stays the same whichever of these follows: more of the line, closing any quotation
 # or aside; a citation and then a new sentence; or the rest of a table.
 _ENDINGS = ('x"\u201d\u201c)\uff09」》` x', "[1] X", "|-|\n|-|\n|x|")
-_MORE_HTML = "<li>"
+_MORE_HTML = "<li>"  # one more ending, since unclosed HTML may go on after a blank line
 _UNFINISHED_WORD = re.compile(r"(?<![^\s\u3000-\u9fff\uff01-\uff60])[^\s\u3041-\u9fff]*+\Z")
 _MARK_BEGUN = r"[ ,;]*+[\[(【<\uff08\uff3b][^\])】>\uff09\uff3d\n]{0,600}+"
 _OPEN_MARK = re.compile(rf"(?:{_MARK_BEGUN}.){{0,20}}{_MARK_BEGUN}\Z")  # an open mark, after any closed ones

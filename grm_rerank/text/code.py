@@ -65,6 +65,8 @@ def html_spans(text: str) -> Iterator[tuple[int, int]]:
 
     It opens on a line that begins with a tag. An unclosed table or list ends before the next paragraph of prose.
     """
+    if not _HTML_TAG.search(text):  # Most texts have none, and a stream asks again at every piece.
+        return
     start = end = depth = 0
     is_a_listing = False
     for line in _LINE.finditer(prose := without_code(text)):
